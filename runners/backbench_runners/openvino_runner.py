@@ -1,0 +1,110 @@
+"""OpenVINO, on any device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from backbench_runners.memory import MIB
+from backbench_runners.openvino_kernels import PRECISIONS, kernels, reshape
+from backbench_runners.protocol import (
+    Kernel,
+    LoadSpec,
+    Placement,
+    Runner,
+    Tensors,
+    UnsupportedError,
+)
+
+_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_DRIVERS = {"gpu": "an Intel GPU and its compute runtime", "npu": "an Intel NPU and its driver"}
+
+
+class OpenVinoRunner(Runner):
+    formats = ("onnx", "openvino")
+
+    def __init__(self) -> None:
+        self._core = ov.Core()
+
+    def version(self) -> str:
+        return str(ov.get_version())
+
+    def devices(self) -> dict[str, str]:
+        # With several GPUs the first is listed as GPU.0, and answers to GPU as well.
+        return {
+            name.lower().removesuffix(".0"): self._core.get_property(
+                name, "FULL_DEVICE_NAME"
+            ).strip()
+            for name in self._core.available_devices
+        }
+
+    def explain_missing(self, device: str) -> str:
+        needs = _DRIVERS.get(device.partition(".")[0])
+        advice = f"it needs {needs}" if needs else f"it finds: {', '.join(self.devices())}"
+        return f"OpenVINO finds no {device} device; {advice}"
+
+    def recipe(self, device: str, precision: str) -> str:
+        if precision == "int8":
+            return "int8-asymmetric"
+        if precision in _HINTS:
+            return "source"
+        raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")
+
+    def load(self, spec: LoadSpec) -> None:
+        self._spec = spec
+        on_cpu = spec.device == "cpu"
+        # Unpinned, a CPU with bf16 instructions runs bf16. Around int8 layers, it is fp32.
+        hint = _HINTS.get(spec.precision, "f32" if on_cpu else "f16")
+        config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
+        if on_cpu:
+            config["INFERENCE_NUM_THREADS"] = spec.threads
+            # By default, activations that meet compressed weights are quantized unannounced.
+            config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        if spec.compile_cache:
+            config["CACHE_DIR"] = spec.compile_cache
+        model = self._core.read_model(spec.model)
+        reshape(model, spec.min_shapes, spec.max_shapes)
+        self._compiled = self._core.compile_model(model, spec.device.upper(), config | spec.options)
+        self._request = self._compiled.create_infer_request()
+
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        for port in self._compiled.inputs:
+            name = next(name for name in inputs if name in port.get_names())
+            self._request.set_tensor(port, ov.Tensor(inputs[name]))
+        # The base class's method: the Python wrapper around it adds tens of microseconds.
+        infer = ov.InferRequest.__mro__[1].infer
+        return functools.partial(infer, self._request, {}, True, False)
+
+    def outputs(self, result: Any) -> Tensors:
+        ports = self._compiled.outputs
+        by_name = {name: port for port in ports for name in port.get_names()}
+        return {
+            name: np.asarray(self._request.get_tensor(by_name.get(name, ports[index])).data)
+            for index, name in enumerate(self._spec.output_names)
+        }
+
+    def cache_hit(self) -> bool:
+        return bool(self._spec.compile_cache and self._compiled.get_property("LOADED_FROM_CACHE"))
+
+    def device_mem_mib(self) -> float | None:
+        if not self._spec.device.startswith("gpu"):
+            return None
+        pools = self._core.get_property(self._spec.device.upper(), "GPU_MEMORY_STATISTICS")
+        return sum(pools.values()) / MIB or None
+
+    def placement(self, inputs: Tensors) -> Placement:
+        reported = self._compiled.get_property("EXECUTION_DEVICES")
+        device = reported if isinstance(reported, str) else "+".join(reported)
+        device = device.lower().removesuffix(".0")
+        if device.startswith("npu"):  # it compiles to a blob that has no layers to look at
+            hint = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+            precision = None if self._spec.precision == "int8" else PRECISIONS.get(hint)
+            return Placement(kernels=[Kernel(device=device, precision=precision, macs=None)])
+        source = self._core.read_model(self._spec.model)
+        reshape(source, self._spec.shapes, self._spec.shapes)
+        threads = self._compiled.get_property("INFERENCE_NUM_THREADS") if device == "cpu" else None
+        return Placement(
+            kernels=kernels(source, self._compiled.get_runtime_model(), device), threads=threads
+        )

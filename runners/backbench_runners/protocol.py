@@ -1,0 +1,99 @@
+"""The contract between backbench and a backend."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+Tensors = dict[str, NDArray[Any]]
+Shapes = dict[str, list[int]]
+
+
+class UnsupportedError(Exception):
+    """The backend cannot run the case as asked. The case is skipped, with this message."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadSpec:
+    """What to load. In static mode the min, opt and max shapes all equal `shapes`."""
+
+    model: str
+    device: str
+    precision: str
+    threads: int
+    shapes: Shapes
+    min_shapes: Shapes
+    opt_shapes: Shapes
+    max_shapes: Shapes
+    fixed_dims: dict[str, int]
+    """The model's own symbolic dimensions that keep one size."""
+    output_names: list[str]
+    options: dict[str, str] = field(default_factory=dict)
+    compile_cache: str | None = None
+    """A folder for compiled models, where the scenario asks to reuse them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    """One unit of arithmetic as the runtime ran it. What the runtime hides is None."""
+
+    device: str
+    precision: str | None
+    macs: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Read back from the runtime, never echoed from the request."""
+
+    kernels: list[Kernel]
+    threads: int | None = None
+
+
+class Runner(ABC):
+    """One model on one runtime. The worker owns the stopwatch and calls these in order."""
+
+    formats: ClassVar[tuple[str, ...]] = ("onnx",)
+    warm_calls: ClassVar[int] = 1
+    """Calls before the runtime reaches its steady state, the first one included."""
+
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def devices(self) -> dict[str, str]:
+        """The usable devices, as spelled in a target, each with a name for people."""
+
+    def explain_missing(self, device: str) -> str:
+        """Why a device that `devices` lacks is not usable, and what would fix it."""
+        return f"the runtime finds no device {device!r}"
+
+    def recipe(self, device: str, precision: str) -> str:
+        """How the model must be prepared for a precision; see docs/architecture.md."""
+        if precision != "fp32":
+            raise UnsupportedError(f"the backend has no {precision} mode")
+        return "source"
+
+    @abstractmethod
+    def load(self, spec: LoadSpec) -> None: ...
+
+    @abstractmethod
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        """Return the call to time: it blocks until the outputs are ready, and does no more."""
+
+    @abstractmethod
+    def outputs(self, result: Any) -> Tensors:
+        """Name the tensors in a call's result."""
+
+    def cache_hit(self) -> bool:
+        """Whether `load` reused a compiled model."""
+        return False
+
+    def device_mem_mib(self) -> float | None:
+        return None
+
+    @abstractmethod
+    def placement(self, inputs: Tensors) -> Placement:
+        """Find out what really ran. This is a worker's last act, so it may be costly."""

@@ -1,0 +1,88 @@
+"""The requests that a measuring worker answers."""
+
+import pkgutil
+import zipfile
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from backbench_runners import memory
+from backbench_runners.protocol import LoadSpec, Placement, Runner, Tensors
+from backbench_runners.timing import time_calls
+
+_UNLIMITED_CALLS = 10**9
+
+
+def read_tensors(path: str) -> Tensors:
+    with np.load(path, allow_pickle=False) as archive:
+        return {name.removesuffix(".npy"): archive[name] for name in archive.zip.namelist()}
+
+
+def write_tensors(path: str, tensors: Tensors) -> None:
+    """Like `np.savez`, which can't take a tensor named `file`."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, tensor in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, tensor, allow_pickle=False)
+
+
+class RunnerService:
+    _runner: Runner
+    _inputs: Tensors
+    _call: Callable[[], Any]
+
+    def open(self, runner: str) -> dict[str, Any]:
+        self._runner = pkgutil.resolve_name(runner)()
+        return {"version": self._runner.version(), "formats": self._runner.formats}
+
+    def devices(self) -> dict[str, str]:
+        return self._runner.devices()
+
+    def explain_missing(self, device: str) -> str:
+        return self._runner.explain_missing(device)
+
+    def recipe(self, device: str, precision: str) -> str:
+        return self._runner.recipe(device, precision)
+
+    def load(self, spec: dict[str, Any]) -> dict[str, Any]:
+        start = perf_counter_ns()
+        self._runner.load(LoadSpec(**spec))
+        load_ms = (perf_counter_ns() - start) / 1e6
+        return {"load_ms": load_ms, "cache_hit": self._runner.cache_hit()}
+
+    def infer(self, inputs: str, outputs: str | None) -> float:
+        """Make one call on a new sample, keep it bound, and return the call's milliseconds."""
+        self._inputs = read_tensors(inputs)
+        self._call = self._runner.bind(self._inputs)
+        start = perf_counter_ns()
+        result = self._call()
+        elapsed_ms = (perf_counter_ns() - start) / 1e6
+        if outputs:
+            named = self._runner.outputs(result)
+            write_tensors(outputs, {k: v for k, v in named.items() if v.dtype.kind in "biuf"})
+        return elapsed_ms
+
+    def warm(self, duration_ns: int) -> list[int]:
+        samples_ns = [time_calls(self._call, 0, 1)[0] for _ in range(self._runner.warm_calls - 1)]
+        if duration_ns > sum(samples_ns):
+            samples_ns += time_calls(self._call, duration_ns - sum(samples_ns), _UNLIMITED_CALLS)
+        return samples_ns[-5:]
+
+    def block(self, rewarm_ns: int, duration_ns: int, max_calls: int) -> list[int]:
+        if rewarm_ns:
+            time_calls(self._call, rewarm_ns, _UNLIMITED_CALLS)
+        return time_calls(self._call, duration_ns, max_calls)
+
+    def memory(self) -> dict[str, float | None]:
+        steady_mib = memory.rss_mib()
+        return {
+            "peak_rss_mib": memory.peak_rss_mib(),
+            "steady_rss_mib": steady_mib,
+            "device_mem_mib": self._runner.device_mem_mib(),
+        }
+
+    def placement(self) -> Placement:
+        del self._call  # so that a runner which loads the model again can free the first copy
+        return self._runner.placement(self._inputs)
