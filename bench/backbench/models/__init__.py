@@ -1,0 +1,1 @@
+"""Where models come from, what they hold, and how they are prepared for a precision."""

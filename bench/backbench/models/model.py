@@ -1,0 +1,53 @@
+"""What the rest of backbench knows about a model, whatever its format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from backbench_runners.protocol import Shapes
+
+Axis = int | str
+
+
+@dataclass(frozen=True)
+class ModelInput:
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[Axis, ...] | None
+    """A dynamic axis has a name. None where even the rank is open."""
+    table_size: int | None = None
+    """The rows of the smallest table that this input indexes."""
+
+
+def axis_name(input_name: str, axis: int) -> str:
+    """The name that a dynamic axis goes by when the model gives it none."""
+    return f"{input_name}_{axis}"
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A model at given input shapes."""
+
+    macs: int | None
+    fixed_outputs: frozenset[str]
+    """Outputs whose size is known to follow from the input shapes alone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    source: str
+    format: str
+    path: Path | None
+    """None for a built-in workload, which is written to the cache when it is needed."""
+    digest: str
+    size_bytes: int
+    parameters: int
+    stored_precision: str
+    inputs: tuple[ModelInput, ...]
+    outputs: tuple[str, ...]
+    random_outputs: frozenset[str]
+    has_unnamed_dims: bool = False
+    analyse: Callable[[Shapes], Analysis]
