@@ -1,0 +1,1 @@
+"""Runs plans: workers, interleaved timing, accuracy, and the rows that come of them."""

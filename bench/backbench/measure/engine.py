@@ -1,0 +1,248 @@
+"""Times any set of contenders in fresh processes and randomized, interleaved rounds."""
+
+import contextlib
+import dataclasses
+import random
+import secrets
+import statistics
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from backbench.errors import CaseError
+from backbench.measure import resources
+from backbench.measure.worker import RUNNER_SERVICE, Limits, Worker, over_limit
+from backbench.stats.latency import MIN_PROCESSES, Block, latency_ms
+from backbench.store.records import AnchorRecord, Process
+from backbench_runners import anchor
+from backbench_runners.protocol import LoadSpec
+
+_T = TypeVar("_T")
+_MS = 10**6
+_WARM_NS = 100 * _MS
+_BLOCK_NS = 50 * _MS
+_REWARM_NS = 3 * _MS
+_SHORT_CALL_NS = 100 * _MS  # beyond this, waking threads and filling caches is lost in the call
+_CALLS_PER_BLOCK = 250
+_SAMPLING_NS = 1000 * _MS  # per contender and process
+_MAX_ROUNDS = 20
+_MAX_PROCESSES = 20
+_PATIENCE = 10  # times the budget, which may go into reaching the first interval
+_MEMORY_SHARE = 0.8
+_RUNTIME_MIB = 150
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds_per_contender: float
+    tolerance: float
+    quick: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Contender:
+    name: str
+    runner: str
+    spec: LoadSpec
+    inputs: Path
+    first_outputs: Path
+    """Where the first process saves what its first call returns."""
+    weights_mib: float
+    audit: Callable[[Worker], None]
+    """Gets the first process once its time and memory are taken. A CaseError ends the contender."""
+    python: str = sys.executable
+
+
+@dataclass(eq=False)
+class Measurement:
+    contender: Contender
+    group: str
+    blocks: list[Block] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
+    stop_reason: str | None = None
+    anchor_ms: float | None = None
+    error: CaseError | None = None
+
+
+@dataclass(eq=False)
+class _Seat:
+    """A contender's current process."""
+
+    measurement: Measurement
+    worker: Worker
+    cold_start: dict[str, Any]
+    call_ns: float
+    peak_mib: float
+
+
+Activity = Callable[[str], None]
+
+
+def measure(
+    contenders: Sequence[Contender], budget: Budget, limits: Limits, activity: Activity
+) -> Generator[Measurement | AnchorRecord]:
+    """Yield each contender as it ends. Those that don't fit in memory together go in groups."""
+    waiting, crowded_out = deque(contenders), deque[Contender]()
+    while waiting:
+        yield from _Group(budget, limits, activity, crowded_out).run(waiting)
+    for contender in crowded_out:
+        yield from _Group(budget, limits, activity, None).run(deque([contender]))
+
+
+class _Group:
+    """Contenders that are in memory together. Each generation gives every one a new process."""
+
+    def __init__(
+        self, budget: Budget, limits: Limits, activity: Activity, retry: deque[Contender] | None
+    ) -> None:
+        self._budget, self._limits, self._activity, self._retry = budget, limits, activity, retry
+        self._id = secrets.token_hex(4)
+        self._members: list[Measurement] = []
+        self._seats: list[_Seat] = []
+        self._anchor_blocks: list[Block] = []
+
+    def run(self, waiting: deque[Contender]) -> Iterator[Measurement | AnchorRecord]:
+        started = time.monotonic()
+        for generation in range(_MAX_PROCESSES):
+            with contextlib.ExitStack() as self._workers:
+                if generation:
+                    for member in _shuffled(self._members):
+                        yield from self._seat(member, generation)
+                else:
+                    yield from self._admit(waiting)
+                yield from self._rounds(generation)
+                for seat in list(self._seats):
+                    yield from self._attempt(seat.measurement, self._finish, seat, generation)
+            if stop_reason := self._stop_reason(generation + 1, time.monotonic() - started):
+                break
+        anchor_ms = latency_ms(self._anchor_blocks).value if self._anchor_blocks else None
+        for member in self._members:
+            tight = latency_ms(member.blocks).within(self._budget.tolerance)
+            member.stop_reason, member.anchor_ms = "precision" if tight else stop_reason, anchor_ms
+            yield member
+        if self._anchor_blocks:
+            yield AnchorRecord(workload=anchor.WORKLOAD, group=self._id, blocks=self._anchor_blocks)
+
+    def _admit(self, waiting: deque[Contender]) -> Iterator[Measurement]:
+        """Start contenders until the next one might not fit beside them."""
+        room_mib = _MEMORY_SHARE * resources.available_mib()
+        room_mib = min(room_mib, self._limits.memory_mib or room_mib)
+        while waiting:
+            peaks = [seat.peak_mib for seat in self._seats]
+            need_mib = max([2 * waiting[0].weights_mib + _RUNTIME_MIB, *peaks])
+            if peaks and sum(peaks) + need_mib > room_mib:
+                return
+            self._members.append(Measurement(waiting.popleft(), self._id))
+            yield from self._seat(self._members[-1], 0)
+
+    def _seat(self, member: Measurement, generation: int) -> Iterator[Measurement]:
+        self._activity(f"loading {member.contender.name} (process {generation + 1})")
+        yield from self._attempt(member, self._start, member, generation)
+
+    def _start(self, member: Measurement, generation: int) -> None:
+        contender = member.contender
+        worker = self._workers.enter_context(Worker(RUNNER_SERVICE, self._limits, contender.python))
+        try:
+            worker.call("open", runner=contender.runner)
+            cold_start = worker.call("load", spec=dataclasses.asdict(contender.spec))
+            outputs = None if generation else contender.first_outputs
+            first_ms = worker.call("infer", inputs=contender.inputs, outputs=outputs)
+            warm_ns = worker.call("warm", duration_ns=_WARM_NS if first_ms < 500 else 0)
+            peak_mib = self._memory(worker)["peak_rss_mib"] or 0
+        except CaseError:
+            worker.close()
+            raise
+        worker.suspend()
+        call_ns = statistics.median(warm_ns or [first_ms * _MS])
+        cold_start["first_call_ms"] = first_ms
+        self._seats.append(_Seat(member, worker, cold_start, call_ns, peak_mib))
+
+    def _rounds(self, generation: int) -> Iterator[Measurement]:
+        if not self._seats:
+            return
+        turn_ns = statistics.mean(max(seat.call_ns, _BLOCK_NS) for seat in self._seats)
+        rounds = max(1, min(round(_SAMPLING_NS / turn_ns), _MAX_ROUNDS))
+        service = f"{anchor.__name__}:{anchor.AnchorService.__name__}"
+        anchor_worker = self._workers.enter_context(Worker(service, Limits()))
+        anchor_worker.call("block")
+        anchor_worker.suspend()
+        for number in range(rounds):
+            self._activity(f"timing round {number + 1} of {rounds} (process {generation + 1})")
+            for seat in _shuffled([*self._seats, None]):
+                if seat:
+                    yield from self._attempt(
+                        seat.measurement, self._block, seat, generation, number
+                    )
+                    continue
+                with contextlib.suppress(CaseError):  # losing the anchor is no reason to lose cases
+                    anchor_worker.resume()
+                    self._anchor_blocks.append(
+                        Block(generation, number, anchor_worker.call("block"))
+                    )
+                    anchor_worker.suspend()
+
+    def _block(self, seat: _Seat, generation: int, number: int) -> None:
+        seat.worker.resume()
+        samples_ns = seat.worker.call(
+            "block",
+            rewarm_ns=_REWARM_NS if seat.call_ns < _SHORT_CALL_NS else 0,
+            duration_ns=_BLOCK_NS,
+            max_calls=_CALLS_PER_BLOCK,
+        )
+        seat.worker.suspend()
+        seat.measurement.blocks.append(Block(generation, number, samples_ns))
+
+    def _finish(self, seat: _Seat, generation: int) -> None:
+        member = seat.measurement
+        seat.worker.resume()
+        member.processes.append(Process(**seat.cold_start, **self._memory(seat.worker)))
+        if not generation:
+            self._activity(f"checking {member.contender.name}")
+            member.contender.audit(seat.worker)
+        seat.worker.close()
+        self._seats.remove(seat)
+
+    def _memory(self, worker: Worker) -> dict[str, Any]:
+        memory: dict[str, Any] = worker.call("memory")
+        limit_mib = self._limits.memory_mib
+        if limit_mib and (memory["peak_rss_mib"] or 0) > limit_mib:
+            raise over_limit(limit_mib)
+        return memory
+
+    def _attempt(
+        self, member: Measurement, step: Callable[..., None], *arguments: Any
+    ) -> Iterator[Measurement]:
+        """Take a step. If it fails, the member leaves the group and the others go on."""
+        try:
+            step(*arguments)
+        except CaseError as error:
+            for seat in [seat for seat in self._seats if seat.measurement is member]:
+                seat.worker.close()
+                self._seats.remove(seat)
+            self._members.remove(member)
+            if error.code == "out_of_memory" and self._seats and self._retry is not None:
+                self._retry.append(member.contender)  # the others may be what filled the memory
+            else:
+                yield Measurement(member.contender, self._id, error=error)
+
+    def _stop_reason(self, processes: int, elapsed_s: float) -> str | None:
+        if self._budget.quick:
+            return "quick"
+        if all(latency_ms(m.blocks).within(self._budget.tolerance) for m in self._members):
+            return "precision"
+        allowed_s = self._budget.seconds_per_contender * len(self._members)
+        if processes < MIN_PROCESSES:
+            # One or two processes give no interval, so the third is worth a wait.
+            return (
+                "budget" if elapsed_s / processes * MIN_PROCESSES > allowed_s * _PATIENCE else None
+            )
+        spent = elapsed_s / processes * (processes + 1) > allowed_s
+        return "budget" if spent or processes == _MAX_PROCESSES else None
+
+
+def _shuffled(items: Sequence[_T]) -> list[_T]:
+    return random.sample(items, len(items))

@@ -1,0 +1,196 @@
+"""Recipes: how a source model becomes the file that a runner loads. All of it is cached."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from backbench.errors import CaseError
+from backbench.measure import machine
+from backbench.measure.worker import Limits, Worker
+from backbench.models.cache import Cache, content_key
+from backbench.models.model import Model
+from backbench.scenario.inputs import Sample
+from backbench_runners.service import write_tensors
+
+_SERVICE = "backbench.models.convert.service:ConvertService"
+_CONVERSION_S = 3600.0
+# Raise this when a conversion's output changes, so that old entries are not reused.
+_REVISION = 1
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A file that may not exist yet."""
+
+    description: str
+    new_bytes: dict[str, int]
+    """The cache entries that making it would add, with their rough sizes."""
+    make: Callable[[], Path]
+
+
+class Preparer:
+    def __init__(
+        self,
+        cache: Cache,
+        scratch: Path,
+        limits: Limits,
+        threads: int,
+        activity: Callable[[str], None],
+    ) -> None:
+        self._cache, self._scratch, self._threads, self._activity = (
+            cache,
+            scratch,
+            threads,
+            activity,
+        )
+        self._limits = dataclasses.replace(limits, timeout_s=max(limits.timeout_s, _CONVERSION_S))
+        self._versions = machine.versions()
+        self._worker: Worker | None = None
+        self._failures: dict[str, CaseError] = {}
+
+    def artifact(
+        self, model: Model, recipe: str, device: str, calibration: list[Sample]
+    ) -> Artifact:
+        source = self._source(model)
+        stored = model.stored_precision
+        if recipe in ("source", "named-dims") or recipe.partition("-")[0] == stored:
+            if recipe == "source" or not model.has_unnamed_dims:
+                return source
+            return self._derived(model, "named", source.description, 1, "name_dims")
+        if stored != "fp32":
+            raise CaseError("unsupported", f"the model is stored in {stored}; convert from fp32")
+        if recipe == "fp16":
+            return self._derived(
+                model, recipe, "fp16 graph, fp32 inputs and outputs", 0.5, "to_fp16"
+            )
+        if recipe == "bf16":
+            return self._derived(
+                model, recipe, "bf16 convolutions and matrix products", 0.6, "to_bf16"
+            )
+        if recipe in ("int8-asymmetric", "int8-symmetric"):
+            return self._int8(model, recipe == "int8-symmetric", device, calibration)
+        raise CaseError("error", f"the runner asks for an unknown recipe, {recipe!r}")
+
+    def sample_file(self, sample: Sample) -> Path:
+        path = self._scratch / f"sample-{sample.key[:24]}.npz"
+        if not path.exists():
+            write_tensors(str(path), sample.tensors())
+        return path
+
+    def forget_samples(self) -> None:
+        for path in self._scratch.glob("sample-*.npz"):
+            path.unlink()
+
+    def rest(self) -> None:
+        """End the converting process, so that its memory is free before anything is timed."""
+        if self._worker:
+            self._worker.close()
+        self._worker = None
+
+    def _source(self, model: Model) -> Artifact:
+        description = "as stored"
+        if (path := model.path) is not None:
+            return Artifact(description, {}, lambda: path)
+
+        def build(folder: Path) -> None:
+            self._call("build_workload", source=model.source, destination=folder / "model.onnx")
+
+        make = self._entry("workload", model.digest, model.source, build)
+        new = {} if self._cache.has("workload", model.digest) else {model.digest: model.size_bytes}
+        return Artifact(description, new, lambda: make() / "model.onnx")
+
+    def _derived(
+        self,
+        model: Model,
+        kind: str,
+        description: str,
+        size_ratio: float,
+        method: str,
+        identity: object = None,
+        arguments: Callable[[], dict[str, object]] = dict,
+    ) -> Artifact:
+        source = self._source(model)
+        key = content_key(model.digest, description, identity, self._versions, _REVISION)
+        name = "model.xml" if model.format == "openvino" else "model.onnx"
+
+        def build(folder: Path) -> None:
+            self._call(method, source=source.make(), destination=folder / name, **arguments())
+
+        make = self._entry(kind, key, f"{model.source}: {description}", build)
+        new = source.new_bytes | {key: int(model.size_bytes * size_ratio)}
+        return Artifact(
+            description, {} if self._cache.has(kind, key) else new, lambda: make() / name
+        )
+
+    def _int8(self, model: Model, symmetric: bool, device: str, samples: list[Sample]) -> Artifact:
+        if not samples:
+            raise CaseError(
+                "no_calibration",
+                "`data` has no sample to spare for calibration; add samples or a `calibration` folder",
+            )
+        bits = 7 if device == "cpu" and machine.int8_saturates(self._cache) else 8
+        keys = [sample.key for sample in samples]
+        origin = (
+            f"calibrated on {len(samples)} {'real' if samples[0].real else 'generated'} samples"
+        )
+
+        def files() -> list[Path]:
+            return [self.sample_file(sample) for sample in samples]
+
+        if model.format == "openvino":
+            description = f"NNCF, {bits}-bit weights, {origin}"
+            return self._derived(
+                model,
+                "int8",
+                description,
+                0.6,
+                "ir_to_int8",
+                keys,
+                lambda: {"samples": files(), "weight_bits": bits},
+            )
+
+        def calibrate(folder: Path) -> None:
+            source = self._source(model).make()
+            self._call(
+                "calibrate", source=source, samples=files(), threads=self._threads, folder=folder
+            )
+
+        key = content_key(model.digest, keys, self._versions, _REVISION)
+        ranges = self._entry("calibration", key, f"{model.source}: {origin}", calibrate)
+        activations = "symmetric int8" if symmetric else "asymmetric uint8"
+        description = f"{activations} activations, {bits}-bit weights per channel, {origin}"
+        return self._derived(
+            model,
+            "int8",
+            description,
+            0.5,
+            "to_int8",
+            keys,
+            lambda: {"calibrated": ranges(), "symmetric": symmetric, "weight_bits": bits},
+        )
+
+    def _entry(
+        self, kind: str, key: str, label: str, build: Callable[[Path], None]
+    ) -> Callable[[], Path]:
+        def make() -> Path:
+            if key in self._failures:  # every shape needs it, and would fail as slowly
+                raise self._failures[key]
+            self._activity(f"preparing {label}")
+            try:
+                return self._cache.get(kind, key, label, build)
+            except CaseError as error:
+                self._failures[key] = error
+                raise
+
+        return make
+
+    def _call(self, method: str, **arguments: object) -> None:
+        self._worker = self._worker or Worker(_SERVICE, self._limits)
+        try:
+            self._worker.call(method, **arguments)
+        except CaseError as error:
+            self.rest()
+            if error.skips:
+                raise
+            raise CaseError(error.code, f"preparing the model failed: {error.reason}") from error

@@ -1,0 +1,146 @@
+"""A whole run: plan it, check it, then measure one contest after another into the record."""
+
+import contextlib
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from backbench import targets
+from backbench.errors import BackbenchError, CaseError
+from backbench.measure import engine, machine
+from backbench.measure.bench import Bench, open_bench
+from backbench.measure.reference import References
+from backbench.measure.trial import Trial
+from backbench.measure.worker import Limits
+from backbench.models.cache import content_key
+from backbench.scenario.plan import Contest, Plan, make_plans
+from backbench.scenario.selection import Selection
+from backbench.store import reader, writer
+from backbench.store.records import SUFFIX, AnchorRecord, CaseRecord, Event, Header, Row, Run
+
+
+class Progress(Protocol):
+    def start(self, record: Path, total: int, done: int) -> None: ...
+    def activity(self, text: str) -> None: ...
+    def finished(self, row: Row) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What doesn't change which cases there are, and so may differ when a run is resumed."""
+
+    results: Path
+    limits: Limits
+    save_outputs: Path | None = None
+
+
+def run(selection: Selection, settings: Settings, progress: Progress, resumed: Path | None) -> Run:
+    if settings.save_outputs:
+        settings.save_outputs.mkdir(parents=True, exist_ok=True)
+    path = resumed or settings.results / f"{writer.new_run_id()}{SUFFIX}"
+    with open_bench(selection, settings.limits, progress.activity) as bench:
+        progress.activity("reading the models")
+        plans = make_plans(selection, Path(), bench.cache, bench.probe.usable_targets)
+        progress.activity("checking the targets")
+        _require_space(bench, plans)
+        header = _header(bench, plans, path.stem)
+        with writer.appending(path) as append:
+            if resumed:
+                earlier = reader.read_run(path)
+                _check_unchanged(earlier, header)
+                header, to_do = earlier.header, set(earlier.missing)
+                append(Event(kind="resumed", time=writer.now()))
+            else:
+                to_do = set(header.case_ids)
+                append(header)
+            progress.start(path, len(header.case_ids), len(header.case_ids) - len(to_do))
+            for plan in plans:
+                for contest in plan.contests:
+                    trials = [
+                        Trial(bench, plan, contest, case, header.run_id, settings.save_outputs)
+                        for case in contest.cases
+                        if case.id in to_do
+                    ]
+                    with contextlib.closing(_measure(bench, plan, contest, trials)) as records:
+                        for record in records:
+                            append(record)
+                            if isinstance(record, CaseRecord):
+                                progress.finished(record.row)
+            append(Event(kind="finished", time=writer.now()))
+    return reader.read_run(path)
+
+
+def find_resumable(results: Path, selection: Selection | None) -> Run | None:
+    """The latest run with this selection; with none given, the latest that is unfinished."""
+    for path, header in reversed(reader.list_runs(results)):
+        if selection in (None, header.selection):
+            found = reader.read_run(path)
+            if selection or found.missing:
+                return found
+    return None
+
+
+def _measure(
+    bench: Bench, plan: Plan, contest: Contest, trials: list[Trial]
+) -> Generator[CaseRecord | AnchorRecord]:
+    references = References(bench, plan, contest)
+    ready = {}
+    for trial in trials:
+        try:
+            ready[trial.prepare(references)] = trial
+        except CaseError as error:
+            yield trial.ended(error)
+    bench.rest()
+    sampling = plan.scenario.sampling
+    budget = engine.Budget(sampling.budget_s, sampling.tolerance, bench.selection.quick)
+    with contextlib.closing(
+        engine.measure(list(ready), budget, bench.limits, bench.activity)
+    ) as ends:
+        for end in ends:
+            yield end if isinstance(end, AnchorRecord) else ready[end.contender].measured(end)
+    bench.preparer.forget_samples()
+
+
+def _require_space(bench: Bench, plans: list[Plan]) -> None:
+    new_bytes: dict[str, int] = {}
+    for plan in plans:
+        for case in plan.cases:
+            with contextlib.suppress(CaseError):
+                new_bytes |= bench.artifact(plan, case).new_bytes
+    bench.cache.require_space(sum(new_bytes.values()))
+
+
+def _header(bench: Bench, plans: list[Plan], run_id: str) -> Header:
+    cases = [case for plan in plans for case in plan.cases]
+    devices, versions = {}, dict(bench.versions)
+    for target in dict.fromkeys(case.target for case in cases):
+        with contextlib.suppress(CaseError):
+            backend = bench.probe.backend(target)
+            devices[target] = backend.devices[targets.device_of(target)]
+            if target in bench.selection.pythons or targets.backend_of(target) not in versions:
+                versions[target] = backend.version
+    return Header(
+        run_id=run_id,
+        started=writer.now(),
+        machine=bench.machine,
+        versions=versions,
+        devices=devices,
+        git=machine.git_state(Path()),
+        selection=bench.selection,
+        scenarios={plan.name: plan.scenario.model_dump(exclude_defaults=True) for plan in plans},
+        case_ids=[case.id for case in cases],
+        plan_digest=content_key([plan.digest for plan in plans]),
+    )
+
+
+def _check_unchanged(earlier: Run, now: Header) -> None:
+    then = earlier.header
+    for what, same in (
+        ("it was started on another machine", then.machine.machine_id == now.machine.machine_id),
+        ("library versions have changed", then.versions == now.versions),
+        ("its cases have changed", then.case_ids == now.case_ids),
+        ("a scenario, model or sample has changed", then.plan_digest == now.plan_digest),
+    ):
+        if not same:
+            raise BackbenchError(f"{earlier.path}: can't resume, because {what}; start a new run")

@@ -1,0 +1,209 @@
+"""One case on its way from the plan to its record."""
+
+import dataclasses
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+from backbench import targets
+from backbench.errors import CaseError
+from backbench.measure import outputs
+from backbench.measure.bench import Bench
+from backbench.measure.engine import Contender, Measurement
+from backbench.measure.probe import read_shares
+from backbench.measure.reference import Reference, References
+from backbench.measure.worker import Worker
+from backbench.models.cache import content_key
+from backbench.scenario.cases import Case
+from backbench.scenario.plan import Contest, Plan
+from backbench.stats import accuracy
+from backbench.stats.latency import latency_ms, percentile_ms
+from backbench.store.records import CaseRecord, Row
+from backbench_runners.service import read_tensors, write_tensors
+
+_VARIES = "varies in size with the data, and differs from the reference's"
+
+
+class Trial:
+    def __init__(
+        self,
+        bench: Bench,
+        plan: Plan,
+        contest: Contest,
+        case: Case,
+        run_id: str,
+        save_to: Path | None,
+    ) -> None:
+        self._bench, self._plan, self._contest, self._case = bench, plan, contest, case
+        self._save_to = save_to
+        self._outputs = bench.scratch / f"outputs-{content_key(case.id)[:16]}.npz"
+        self._gate = plan.scenario.accuracy.gate(case.precision)
+        same_model = case.model is plan.model
+        self._macs = (
+            contest.analysis if same_model else case.model.analyse(case.point.shapes)
+        ).macs
+        self._fields: dict[str, Any] = {
+            "scenario": case.scenario,
+            "target": case.target,
+            "precision": case.precision,
+            "shape": case.point.label,
+            "variant": case.variant,
+            "case_id": case.id,
+            "run_id": run_id,
+            "machine_id": bench.machine.machine_id,
+            "weights": plan.scenario.weights if case.model.path else "synthetic",
+            "inputs": "real" if contest.samples[0].real else "synthetic",
+            "required": case.precision in plan.scenario.accuracy.required,
+            "gmacs": None if self._macs is None else self._macs / 1e9,
+            "model_hash": case.model.digest,
+            **self._gate.model_dump(),
+        }
+        self._verdict: dict[str, Any] = {"status": "ok"}
+
+    def prepare(self, references: References) -> Contender:
+        bench, case = self._bench, self._case
+        artifact = bench.artifact(self._plan, case)
+        backend = bench.probe.backend(case.target)
+        self._fields |= {"recipe": artifact.description, "runtime_version": backend.version}
+        path = artifact.make()
+        reference = references.find(case)
+        files = path.parent.iterdir() if path != case.model.path else []
+        weights_bytes = sum(file.stat().st_size for file in files) or case.model.size_bytes
+        return Contender(
+            name=case.id,
+            runner=backend.runner,
+            python=backend.python,
+            spec=bench.load_spec(self._plan, case, path),
+            inputs=bench.preparer.sample_file(self._contest.samples[0]),
+            first_outputs=self._outputs,
+            weights_mib=weights_bytes / 2**20,
+            audit=lambda worker: self._audit(worker, reference),
+        )
+
+    def ended(self, error: CaseError) -> CaseRecord:
+        status = "skipped" if error.skips else "failed"
+        return self._record({"status": status, "reason_code": error.code, "reason": error.reason})
+
+    def measured(self, measurement: Measurement) -> CaseRecord:
+        if measurement.error:
+            return self.ended(measurement.error)
+        blocks, processes = measurement.blocks, measurement.processes
+        latency = latency_ms(blocks)
+        samples_ns = [sample for block in blocks for sample in block.samples_ns]
+        # A process that compiled and one that loaded the compiled model don't average.
+        alike = [process for process in processes if process.cache_hit == processes[-1].cache_hit]
+
+        def median(name: str) -> float | None:
+            values = [getattr(process, name) for process in alike]
+            return None if None in values else statistics.median(values)
+
+        medians = ("load_ms", "first_call_ms", "peak_rss_mib", "steady_rss_mib", "device_mem_mib")
+        figures = {name: median(name) for name in medians} | {
+            "timing": "measured",
+            "latency_ms": latency.value,
+            "latency_lo_ms": latency.lo,
+            "latency_hi_ms": latency.hi,
+            "processes": len(processes),
+            "stop_reason": measurement.stop_reason,
+            "p90_ms": percentile_ms(blocks, 0.90),
+            "p99_ms": percentile_ms(blocks, 0.99),
+            "min_ms": min(samples_ns) / 1e6,
+            "max_ms": max(samples_ns) / 1e6,
+            "samples": len(samples_ns),
+            "cache_hit": processes[-1].cache_hit,
+            "group": measurement.group,
+            "anchor_ms": measurement.anchor_ms,
+        }
+        return self._record(figures | self._verdict, blocks=blocks, process_details=processes)
+
+    def _record(self, fields: dict[str, Any], **raw: Any) -> CaseRecord:
+        self._outputs.unlink(missing_ok=True)
+        samples = [sample.key for sample in self._contest.samples[:1]]
+        return CaseRecord(
+            row=Row(**self._fields | fields),
+            dims=self._case.point.sizes,
+            input_shapes=self._case.point.shapes,
+            contest_hash=content_key(self._plan.model.digest, samples)[:24],
+            **raw,
+        )
+
+    def _audit(self, worker: Worker, reference: Reference | CaseError) -> None:
+        self._save_outputs()
+        unsound = None
+        try:
+            self._judge(worker, reference)
+        except CaseError as error:
+            if error.code not in ("nan", "wrong_shape"):
+                raise
+            unsound = error
+        self._check_placement(worker)  # first, since a case that didn't run as asked is skipped
+        if unsound:
+            raise unsound
+
+    def _save_outputs(self) -> None:
+        if not self._save_to:
+            return
+        stem = re.sub(r"[^\w=.-]+", "_", self._case.id)[:120]
+        path = (
+            self._save_to / f"{stem}-{content_key(self._fields['run_id'], self._case.id)[:8]}.npz"
+        )
+        write_tensors(
+            str(path), self._contest.samples[0].tensors() | read_tensors(str(self._outputs))
+        )
+        self._fields["outputs_file"] = str(path)
+
+    def _judge(self, worker: Worker, reference: Reference | CaseError) -> None:
+        if isinstance(reference, CaseError):
+            outputs.check_finite(read_tensors(str(self._outputs)), None)
+            self._verdict |= {"reason_code": reference.code, "reason": reference.reason}
+            return
+        random = self._plan.model.random_outputs
+        errors, unjudged = [], dict.fromkeys(sorted(random), "is random")
+        for index, sample in enumerate(self._contest.samples):
+            if index:
+                inputs = self._bench.preparer.sample_file(sample)
+                worker.call("infer", inputs=inputs, outputs=self._outputs)
+            got, stored = (
+                read_tensors(str(path)) for path in (self._outputs, reference.outputs[index])
+            )
+            want = {name: values for name, values in stored.items() if name not in random}
+            outputs.check_finite(got, want)
+            for name, error in outputs.compare(
+                got, want, self._contest.analysis.fixed_outputs
+            ).items():
+                if error:
+                    errors.append(error)
+                elif got[name].shape != want[name].shape:
+                    unjudged[name] = _VARIES
+        causes = "; ".join(f"output {name!r} {cause}" for name, cause in unjudged.items())
+        # An output of another size may be the one that went wrong, so the rest prove nothing.
+        if _VARIES in unjudged.values() or not errors:
+            code = "variable_outputs" if _VARIES in unjudged.values() else "no_reference"
+            reason = f"no accuracy figure: {causes or 'the outputs hold no numbers'}"
+            self._verdict |= {"reason_code": code, "reason": reason}
+            return
+        worst = accuracy.worst(errors)
+        self._verdict |= dataclasses.asdict(worst)
+        self._verdict |= {"reference": reference.name, "accuracy_samples": len(reference.outputs)}
+        if miss := outputs.missed_gate(worst, self._gate):
+            self._verdict |= {"status": "inaccurate", "reason_code": "below_gate", "reason": miss}
+        elif causes:
+            reason = f"accuracy is of the other outputs: {causes}"
+            self._verdict |= {"reason_code": "random_outputs", "reason": reason}
+
+    def _check_placement(self, worker: Worker) -> None:
+        device, precision = targets.device_of(self._case.target), self._case.precision
+        ran, threads = read_shares(worker, device, precision, self._macs)
+        self._fields |= dataclasses.asdict(ran) | {"threads": threads}
+        for code, asked, share, most in (
+            ("device_fallback", f"on {device}", ran.device_share, f"on {ran.ran_device}"),
+            (
+                "precision_fallback",
+                f"in {precision}",
+                ran.precision_share,
+                f"in {ran.ran_precision}",
+            ),
+        ):
+            if share is not None and share < 0.5:
+                raise CaseError(code, f"under half of the arithmetic ran {asked}; most ran {most}")

@@ -1,0 +1,1 @@
+"""Scenario files, and the cases, shapes and inputs that they stand for."""

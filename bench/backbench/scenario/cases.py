@@ -1,0 +1,117 @@
+"""A case is scenario x target x precision x shape x variant."""
+
+import itertools
+import logging
+from dataclasses import dataclass
+
+from backbench.errors import BackbenchError, suggest
+from backbench.models import sources
+from backbench.models.cache import Cache
+from backbench.models.model import Model
+from backbench.precisions import DEFAULT_PRECISIONS, precision_rank
+from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.profile import Point, Profile
+from backbench.scenario.schema import SuiteFilter, TargetOptions
+from backbench.scenario.selection import Selection
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    scenario: str
+    target: str
+    precision: str
+    point: Point
+    variant: str
+    dynamic: bool
+    model: Model
+    options: TargetOptions
+
+    @property
+    def id(self) -> str:
+        parts = (self.scenario, self.target, self.precision, self.point.label, self.variant)
+        return "/".join(filter(None, parts))
+
+
+def expand(
+    loaded: LoadedScenario,
+    model: Model,
+    targets: list[str],
+    bound: Profile,
+    selection: Selection,
+    cache: Cache,
+) -> list[Case]:
+    scenario = loaded.scenario
+
+    def counterpart(source: str) -> Model:
+        other = sources.open_model(source, loaded.folder, cache)
+        _check_same_interface(model, other)
+        return other
+
+    variants = {name: counterpart(variant.model) for name, variant in scenario.variant.items()}
+    modes = {"static": [False], "dynamic": [True], "both": [False, True]}[scenario.shape_mode]
+    if bound.min == bound.max and scenario.shape_mode != "static":
+        _log.warning("%s: no dimension has a range, so every shape is static", loaded.origin)
+        modes = [False]
+    filters = scenario.suite.get(selection.suite or "")
+    labels = [
+        _variant_label(name, dynamic) for name in ("", *variants) for dynamic in (False, True)
+    ]
+    for label in (label for rule in filters or [] for label in rule.variants or []):
+        if label not in labels:
+            raise BackbenchError(
+                f"`suite`: there is no variant {label!r}; {suggest(label, labels)}"
+            )
+
+    cases = []
+    for target in targets:
+        options = scenario.target.get(target, TargetOptions())
+        models = {"": counterpart(options.model) if options.model else model} | variants
+        asked = selection.precisions or options.precisions or scenario.precisions
+        for point, name, dynamic in itertools.product(bound.points, models, modes):
+            quantized = models[name].stored_precision == "int8"
+            for precision in sorted(
+                asked or (["int8"] if quantized else DEFAULT_PRECISIONS), key=precision_rank
+            ):
+                case = Case(
+                    scenario=loaded.name,
+                    target=target,
+                    precision=precision,
+                    point=point,
+                    variant=_variant_label(name, dynamic),
+                    dynamic=dynamic,
+                    model=models[name],
+                    options=options,
+                )
+                if not filters or any(_keeps(rule, case, selection, bound) for rule in filters):
+                    cases.append(case)
+    return cases
+
+
+def _variant_label(model_variant: str, dynamic: bool) -> str:
+    return ",".join(filter(None, (model_variant, "dynamic" if dynamic else "")))
+
+
+def _keeps(rule: SuiteFilter, case: Case, selection: Selection, bound: Profile) -> bool:
+    """What the command line names is never narrowed."""
+    sizes = case.point.sizes
+    return (
+        bool(selection.targets or not rule.targets or case.target in rule.targets)
+        and bool(selection.precisions or not rule.precisions or case.precision in rule.precisions)
+        and (rule.variants is None or case.variant in rule.variants)
+        and all(dim in bound.named or sizes[dim] in kept for dim, kept in rule.dims.items())
+    )
+
+
+def _check_same_interface(model: Model, other: Model) -> None:
+    def interface(one: Model) -> list[str]:
+        return sorted(f"{tensor.name} ({tensor.dtype})" for tensor in one.inputs)
+
+    if interface(other) != interface(model):
+        found, expected = ", ".join(interface(other)), ", ".join(interface(model))
+        raise BackbenchError(f"{other.source} has the inputs {found}; expected {expected}")
+    if missing := [name for name in model.outputs if name not in other.outputs]:
+        raise BackbenchError(
+            f"{other.source} has no output {missing[0]!r}; {suggest(missing[0], other.outputs)}"
+        )

@@ -1,0 +1,175 @@
+"""Plans a run, and finds every mistake in it that can be found before the long work."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from backbench.errors import BackbenchError, suggest
+from backbench.models import sources
+from backbench.models.cache import Cache, content_key
+from backbench.models.model import Analysis, Model
+from backbench.scenario import generate, profile, samples, signature
+from backbench.scenario.cases import Case, expand
+from backbench.scenario.inputs import Inputs, Sample
+from backbench.scenario.loading import LoadedScenario, find
+from backbench.scenario.profile import Point, Profile
+from backbench.scenario.schema import Scenario
+from backbench.scenario.selection import Selection
+from backbench.scenario.signature import Signature
+
+_log = logging.getLogger(__name__)
+_MAX_CASES = 10_000
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The cases that a report compares: those of one scenario at one shape."""
+
+    point: Point
+    cases: list[Case]
+    samples: list[Sample]
+    analysis: Analysis
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    name: str
+    scenario: Scenario
+    model: Model
+    signature: Signature
+    profile: Profile
+    contests: list[Contest]
+    calibration: list[Sample]
+
+    @property
+    def cases(self) -> list[Case]:
+        return [case for contest in self.contests for case in contest.cases]
+
+    @property
+    def digest(self) -> str:
+        """Changes with anything in the scenario, its models or its samples."""
+        used = [*self.calibration, *(s for contest in self.contests for s in contest.samples)]
+        models = [self.model.digest, *(case.model.digest for case in self.cases)]
+        return content_key(self.scenario.model_dump(), models, [sample.key for sample in used])
+
+
+def make_plans(
+    selection: Selection, folder: Path, cache: Cache, usable_targets: Callable[[], list[str]]
+) -> list[Plan]:
+    opened = []
+    for loaded in find(selection.scenarios, selection.suite, folder):
+        with _naming(loaded):
+            opened.append(_open(loaded, selection, cache))
+    _check_flags(selection, [one.signature for one in opened])
+    plans = []
+    for one in opened:
+        with _naming(one.loaded):
+            plans.append(_plan(one, selection, cache, usable_targets))
+    count = sum(len(plan.cases) for plan in plans)
+    if not 1 <= count <= _MAX_CASES:
+        raise BackbenchError(f"that selects {count} cases; expected 1 to {_MAX_CASES}")
+    return plans
+
+
+@contextlib.contextmanager
+def _naming(loaded: LoadedScenario) -> Iterator[None]:
+    """Start each message with the file that the user named, unless it is there already."""
+    try:
+        yield
+    except BackbenchError as error:
+        if loaded.origin in str(error):
+            raise
+        raise BackbenchError(f"{loaded.origin}: {error}") from error
+
+
+@dataclass(frozen=True)
+class _Opened:
+    loaded: LoadedScenario
+    model: Model
+    data: list[samples.SampleFile]
+    signature: Signature
+
+
+def _open(loaded: LoadedScenario, selection: Selection, cache: Cache) -> _Opened:
+    scenario, folder = loaded.scenario, loaded.folder
+    model = sources.open_model(scenario.model, folder, cache)
+    data = samples.scan(folder / Path(scenario.data).expanduser(), model) if scenario.data else []
+    ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
+    return _Opened(loaded, model, data, signature.resolve(scenario, model, selection, ranks))
+
+
+def _check_flags(selection: Selection, signatures: list[Signature]) -> None:
+    dims = [dim for one in signatures for dim in one.dims]
+    inputs = [name for one in signatures for name in one.inputs]
+    for flag, kind, given, known in (
+        ("--dim", "dynamic dimension", selection.dims, dims),
+        ("--shape", "input", selection.shapes, inputs),
+    ):
+        for name in given:
+            if name not in known:
+                raise BackbenchError(f"{flag}: there is no {kind} {name!r}; {suggest(name, known)}")
+
+
+def _plan(
+    opened: _Opened, selection: Selection, cache: Cache, usable_targets: Callable[[], list[str]]
+) -> Plan:
+    loaded, model, resolved = opened.loaded, opened.model, opened.signature
+    scenario = loaded.scenario
+    inputs = Inputs(scenario, loaded.folder, model, resolved, opened.data)
+    bound = profile.bind(scenario, resolved, selection, inputs.data_sizes)
+
+    targets = selection.targets or scenario.targets or [*usable_targets(), *scenario.target]
+    cases = expand(loaded, model, list(dict.fromkeys(targets)), bound, selection, cache)
+    points = [point for point in bound.points if any(case.point is point for case in cases)]
+    if selection.quick:
+        points = _smallest(points, bound.named)
+
+    quantizes = any(c.precision == "int8" != c.model.stored_precision for c in cases)
+    if quantizes:
+        inputs.set_aside_calibration(bound)
+    contests = [
+        Contest(
+            point,
+            [case for case in cases if case.point is point],
+            inputs.judged(point),
+            model.analyse(point.shapes),
+        )
+        for point in points
+    ]
+    _warn_of_guesses(loaded, resolved, contests)
+    return Plan(
+        name=loaded.name,
+        scenario=scenario,
+        model=model,
+        signature=resolved,
+        profile=bound,
+        contests=contests,
+        calibration=inputs.calibration(bound) if quantizes else [],
+    )
+
+
+def _smallest(points: list[Point], named: set[str]) -> list[Point]:
+    """The first shape for each choice of the named dimensions."""
+    kept: dict[tuple[int, ...], Point] = {}
+    for point in points:
+        kept.setdefault(tuple(point.sizes[dim] for dim in sorted(named)), point)
+    return list(kept.values())
+
+
+def _warn_of_guesses(loaded: LoadedScenario, resolved: Signature, contests: list[Contest]) -> None:
+    generated = [contest.point.label for contest in contests if not contest.samples[0].real]
+    if generated and loaded.scenario.data:
+        _log.warning(
+            "%s: `data` has no sample at %s, so the inputs there are generated",
+            loaded.origin,
+            "; ".join(generated),
+        )
+    for name, one in resolved.inputs.items():
+        if generated and generate.fill_of(one) is None:
+            _log.warning(
+                "%s: nothing shows what the integer input %r means, so it is filled with ones; "
+                "set `inputs.%s.fill` in a scenario if that is wrong",
+                *(loaded.origin, name, name),
+            )

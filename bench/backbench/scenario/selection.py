@@ -1,0 +1,80 @@
+"""What the command line asks for. A run record keeps it, so that the run can be resumed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from pydantic import BaseModel, ConfigDict
+
+from backbench.errors import BackbenchError
+from backbench.precisions import parse_precision
+from backbench.scenario.schema import MAX_SIZE
+from backbench.targets import parse_target
+
+_SIZE = r"\s*[0-9]{1,10}\s*"
+
+
+class Selection(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    scenarios: list[str] = []
+    targets: list[str] = []
+    precisions: list[str] = []
+    dims: dict[str, list[int]] = {}
+    shapes: dict[str, list[list[int]]] = {}
+    threads: int | None = None
+    suite: str | None = None
+    quick: bool = False
+    pythons: dict[str, str] = {}
+
+
+def parse_targets(texts: Iterable[str]) -> list[str]:
+    return _parse_each("--target", parse_target, texts)
+
+
+def parse_precisions(texts: Iterable[str]) -> list[str]:
+    return _parse_each("--precision", parse_precision, texts)
+
+
+def parse_dims(texts: Iterable[str]) -> dict[str, list[int]]:
+    dims = defaultdict(set)
+    for text in texts:
+        name, sizes = _assignment("--dim", text, ",", "NAME=N, such as seq=128")
+        dims[name].update(sizes)
+    return {name: sorted(sizes) for name, sizes in dims.items()}
+
+
+def parse_shapes(texts: Iterable[str]) -> dict[str, list[list[int]]]:
+    shapes = defaultdict(list)
+    for text in texts:
+        name, sizes = _assignment("--shape", text, "[xX×,]", "INPUT=1x3x224x224")
+        shapes[name].append(sizes)
+    return dict(shapes)
+
+
+def parse_pythons(texts: Iterable[str]) -> dict[str, str]:
+    pythons = {}
+    for text in texts:
+        target, _, path = text.partition("=")
+        if not path:
+            raise BackbenchError(f"--python: found {text!r}; expected TARGET=PATH")
+        pythons[_parse_each("--python", parse_target, [target])[0]] = path
+    return pythons
+
+
+def _parse_each(flag: str, parse: Callable[[str], str], texts: Iterable[str]) -> list[str]:
+    try:
+        return list(dict.fromkeys(parse(part) for text in texts for part in text.split(",")))
+    except ValueError as error:
+        raise BackbenchError(f"{flag}: {error}") from error
+
+
+def _assignment(flag: str, text: str, separator: str, expected: str) -> tuple[str, list[int]]:
+    name, _, value = text.rpartition("=")
+    parts = re.split(separator, value.strip().removeprefix("[").removesuffix("]"))
+    if not name.strip() or not all(re.fullmatch(_SIZE, part) for part in parts):
+        raise BackbenchError(f"{flag}: found {text!r}; expected {expected}")
+    sizes = [int(part) for part in parts]
+    if not all(1 <= size <= MAX_SIZE for size in sizes):
+        raise BackbenchError(f"{flag}: found {text!r}; expected sizes from 1 to {MAX_SIZE}")
+    return name.strip(), sizes

@@ -1,0 +1,53 @@
+"""How far an output is from its reference, in float64."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SQNR_CAP_DB = 200.0
+
+
+@dataclass(frozen=True)
+class Error:
+    cosine: float
+    sqnr_db: float
+    max_abs_err: float
+
+
+def compare(output: NDArray[Any], reference: NDArray[Any]) -> Error:
+    """Both are finite and have the same shape."""
+    got, want = (np.asarray(array, np.float64).ravel() for array in (output, reference))
+    if np.array_equal(got, want):
+        return Error(1.0, SQNR_CAP_DB, 0.0)
+    # Halved, and below scaled to 1, so that neither a difference nor a square can overflow.
+    noise = got / 2 - want / 2
+    (got_unit, _), (want_unit, signal_db), (_, noise_db) = map(_normalise, (got, want, noise))
+    sqnr_db = signal_db - noise_db - 20 * math.log10(2) if want.any() else -SQNR_CAP_DB
+    return Error(
+        cosine=float(np.clip(got_unit @ want_unit, -1, 1)),
+        sqnr_db=min(max(sqnr_db, -SQNR_CAP_DB), SQNR_CAP_DB),
+        max_abs_err=min(2 * float(np.abs(noise).max()), float(np.finfo(np.float64).max)),
+    )
+
+
+def worst(errors: Iterable[Error]) -> Error:
+    every = list(errors)
+    return Error(
+        cosine=min(error.cosine for error in every),
+        sqnr_db=min(error.sqnr_db for error in every),
+        max_abs_err=max(error.max_abs_err for error in every),
+    )
+
+
+def _normalise(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
+    """The vector at unit length, and its length in decibels."""
+    peak = float(np.abs(values).max())
+    if peak == 0:
+        return values, -math.inf
+    scaled = values / peak
+    length = float(np.linalg.norm(scaled))
+    return scaled / length, 20 * (math.log10(peak) + math.log10(length))

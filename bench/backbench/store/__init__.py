@@ -1,0 +1,1 @@
+"""Run records on disk. docs/results.md describes the format."""

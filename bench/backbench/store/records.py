@@ -1,0 +1,162 @@
+"""The lines of a run record."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from backbench.scenario.selection import Selection
+from backbench.stats.latency import Block
+
+FORMAT = 1
+SUFFIX = ".jsonl"
+
+Status = Literal["ok", "inaccurate", "skipped", "failed"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Machine(Record):
+    machine_id: str
+    """Differs between machines."""
+    hardware_id: str
+    """The same for machines whose results can be compared."""
+    cpu: str | None
+    architecture: str
+    logical_cpus: int | None
+    usable_cores: int
+    memory_mib: int
+    os: str
+    power_mode: str | None
+    on_battery: bool | None
+
+
+class Git(Record):
+    commit: str
+    dirty: bool
+
+
+class Header(Record):
+    kind: Literal["run"] = "run"
+    format: int = FORMAT
+    run_id: str
+    started: str
+    machine: Machine
+    versions: dict[str, str]
+    devices: dict[str, str]
+    git: Git | None
+    selection: Selection
+    scenarios: dict[str, dict[str, Any]]
+    case_ids: list[str]
+    plan_digest: str
+
+
+class Row(Record):
+    """One line of the case table. What is not known is None."""
+
+    scenario: str
+    target: str
+    precision: str
+    shape: str
+    variant: str
+    case_id: str
+    run_id: str
+    machine_id: str
+    status: Status
+    reason_code: str | None = None
+    reason: str | None = None
+    ran_device: str | None = None
+    ran_precision: str | None = None
+    threads: int | None = None
+    precision_share: float | None = None
+    device_share: float | None = None
+    timing: Literal["measured", "estimated"] | None = None
+    weights: Literal["real", "synthetic"]
+    inputs: Literal["real", "synthetic"]
+    latency_ms: float | None = None
+    latency_lo_ms: float | None = None
+    latency_hi_ms: float | None = None
+    processes: int | None = None
+    stop_reason: str | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+    min_ms: float | None = None
+    max_ms: float | None = None
+    samples: int | None = None
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    cache_hit: bool | None = None
+    peak_rss_mib: float | None = None
+    steady_rss_mib: float | None = None
+    device_mem_mib: float | None = None
+    cosine: float | None = None
+    sqnr_db: float | None = None
+    max_abs_err: float | None = None
+    reference: str | None = None
+    accuracy_samples: int | None = None
+    min_cosine: float | None = None
+    min_sqnr_db: float | None = None
+    required: bool = False
+    gmacs: float | None = None
+    emulation_ms: float | None = None
+    outputs_file: str | None = None
+    recipe: str | None = None
+    runtime_version: str | None = None
+    model_hash: str | None = None
+    group: str | None = None
+    anchor_ms: float | None = None
+
+    @property
+    def fails_run(self) -> bool:
+        return self.status == "failed" or (self.status == "inaccurate" and self.required)
+
+
+class Process(Record):
+    load_ms: float
+    first_call_ms: float
+    cache_hit: bool
+    peak_rss_mib: float | None
+    steady_rss_mib: float
+    device_mem_mib: float | None
+
+
+class CaseRecord(Record):
+    kind: Literal["case"] = "case"
+    row: Row
+    dims: dict[str, int]
+    input_shapes: dict[str, list[int]]
+    contest_hash: str
+    """The same for cases that had the same reference model and inputs."""
+    process_details: list[Process] = []
+    blocks: list[Block] = []
+
+
+class AnchorRecord(Record):
+    kind: Literal["anchor"] = "anchor"
+    workload: str
+    group: str
+    blocks: list[Block]
+
+
+class Event(Record):
+    kind: Literal["resumed", "finished"]
+    time: str
+
+
+Line = Annotated[Header | CaseRecord | AnchorRecord | Event, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    header: Header
+    cases: list[CaseRecord]
+    anchors: list[AnchorRecord]
+
+    @property
+    def missing(self) -> list[str]:
+        done = {case.row.case_id for case in self.cases}
+        return [case_id for case_id in self.header.case_ids if case_id not in done]
