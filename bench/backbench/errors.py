@@ -20,6 +20,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"did you mean {folded[nearest[0]]!r}? ({listing})" if nearest else listing
 
 
+def printable(text: str) -> str:
+    """One line, in which a control character is spelled out and can't act."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def describe_os_error(error: OSError) -> str:
     where = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
@@ -40,16 +47,12 @@ class CaseError(Exception):
         return self.code in _SKIP_CODES
 
 
-_SKIP_CODES = frozenset(
-    {
-        "runner_missing",
-        "runtime_missing",
-        "device_missing",
-        "device_fallback",
-        "precision_unsupported",
-        "precision_fallback",
-        "format_unsupported",
-        "no_calibration",
-        "unsupported",
-    }
-)
+ABSENT_CODES = frozenset({"runner_missing", "runtime_missing", "device_missing"})
+_SKIP_CODES = ABSENT_CODES | {
+    "device_fallback",
+    "precision_unsupported",
+    "precision_fallback",
+    "format_unsupported",
+    "no_calibration",
+    "unsupported",
+}

@@ -1,5 +1,6 @@
 """What a run records about the machine and the checkout."""
 
+import contextlib
 import json
 import platform
 import re
@@ -49,7 +50,8 @@ def int8_saturates(cache: Cache) -> bool:
 def versions() -> dict[str, str]:
     found = {"backbench": backbench.__version__, "python": platform.python_version()}
     for name in _LIBRARIES:
-        found |= {name: package.version for package in metadata.distributions(name=name)}
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     return found
 
 

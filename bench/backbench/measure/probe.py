@@ -18,6 +18,7 @@ from backbench.errors import CaseError
 from backbench.measure.worker import RUNNER_SERVICE, Limits, Worker
 from backbench.models.convert import floats
 from backbench.models.workloads.graph import Graph, seeded
+from backbench.precisions import PRECISIONS
 from backbench.stats.placement import Shares, shares
 from backbench_runners.protocol import Kernel, LoadSpec
 from backbench_runners.service import write_tensors
@@ -98,6 +99,14 @@ class Probe:
         if precision in ("fp16", "bf16") and "onnx" in formats:
             self._try_canaries(worker, target, precision, recipe)
         return recipe
+
+    def precisions(self, target: str) -> list[str]:
+        found = []
+        for precision in PRECISIONS:
+            with contextlib.suppress(CaseError):
+                self.recipe(target, precision)
+                found.append(precision)
+        return found
 
     def rest(self) -> None:
         while self._workers:

@@ -72,13 +72,15 @@ def run(selection: Selection, settings: Settings, progress: Progress, resumed: P
 
 
 def find_resumable(results: Path, selection: Selection | None) -> Run | None:
-    """The latest run with this selection; with none given, the latest that is unfinished."""
+    """The latest run with this selection. With none, the latest unfinished one comes first."""
+    latest = None
     for path, header in reversed(reader.list_runs(results)):
         if selection in (None, header.selection):
             found = reader.read_run(path)
             if selection or found.missing:
                 return found
-    return None
+            latest = latest or found
+    return latest
 
 
 def _measure(

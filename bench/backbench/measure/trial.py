@@ -119,12 +119,12 @@ class Trial:
 
     def _record(self, fields: dict[str, Any], **raw: Any) -> CaseRecord:
         self._outputs.unlink(missing_ok=True)
-        samples = [sample.key for sample in self._contest.samples[:1]]
         return CaseRecord(
             row=Row(**self._fields | fields),
             dims=self._case.point.sizes,
             input_shapes=self._case.point.shapes,
-            contest_hash=content_key(self._plan.model.digest, samples)[:24],
+            source_hash=self._plan.model.digest,
+            inputs_hash=self._contest.samples[0].key,
             **raw,
         )
 

@@ -1,6 +1,7 @@
 """What the command line asks for. A run record keeps it, so that the run can be resumed."""
 
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
@@ -28,12 +29,29 @@ class Selection(BaseModel):
     pythons: dict[str, str] = {}
 
 
-def parse_targets(texts: Iterable[str]) -> list[str]:
-    return _parse_each("--target", parse_target, texts)
-
-
-def parse_precisions(texts: Iterable[str]) -> list[str]:
-    return _parse_each("--precision", parse_precision, texts)
+def parse(
+    scenarios: list[str] | None,
+    targets: list[str] | None = None,
+    precisions: list[str] | None = None,
+    dims: list[str] | None = None,
+    shapes: list[str] | None = None,
+    pythons: list[str] | None = None,
+    threads: int | None = None,
+    suite: str | None = None,
+    quick: bool = False,
+) -> Selection:
+    """From the flags' texts."""
+    return Selection(
+        scenarios=scenarios or [],
+        targets=_parse_each("--target", parse_target, targets or []),
+        precisions=_parse_each("--precision", parse_precision, precisions or []),
+        dims=parse_dims(dims or []),
+        shapes=parse_shapes(shapes or []),
+        pythons=parse_pythons(pythons or []),
+        threads=threads,
+        suite=suite and suite.strip().casefold(),
+        quick=quick,
+    )
 
 
 def parse_dims(texts: Iterable[str]) -> dict[str, list[int]]:
@@ -58,6 +76,10 @@ def parse_pythons(texts: Iterable[str]) -> dict[str, str]:
         target, _, path = text.partition("=")
         if not path:
             raise BackbenchError(f"--python: found {text!r}; expected TARGET=PATH")
+        if not shutil.which(path):
+            raise BackbenchError(
+                f"--python: {path} is not a program; expected a Python interpreter"
+            )
         pythons[_parse_each("--python", parse_target, [target])[0]] = path
     return pythons
 

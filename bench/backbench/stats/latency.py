@@ -37,8 +37,7 @@ class Estimate:
 
 def latency_ms(blocks: Sequence[Block]) -> Estimate:
     """The median of the processes' medians, with a t interval on their logarithms."""
-    logs = _process_logs(blocks)
-    median, mean = float(np.median(np.exp(logs))) / 1e6, _mean(logs)
+    median, mean = float(np.median(_process_medians(blocks))) / 1e6, _mean(_process_logs(blocks))
     if mean.lo is None or mean.hi is None:
         return Estimate(median)
     return Estimate(median, min(mean.lo / 1e6, median), max(mean.hi / 1e6, median))
@@ -76,15 +75,19 @@ def unpaired_ratio(top: Sequence[Block], bottom: Sequence[Block]) -> Estimate:
     )
 
 
-def _log_median(samples_ns: Sequence[int]) -> float:
+def _log_median(samples_ns: Sequence[float]) -> float:
     return math.log(max(float(np.median(samples_ns)), 1.0))
 
 
 def _process_logs(blocks: Sequence[Block]) -> list[float]:
+    return [_log_median([median]) for median in _process_medians(blocks)]
+
+
+def _process_medians(blocks: Sequence[Block]) -> list[float]:
     by_process = defaultdict(list)
     for block in blocks:
         by_process[block.process] += block.samples_ns
-    return [_log_median(samples) for samples in by_process.values()]
+    return [float(np.median(samples)) for samples in by_process.values()]
 
 
 def _mean(logs: Sequence[float]) -> Estimate:

@@ -128,8 +128,10 @@ class CaseRecord(Record):
     row: Row
     dims: dict[str, int]
     input_shapes: dict[str, list[int]]
-    contest_hash: str
-    """The same for cases that had the same reference model and inputs."""
+    source_hash: str
+    """Of the scenario's own model, which variants are judged against."""
+    inputs_hash: str
+    """Of the sample that was timed."""
     process_details: list[Process] = []
     blocks: list[Block] = []
 

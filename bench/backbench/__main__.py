@@ -1,0 +1,3 @@
+from backbench.cli.app import main
+
+main()

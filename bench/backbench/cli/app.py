@@ -1,0 +1,205 @@
+"""Commands and their flags. Each imports its work late, so that `--help` stays quick."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import backbench
+from backbench.errors import BackbenchError, describe_os_error, printable
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+cache_app = typer.Typer(rich_markup_mode=None)
+app.add_typer(cache_app, name="cache")
+
+Texts = list[str] | None
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Results = Annotated[Path, Option(metavar="DIR", help="The folder of run records.")]
+Targets = Annotated[
+    Texts, Option("--target", "-t", metavar="TARGET", help="Such as openvino:cpu. Repeatable.")
+]
+Precisions = Annotated[
+    Texts, Option("--precision", "-p", metavar="PRECISION", help="Such as int8. Repeatable.")
+]
+Dims = Annotated[Texts, Option("--dim", metavar="NAME=N", help="A dimension's size. Repeatable.")]
+Shapes = Annotated[
+    Texts, Option("--shape", metavar="INPUT=1x3x224x224", help="An input's shape. Repeatable.")
+]
+Threads = Annotated[
+    int | None, Option(min=1, max=4096, metavar="N", help="By default, every usable core.")
+]
+Pythons = Annotated[
+    Texts,
+    Option("--python", metavar="TARGET=PATH", help="Run a target under another interpreter."),
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"backbench {backbench.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Benchmark neural-network inference, and learn which backend and precision to use."""
+
+
+@app.command()
+def run(
+    scenarios: Annotated[
+        Texts,
+        Argument(
+            metavar="[SCENARIO or MODEL]...",
+            help="Scenario files, folders of them, shipped names, or models. "
+            "With none, the shipped default suite.",
+            show_default=False,
+        ),
+    ] = None,
+    targets: Targets = None,
+    precisions: Precisions = None,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    suite: Annotated[str | None, Option(metavar="TAG", help="Only this suite's cases.")] = None,
+    quick: Annotated[
+        bool, Option("--quick", help="One process, a second of calls, the smallest shape.")
+    ] = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Fail if a target named with -t is absent.")
+    ] = False,
+    resume: Annotated[
+        bool, Option("--resume", help="Complete the latest such run, if it was cut short.")
+    ] = False,
+    timeout: Annotated[
+        float, Option(min=0.001, metavar="S", help="The longest that a load or a call may take.")
+    ] = 900,
+    memory_limit: Annotated[
+        int | None, Option(min=1, metavar="MIB", help="Fail a case whose worker grows past this.")
+    ] = None,
+    results: Results = Path("results"),
+    report: Annotated[
+        Path | None, Option(metavar="DIR", help="Also write the report there.")
+    ] = None,
+    save_outputs: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep each case's first inputs and outputs.")
+    ] = None,
+    pythons: Pythons = None,
+    as_json: Json = False,
+) -> None:
+    """Measure latency, memory and accuracy."""
+    from backbench.cli import run as command
+    from backbench.measure.run import Settings
+    from backbench.measure.worker import Limits
+    from backbench.scenario import selection
+
+    selected = selection.parse(
+        scenarios, targets, precisions, dims, shapes, pythons, threads, suite, quick
+    )
+    settings = Settings(
+        results=results, limits=Limits(timeout, memory_limit), save_outputs=save_outputs
+    )
+    finished = command.measure(selected, settings, resume)
+    command.show(finished, report, as_json)
+    raise typer.Exit(command.exit_code(finished, strict))
+
+
+@app.command()
+def report(
+    runs: Annotated[
+        Texts,
+        Argument(
+            metavar="[RUN]...",
+            help="Run records, folders of them, or run ids. With none, the latest run.",
+            show_default=False,
+        ),
+    ] = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
+        "reports"
+    ),
+    results: Results = Path("results"),
+    as_json: Json = False,
+) -> None:
+    """Write index.html, report.md, cases.csv and charts."""
+    from backbench.cli import report as command
+    from backbench.store.reader import find_runs
+
+    command.show(find_runs(runs or [], results), output, as_json)
+
+
+@app.command()
+def devices(pythons: Pythons = None, as_json: Json = False) -> None:
+    """List every target: usable here or not, why not, and the fix."""
+    from backbench.cli import devices as command
+    from backbench.scenario.selection import parse_pythons
+
+    command.show(parse_pythons(pythons or []), as_json)
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of scenario files, for editors."""
+    from backbench.cli.output import print_json
+    from backbench.scenario.schema import Scenario
+
+    print_json(Scenario.model_json_schema())
+
+
+@cache_app.callback(invoke_without_command=True)
+def cache(context: typer.Context, as_json: Json = False) -> None:
+    """See or clear the cache of prepared models."""
+    if context.invoked_subcommand is None:
+        list_cache(as_json)
+
+
+@cache_app.command("list")
+def list_cache(as_json: Json = False) -> None:
+    """List the entries and their sizes."""
+    from backbench.cli import cache as command
+
+    command.show(as_json)
+
+
+@cache_app.command("clear")
+def clear_cache(as_json: Json = False) -> None:
+    """Remove every entry."""
+    from backbench.cli import cache as command
+
+    command.clear(as_json)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _complain("warning", record.getMessage())
+
+
+def _complain(kind: str, message: str) -> None:
+    for line in message.split("\n"):
+        print(f"{kind}: {printable(line)}", file=sys.stderr)
+
+
+def main() -> None:
+    """The one place where an error becomes a message and an exit code."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    logging.getLogger("backbench").addHandler(_Warnings())
+    logging.getLogger("backbench").propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI systems cancel a job
+    try:
+        app()
+    except (BackbenchError, OSError) as error:
+        _complain("error", describe_os_error(error) if isinstance(error, OSError) else str(error))
+        sys.exit(2)

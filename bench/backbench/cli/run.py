@@ -1,0 +1,63 @@
+"""`backbench run`."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+from backbench.cli import report
+from backbench.cli.output import note
+from backbench.cli.progress import ProgressBar
+from backbench.errors import ABSENT_CODES, BackbenchError
+from backbench.measure import run as running
+from backbench.scenario.selection import Selection
+from backbench.store.records import Run
+
+_log = logging.getLogger(__name__)
+
+
+def measure(selection: Selection, settings: running.Settings, resume: bool) -> Run:
+    bare = selection == Selection()
+    if not selection.scenarios and not selection.suite:
+        selection = selection.model_copy(update={"suite": "default"})
+    earlier = None
+    if resume:
+        earlier = running.find_resumable(settings.results, None if bare else selection)
+        if earlier is None and bare:
+            raise BackbenchError(f"{settings.results}: there is no run to resume")
+        if earlier is None:
+            _log.warning("%s has no run with these arguments; starting one", settings.results)
+        elif not earlier.missing:
+            note(f"{earlier.path} is already complete")
+            return earlier
+        else:
+            selection = earlier.header.selection
+    bar = ProgressBar()
+    try:
+        with bar:
+            return running.run(selection, settings, bar, earlier.path if earlier else None)
+    except (KeyboardInterrupt, OSError):
+        if bar.record:
+            with contextlib.suppress(OSError):
+                note(f"Stopped. The finished cases are in {bar.record}; --resume does the rest.")
+        raise
+
+
+def show(run: Run, report_folder: Path | None, as_json: bool) -> None:
+    note(f"Record: {run.path}")
+    report.show([run], report_folder, as_json)
+
+
+def exit_code(run: Run, strict: bool) -> int:
+    rows = [case.row for case in run.cases]
+    if all(row.status == "skipped" for row in rows):
+        causes = dict.fromkeys(f"{row.target}: {row.reason}" for row in rows)
+        raise BackbenchError("\n".join(["nothing could run", *list(causes)[:10]]))
+    named = run.header.selection.targets if strict else []
+    absent = {
+        row.target: row.reason
+        for row in rows
+        if row.target in named and row.reason_code in ABSENT_CODES
+    }
+    for target, reason in absent.items():
+        note(f"--strict: {target} is absent: {reason}")
+    return int(bool(absent) or any(row.fails_run for row in rows))

@@ -1,0 +1,83 @@
+"""What a report opens with: per scenario and shape, what to use and what that costs."""
+
+from dataclasses import dataclass, field
+
+from backbench.report import wording
+from backbench.report.standings import Entry, Speedup, Standing, indistinct, speedup
+from backbench.store.records import Row
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    scenario: str
+    shape: str
+    use: str | None = None
+    latency: str = ""
+    speedup: str = ""
+    accuracy: str = ""
+    memory: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+def answer(scenario: str, standing: Standing) -> Answer:
+    if not standing.candidates:
+        notes = ["No case passes the accuracy gate.", *_passed_over(standing.entries)]
+        return Answer(scenario=scenario, shape=standing.shape, notes=notes)
+    best, *rivals = standing.candidates
+    floats = [entry for entry in rivals if entry.row.precision == "fp32"]
+    gain = best.over_fp32
+    if gain is None and best.row.precision != "fp32" and floats:
+        gain = speedup(best.case, floats[0].case)
+
+    notes = []
+    if close := [rival for rival in rivals if indistinct(best, rival)]:
+        proven = all(speedup(best.case, rival.case).ratio.lo is not None for rival in close)
+        lead = "Within noise of" if proven else "Too few processes to tell it from"
+        notes.append(f"{lead} {wording.listing(rival.label for rival in close)}.")
+    if floats and floats[0] not in close and (gain is None or gain.baseline != floats[0].row):
+        lead = wording.speedup(speedup(best.case, floats[0].case))
+        notes.append(f"{lead} as fast as {floats[0].label}.")
+    notes += _passed_over([e for e in standing.entries if e.latency_ms < best.latency_ms])
+    return Answer(
+        scenario=scenario,
+        shape=standing.shape,
+        use=best.label,
+        latency=wording.latency(best.row),
+        speedup=_speedup(best.row, gain),
+        accuracy=_accuracy(best.row),
+        memory=_memory(best.row, gain.baseline if gain else None),
+        notes=notes,
+    )
+
+
+def _passed_over(entries: list[Entry]) -> list[str]:
+    """Why the fastest of some cases is not the one to use."""
+    if not entries:
+        return []
+    entry = min(entries, key=lambda entry: entry.latency_ms)
+    took = f"{entry.label} takes {wording.number(entry.latency_ms)} ms"
+    return [f"{took}, but {'it has ' if entry.row.cosine is None else 'its '}{entry.row.reason}."]
+
+
+def _speedup(row: Row, gain: Speedup | None) -> str:
+    if gain is None:
+        return "is fp32" if row.precision == "fp32" else "fp32 was not measured"
+    elsewhere = (gain.baseline.target, gain.baseline.variant) != (row.target, row.variant)
+    return wording.speedup(gain) + (f" on {gain.baseline.target}" if elsewhere else "")
+
+
+def _accuracy(row: Row) -> str:
+    if row.cosine is None:
+        return row.reason or "not judged"
+    figures = f"cosine {wording.cosine(row.cosine)}, SQNR {wording.decibels(row.sqnr_db)} dB"
+    made_up = [part for part in ("weights", "inputs") if getattr(row, part) == "synthetic"]
+    return f"{figures} (only indicative: synthetic {' and '.join(made_up)})" if made_up else figures
+
+
+def _memory(row: Row, baseline: Row | None) -> str:
+    if row.peak_rss_mib is None:
+        return wording.UNKNOWN
+    peak = f"{wording.mebibytes(row.peak_rss_mib)} MiB"
+    if baseline is None or baseline.peak_rss_mib is None:
+        return peak
+    return f"{peak} ({round(row.peak_rss_mib - baseline.peak_rss_mib):+,} against fp32)"

@@ -1,0 +1,252 @@
+"""A sheet's charts. Colour is the precision everywhere, and the marker is what ran it."""
+
+import io
+import itertools
+import textwrap
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from backbench.errors import printable
+from backbench.precisions import PRECISIONS, precision_rank
+from backbench.report import wording
+from backbench.report.standings import Sheet
+
+_STYLE: Any = {
+    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+    "legend.frameon": False,
+}
+_WIDTH_IN = 10
+_MARKERS = "osD^vP*Xhp"
+_LINES = ("-", "--", ":", "-.")
+_PANELS = 3
+_LEAST_ERROR = 1e-8
+_MOST_TICKS = 12
+_GREY = "#555555"
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    caption: str
+    png: bytes
+
+
+def draw(sheet: Sheet) -> list[Chart]:
+    cases = _frame(sheet)
+    judged = cases.dropna(subset="cosine")
+    wanted = [("precisions", "Latency by target and precision", _precisions, cases)]
+    if len(sheet.standings) > 1:
+        wanted.append(("shapes", "Latency and peak memory against shape", _shapes, cases))
+    if len(judged) > 1:
+        wanted.append(("accuracy", "Speed against accuracy", _accuracy, judged))
+    charts = []
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the name in full
+        for name, caption, plot, data in wanted:
+            png = io.BytesIO()
+            plot(data).savefig(png, format="png", dpi=130, metadata={"Software": None})
+            charts.append(Chart(name, caption, png.getvalue()))
+    return charts
+
+
+def _short(text: str, width: int = 44) -> str:
+    text = printable(text)
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+
+
+def _frame(sheet: Sheet) -> pd.DataFrame:
+    sizes = pd.DataFrame([standing.dims for standing in sheet.standings])
+    swept = [dim for dim in sizes if sizes[dim].nunique() > 1]
+    # One dimension makes a real axis. Several are only put in order.
+    axis = str(swept[0]) if len(swept) == 1 and sizes[swept[0]].is_unique else None
+    cases = pd.DataFrame(
+        entry.row.model_dump()
+        | {
+            "shape": standing.shape,
+            "axis": axis,
+            "x": standing.dims[axis] if axis else index,
+            "engine": entry.engine,
+            "label": entry.label,
+            "best": entry in standing.candidates[:1],
+            "gain": entry.over_fp32 and entry.over_fp32.ratio.value,
+            "low_ms": entry.row.latency_lo_ms or entry.row.min_ms or entry.latency_ms,
+            "high_ms": entry.row.latency_hi_ms or entry.row.max_ms or entry.latency_ms,
+            "has_interval": entry.row.latency_lo_ms is not None,
+            "colour": _colour(entry.row.precision),
+        }
+        for index, standing in enumerate(sheet.standings)
+        for entry in standing.entries
+    )
+    engines = sorted(cases["engine"].unique())
+    cases["marker"] = cases["engine"].map(dict(zip(engines, itertools.cycle(_MARKERS))))
+    cases["line"] = cases["engine"].map(dict(zip(engines, itertools.cycle(_LINES))))
+    return cases
+
+
+def _colour(precision: str) -> str:
+    return PRECISIONS[precision].colour if precision in PRECISIONS else _GREY
+
+
+def _panels(cases: pd.DataFrame) -> list[pd.DataFrame]:
+    """The smallest, middle and largest shapes. The tables have them all."""
+    shapes = [group for _, group in cases.groupby("shape", sort=False)]
+    if len(shapes) <= _PANELS:
+        return shapes
+    return [shapes[0], shapes[len(shapes) // 2], shapes[-1]]
+
+
+def _whiskers(cases: pd.DataFrame) -> list[Any]:
+    return [cases["latency_ms"] - cases["low_ms"], cases["high_ms"] - cases["latency_ms"]]
+
+
+def _whisker_note(cases: pd.DataFrame) -> str:
+    if cases["has_interval"].all():
+        return "whiskers: 95% interval"
+    if not cases["has_interval"].any():
+        return "whiskers: range of the samples"
+    return "whiskers: 95% interval, or range of the samples under 3 processes"
+
+
+def _precisions(cases: pd.DataFrame) -> Figure:
+    panels = _panels(cases)
+    heights = [0.75 + 0.24 * len(panel) for panel in panels]
+    figure = Figure((_WIDTH_IN, sum(heights) + 0.25), layout="constrained")
+    grid = figure.subplots(len(panels), squeeze=False, height_ratios=[len(p) for p in panels])
+    for axes, panel in zip(grid[:, 0], panels, strict=True):
+        rows = range(len(panel))
+        whisker = {"ecolor": "#222222", "elinewidth": 1, "capsize": 2}
+        bars = axes.barh(
+            rows,
+            panel["latency_ms"],
+            0.7,
+            xerr=_whiskers(panel),
+            color=panel["colour"],
+            error_kw=whisker,
+        )
+        for row, bar, case in zip(rows, bars, panel.to_dict("records"), strict=True):
+            text = f"  {wording.number(case['latency_ms'])} ms"
+            text += f", {case['gain']:.2f}×" if pd.notna(case["gain"]) else ""
+            if case["status"] != "ok":
+                bar.set(facecolor="white", edgecolor=case["colour"], hatch="////")
+                text += ", misses the gate"
+            weight = "bold" if case["best"] else "normal"
+            axes.text(
+                case["high_ms"], row, text + ", use this" * case["best"], va="center", weight=weight
+            )
+        axes.set_yticks(rows, map(_short, panel["label"]))
+        axes.set(xlim=(0, 1.42 * panel["high_ms"].max()), ylim=(len(panel) - 0.4, -0.6))
+        axes.set_title(_short(panel["shape"].iloc[0], 80), loc="left")
+        axes.xaxis.set_major_formatter(_plain)
+        axes.grid(axis="x")
+    axes.set_xlabel(f"median latency, ms ({_whisker_note(cases)}; ×: speed-up over fp32)")
+    return figure
+
+
+def _shapes(cases: pd.DataFrame) -> Figure:
+    figure = Figure((_WIDTH_IN, 4.2), layout="constrained")
+    latency, memory = figure.subplots(1, 2)
+    axis = cases["axis"].iloc[0]
+    for _, series in cases.sort_values("x").groupby("label"):
+        colour, marker, line = series.iloc[0][["colour", "marker", "line"]]
+        style = {"color": colour, "linestyle": line if axis else "none", "linewidth": 1.2}
+        latency.errorbar(series["x"], series["latency_ms"], _whiskers(series), **style)
+        memory.plot(series["x"], series["peak_rss_mib"], **style)
+        for axes, column in (latency, "latency_ms"), (memory, "peak_rss_mib"):
+            axes.scatter(series["x"], series[column], marker=marker, **_fill(series))
+    shapes = cases.drop_duplicates("x")
+    shapes = shapes.iloc[:: -(-len(shapes) // _MOST_TICKS)]
+    for axes in latency, memory:
+        if axis:
+            axes.set(xscale="log", xlabel=_short(axis))
+            axes.set_xticks(shapes["x"], map(str, shapes["x"]))
+            axes.xaxis.set_minor_locator(ticker.NullLocator())
+        else:
+            labels = [textwrap.fill(_short(shape, 48), 24) for shape in shapes["shape"]]
+            axes.set_xticks(shapes["x"], labels, rotation=30, ha="right")
+        axes.grid()
+    latency.set(yscale="log", ylabel="median latency, ms")
+    latency.set_title(textwrap.fill(f"Latency ({_whisker_note(cases)})", 56), loc="left")
+    _label_log(latency.yaxis, *latency.get_ylim())
+    memory.set(ylabel="peak RSS, MiB", ylim=(0, None))
+    memory.set_title("Peak memory, loading included", loc="left")
+    memory.yaxis.set_major_formatter(_plain)
+    _legend(figure, cases)
+    return figure
+
+
+def _accuracy(cases: pd.DataFrame) -> Figure:
+    panels = _panels(cases)
+    figure = Figure((_WIDTH_IN, 3.9), layout="constrained")
+    grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+    for axes, panel in zip(grid[0], panels, strict=True):
+        for _, case in panel.groupby("label"):
+            error = (1 - case["cosine"]).clip(lower=_LEAST_ERROR)
+            colour, marker = case.iloc[0][["colour", "marker"]]
+            axes.errorbar(
+                case["latency_ms"], error, xerr=_whiskers(case), color=colour, linewidth=1
+            )
+            axes.scatter(case["latency_ms"], error, marker=marker, **_fill(case))
+        _draw_gates(axes, panel)
+        axes.set(yscale="log", xlabel="median latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
+        axes.set_title(_short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
+        axes.xaxis.set_major_formatter(_plain)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels)))
+        axes.grid()
+    nines = range(9)
+    labels = ["0", *(f"0.{'9' * n}" for n in nines[1:-1]), "8 nines or more"]
+    grid[0, 0].set_yticks([10.0**-n for n in nines], labels)
+    grid[0, 0].yaxis.set_minor_locator(ticker.NullLocator())
+    grid[0, 0].set(ylim=(2.5, _LEAST_ERROR / 3), ylabel="cosine to fp32 (up and left is better)")
+    _legend(figure, cases)
+    return figure
+
+
+def _draw_gates(axes: Axes, cases: pd.DataFrame) -> None:
+    gates = cases.groupby("min_cosine")["precision"].unique()
+    for gate, precisions in gates.items():
+        level = max(1 - float(str(gate)), _LEAST_ERROR)
+        axes.axhline(level, color=_GREY, linewidth=0.8, linestyle="--")
+        text = "gate" if len(gates) == 1 else f"gate for {', '.join(precisions)}"
+        axes.text(0.01, level, text, transform=axes.get_yaxis_transform(), va="bottom", color=_GREY)
+
+
+def _fill(cases: pd.DataFrame) -> dict[str, Any]:
+    faces = cases["colour"].where(cases["status"] == "ok", "white")
+    return {"facecolors": list(faces), "edgecolors": list(cases["colour"]), "s": 36, "zorder": 3}
+
+
+def _legend(figure: Figure, cases: pd.DataFrame) -> None:
+    precisions = sorted(cases["precision"].unique(), key=precision_rank)
+    handles = [Line2D([], [], color=_colour(name), linewidth=6, label=name) for name in precisions]
+    for case in cases.drop_duplicates("engine").sort_values("engine").to_dict("records"):
+        label = _short(case["engine"])
+        handles.append(Line2D([], [], color=_GREY, marker=case["marker"], ls="none", label=label))
+    if (cases["status"] != "ok").any():
+        label = "hollow: misses the gate"
+        handles.append(Line2D([], [], color=_GREY, marker="o", mfc="white", ls="none", label=label))
+    figure.legend(handles=handles, loc="outside right upper")
+
+
+def _plain(value: float, _: object = None) -> str:
+    return f"{value:,.10g}"
+
+
+def _label_log(axis: Any, low: float, high: float) -> None:
+    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 5 * low else None
+    axis.set_major_locator(ticker.LogLocator(subs=steps) if steps else ticker.MaxNLocator(6))
+    axis.set_major_formatter(_plain)
+    axis.set_minor_formatter(ticker.NullFormatter())

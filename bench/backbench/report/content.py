@@ -1,0 +1,151 @@
+"""A report's words and tables, before any format has escaped or laid them out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from backbench.report import standings, wording
+from backbench.report.answers import Answer, answer
+from backbench.report.standings import Entry, Sheet
+from backbench.store.records import Row, Run
+
+LEGEND = (
+    "Brackets hold the 95% interval over processes or, with fewer than three processes, the "
+    "range of the samples. A speed-up is over fp32 on the same target; an unpaired one compares "
+    "cases that were not interleaved, so it includes any drift between them. "
+    f"{wording.UNKNOWN} means not known."
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cell: Callable[[Entry], str]
+    numeric: bool = True
+
+
+def _gate(entry: Entry) -> str:
+    if entry.row.status == "inaccurate":
+        return "FAILS" if entry.row.required else "misses"
+    return "not judged" if entry.row.cosine is None else "passes"
+
+
+def _sampling(row: Row) -> str:
+    return f"{row.samples} in {row.processes} ({row.stop_reason})"
+
+
+_CASE = Column("Case", lambda e: e.label, numeric=False)
+COMPARISON = (
+    _CASE,
+    Column("Latency", lambda e: wording.latency(e.row)),
+    Column("Speed-up", lambda e: wording.speedup(e.over_fp32) if e.over_fp32 else ""),
+    Column("Cosine", lambda e: wording.cosine(e.row.cosine)),
+    Column("SQNR dB", lambda e: wording.decibels(e.row.sqnr_db)),
+    Column("Gate", _gate, numeric=False),
+    Column("Peak MiB", lambda e: wording.mebibytes(e.row.peak_rss_mib)),
+)
+DETAILS = (
+    _CASE,
+    Column("p90 ms", lambda e: wording.number(e.row.p90_ms)),
+    Column("p99 ms", lambda e: wording.number(e.row.p99_ms)),
+    Column("Load ms", lambda e: wording.number(e.row.load_ms) + " cached" * bool(e.row.cache_hit)),
+    Column("First call ms", lambda e: wording.number(e.row.first_call_ms)),
+    Column("Steady MiB", lambda e: wording.mebibytes(e.row.steady_rss_mib)),
+    Column("Device MiB", lambda e: wording.mebibytes(e.row.device_mem_mib)),
+    Column("In precision", lambda e: wording.share(e.row.precision_share)),
+    Column("On device", lambda e: wording.share(e.row.device_share)),
+    Column("Samples in processes (stop)", lambda e: _sampling(e.row)),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    summary: str
+    problems: list[str]
+    """Failed cases, missed required gates and unfinished runs."""
+    answers: list[Answer]
+    sheets: list[Sheet]
+    skipped: list[str]
+    provenance: list[str]
+
+
+def compose(runs: Sequence[Run]) -> Report:
+    sheets = standings.sheets(runs)
+    timed = [e.row for sheet in sheets for standing in sheet.standings for e in standing.entries]
+    rows = timed + [row for sheet in sheets for row in sheet.unmeasured]
+    statuses = [row.status for row in rows]
+    tally = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
+    unfinished = [
+        f"Run {run.header.run_id} is unfinished: it lacks {len(run.missing)} of its "
+        f"{len(run.header.case_ids)} cases. `backbench run --resume` completes it."
+        for run in runs
+        if run.missing
+    ]
+    return Report(
+        summary=f"{wording.count(len(rows), 'case')}: {', '.join(tally) or 'none has ended'}.",
+        problems=unfinished + _by_cause([row for row in rows if row.fails_run], _failed),
+        answers=[answer(sheet.title, one) for sheet in sheets for one in sheet.standings],
+        sheets=[sheet for sheet in sheets if sheet.standings],
+        skipped=_by_cause([row for row in rows if row.status == "skipped"], _skipped),
+        provenance=[_provenance(run) for run in runs],
+    )
+
+
+def footnotes(sheet: Sheet) -> list[str]:
+    """What a sheet's figures rest on."""
+    entries = [entry for standing in sheet.standings for entry in standing.entries]
+    rows = [entry.row for entry in entries]
+    notes = [
+        f"Weights are {wording.listing(row.weights for row in rows)}; "
+        f"inputs are {wording.listing(row.inputs for row in rows)}."
+    ]
+    if references := [row.reference for row in rows if row.reference]:
+        notes.append(f"Accuracy is the worst output's, against {wording.listing(references)}.")
+    gates, remarks = defaultdict(list), defaultdict(list)
+    for entry in entries:
+        row = entry.row
+        sqnr = "" if row.min_sqnr_db is None else f" and SQNR {row.min_sqnr_db:g} dB"
+        gates[f"cosine {row.min_cosine}{sqnr}"].append(row.precision)
+        if row.recipe and row.recipe != "as stored":
+            remarks[row.recipe].append(entry.label)
+        if row.status == "ok" and row.reason:
+            remarks[row.reason].append(entry.label)
+    notes += [
+        f"The gate for {wording.listing(names, 8)} is {gate}." for gate, names in gates.items()
+    ]
+    return notes + [f"{wording.listing(labels)}: {text}." for text, labels in remarks.items()]
+
+
+def _by_cause(rows: list[Row], line: Callable[[list[Row]], str]) -> list[str]:
+    causes = defaultdict(list)
+    for row in rows:
+        causes[row.reason].append(row)
+    return [line(alike) for alike in causes.values()]
+
+
+def _failed(rows: list[Row]) -> str:
+    return f"{wording.listing(row.case_id for row in rows)} failed: {rows[0].reason}"
+
+
+def _skipped(rows: list[Row]) -> str:
+    targets = wording.listing(row.target for row in rows)
+    precisions = wording.listing((row.precision for row in rows), 8)
+    scenarios = wording.listing(row.scenario for row in rows)
+    cases = f"{wording.count(len(rows), 'case')} of {scenarios}"
+    return f"{targets} {precisions} ({cases}): {rows[0].reason}"
+
+
+def _provenance(run: Run) -> str:
+    header, machine = run.header, run.header.machine
+    threads = sorted({case.row.threads for case in run.cases if case.row.threads})
+    facts = [
+        standings.machine_name(header),
+        f"threads: {wording.listing(map(str, threads))}" if threads else None,
+        f"{machine.memory_mib / 1024:.0f} GiB",
+        machine.os,
+        machine.power_mode and f"power mode {machine.power_mode}",
+        "on battery" if machine.on_battery else None,
+        *(f"{name} {version}" for name, version in header.versions.items()),
+        header.git and f"commit {header.git.commit[:10]}{' with changes' * header.git.dirty}",
+    ]
+    return f"Run {header.run_id}: {', '.join(filter(None, facts))}."

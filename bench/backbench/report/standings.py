@@ -1,0 +1,149 @@
+"""Which cases may be compared, how they compare, and which one to use."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from backbench.precisions import precision_rank
+from backbench.stats.latency import Estimate, paired_ratio, unpaired_ratio
+from backbench.store.records import CaseRecord, Header, Row, Run
+
+# One process can differ from the next by this much, so a smaller gap needs an interval.
+_UNPROVEN_GAP = 1.10
+
+
+@dataclass(frozen=True)
+class Speedup:
+    ratio: Estimate
+    paired: bool
+    baseline: Row
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A case that has a latency."""
+
+    case: CaseRecord
+    engine: str
+    """What runs it: the target, with the variant and threads where they tell cases apart."""
+    over_fp32: Speedup | None
+    """Against fp32 on the same engine."""
+
+    @property
+    def row(self) -> Row:
+        return self.case.row
+
+    @property
+    def label(self) -> str:
+        return f"{self.engine} {self.row.precision}"
+
+    @property
+    def latency_ms(self) -> float:
+        assert self.row.latency_ms is not None
+        return self.row.latency_ms
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The cases of one model, on one machine, on the same inputs."""
+
+    shape: str
+    dims: dict[str, int]
+    entries: list[Entry]
+
+    @property
+    def candidates(self) -> list[Entry]:
+        """Fastest first. A reduced precision whose accuracy is unknown has passed no gate."""
+        passing = [entry for entry in self.entries if entry.row.status == "ok"]
+        trusted = [e for e in passing if e.row.cosine is not None or e.row.precision == "fp32"]
+        return sorted(trusted, key=lambda entry: entry.latency_ms)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One model on one machine, at each of its shapes."""
+
+    title: str
+    standings: list[Standing]
+    unmeasured: list[Row]
+
+
+def speedup(case: CaseRecord, baseline: CaseRecord) -> Speedup:
+    paired = case.row.group == baseline.row.group
+    ratio = (paired_ratio if paired else unpaired_ratio)(baseline.blocks, case.blocks)
+    return Speedup(ratio, paired, baseline.row)
+
+
+def indistinct(fastest: Entry, rival: Entry) -> bool:
+    """Whether the measurements fail to show that the rival is slower."""
+    ratio = speedup(fastest.case, rival.case).ratio
+    if ratio.lo is not None:
+        return ratio.lo <= 1
+    overlap = (rival.row.min_ms or 0) <= (fastest.row.max_ms or 0)
+    return overlap or ratio.value < _UNPROVEN_GAP
+
+
+def sheets(runs: Sequence[Run]) -> list[Sheet]:
+    """`runs` are oldest first. Where several have the same case, the latest counts."""
+    grouped: dict[tuple[str, str, str], list[CaseRecord]] = defaultdict(list)
+    for run in runs:
+        for case in run.cases:
+            grouped[case.row.scenario, case.row.machine_id, case.source_hash].append(case)
+    machines = {run.header.machine.machine_id: run.header for run in runs}
+    models = Counter(key[:2] for key in grouped)
+    found = []
+    for (scenario, machine, model), cases in grouped.items():
+        title = f"{scenario} (model {model[:8]})" if models[scenario, machine] > 1 else scenario
+        if len(machines) > 1:
+            title += f" on {machine_name(machines[machine])}"
+        found.append(_sheet(title, cases))
+    return found
+
+
+def machine_name(header: Header) -> str:
+    machine = header.machine
+    return f"{machine.cpu or machine.architecture} ({machine.machine_id[:6]})"
+
+
+def _sheet(title: str, cases: list[CaseRecord]) -> Sheet:
+    latest: dict[tuple[str, str], dict[int | None, CaseRecord]] = defaultdict(dict)
+    for case in cases:
+        by_threads = latest[case.row.case_id, case.inputs_hash]
+        if case.row.latency_ms is None or any(
+            c.row.latency_ms is None for c in by_threads.values()
+        ):
+            by_threads.clear()
+        by_threads[case.row.threads] = case
+    current = [case for by_threads in latest.values() for case in by_threads.values()]
+    timed = [case for case in current if case.row.latency_ms is not None]
+
+    by_inputs: dict[tuple[str, str], list[CaseRecord]] = defaultdict(list)
+    for case in sorted(timed, key=lambda case: sum(map(prod, case.input_shapes.values()))):
+        by_inputs[case.row.shape, case.inputs_hash].append(case)
+    repeats = Counter(shape for shape, _ in by_inputs)
+    show_threads = len({case.row.threads for case in timed} - {None}) > 1
+    standings = [
+        Standing(
+            f"{shape} (inputs {inputs[:8]})" if repeats[shape] > 1 else shape,
+            members[0].dims,
+            _entries(members, show_threads),
+        )
+        for (shape, inputs), members in by_inputs.items()
+    ]
+    return Sheet(title, standings, [case.row for case in current if case.row.latency_ms is None])
+
+
+def _entries(cases: list[CaseRecord], show_threads: bool) -> list[Entry]:
+    def engine(row: Row) -> str:
+        threads = f"threads={row.threads}" if show_threads and row.threads else ""
+        details = ",".join(filter(None, (row.variant, threads)))
+        return f"{row.target} [{details}]" if details else row.target
+
+    baselines = {engine(case.row): case for case in cases if case.row.precision == "fp32"}
+    entries = []
+    for case in cases:
+        baseline = baselines.get(engine(case.row), case)
+        gain = None if baseline is case else speedup(case, baseline)
+        entries.append(Entry(case, engine(case.row), gain))
+    return sorted(entries, key=lambda entry: (entry.engine, precision_rank(entry.row.precision)))
