@@ -103,9 +103,15 @@ class OnnxRuntimeRunner(Runner):
         if spec.device == "cuda":
             ort.preload_dlls()
             settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
+        # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
+        disabled = ["MatMulAddFusion"] if spec.precision == "int8" else []
         try:
             session = ort.InferenceSession(
-                spec.model, options, providers=[(provider, settings)], enable_fallback=False
+                spec.model,
+                options,
+                providers=[(provider, settings)],
+                enable_fallback=False,
+                disabled_optimizers=disabled,
             )
         except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
             raise UnsupportedError(str(error).partition("NOT_IMPLEMENTED : ")[2]) from error

@@ -8,11 +8,12 @@ from rich.console import Console
 from rich.table import Column
 
 from backbench.errors import printable
+from backbench.measure.run import Progress
 from backbench.report import wording
 from backbench.store.records import Row
 
 
-class ProgressBar:
+class ProgressBar(Progress):
     """Drawn only between steps: a refreshing thread would take a core from the timed call."""
 
     def __init__(self) -> None:

@@ -78,6 +78,15 @@ class _Seat:
     call_ns: float
     peak_mib: float
 
+    @property
+    def rewarm_ns(self) -> int:
+        return _REWARM_NS if self.call_ns < _SHORT_CALL_NS else 0
+
+    @property
+    def turn_ns(self) -> float:
+        """About how long one block takes."""
+        return max(self.call_ns, _BLOCK_NS) + (self.rewarm_ns and max(self.call_ns, self.rewarm_ns))
+
 
 Activity = Callable[[str], None]
 
@@ -164,7 +173,7 @@ class _Group:
     def _rounds(self, generation: int) -> Iterator[Measurement]:
         if not self._seats:
             return
-        turn_ns = statistics.mean(max(seat.call_ns, _BLOCK_NS) for seat in self._seats)
+        turn_ns = statistics.mean(seat.turn_ns for seat in self._seats)
         rounds = max(1, min(round(_SAMPLING_NS / turn_ns), _MAX_ROUNDS))
         service = f"{anchor.__name__}:{anchor.AnchorService.__name__}"
         anchor_worker = self._workers.enter_context(Worker(service, Limits()))
@@ -189,7 +198,7 @@ class _Group:
         seat.worker.resume()
         samples_ns = seat.worker.call(
             "block",
-            rewarm_ns=_REWARM_NS if seat.call_ns < _SHORT_CALL_NS else 0,
+            rewarm_ns=seat.rewarm_ns,
             duration_ns=_BLOCK_NS,
             max_calls=_CALLS_PER_BLOCK,
         )

@@ -127,7 +127,7 @@ class Preparer:
         if not samples:
             raise CaseError(
                 "no_calibration",
-                "`data` has no sample to spare for calibration; add samples or a `calibration` folder",
+                "`data` has no sample to spare for calibration; add some, or set `calibration`",
             )
         bits = 7 if device == "cpu" and machine.int8_saturates(self._cache) else 8
         keys = [sample.key for sample in samples]

@@ -160,12 +160,12 @@ class Probe:
             except CaseError as error:
                 if error.code in ("crash", "timeout"):
                     raise
-                reason = f"can't run {precision} here: {error.reason}"
+                reason = f"can't run {precision} here ({error.reason})"
                 continue
             if ran in (precision, None):
                 return
             reason = f"has no {precision} arithmetic here, and would run {ran} in its place"
-        raise CaseError("precision_unsupported", f"{target} {reason}")
+        raise CaseError("precision_unsupported", f"the runtime {reason}")
 
     def _canary(self, op: str, recipe: str) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self._scratch))

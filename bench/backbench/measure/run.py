@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 from backbench import targets
 from backbench.errors import BackbenchError, CaseError
@@ -20,7 +19,9 @@ from backbench.store import reader, writer
 from backbench.store.records import SUFFIX, AnchorRecord, CaseRecord, Event, Header, Row, Run
 
 
-class Progress(Protocol):
+class Progress:
+    """Hears how a run is going. This one keeps it to itself."""
+
     def start(self, record: Path, total: int, done: int) -> None: ...
     def activity(self, text: str) -> None: ...
     def finished(self, row: Row) -> None: ...
@@ -35,7 +36,13 @@ class Settings:
     save_outputs: Path | None = None
 
 
-def run(selection: Selection, settings: Settings, progress: Progress, resumed: Path | None) -> Run:
+def run(
+    selection: Selection,
+    settings: Settings,
+    progress: Progress | None = None,
+    resumed: Path | None = None,
+) -> Run:
+    progress = progress or Progress()
     if settings.save_outputs:
         settings.save_outputs.mkdir(parents=True, exist_ok=True)
     path = resumed or settings.results / f"{writer.new_run_id()}{SUFFIX}"

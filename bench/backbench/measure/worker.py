@@ -84,7 +84,7 @@ class Worker:
         return self._reply(method, max(self._limits.timeout_s, _START_S * importing))
 
     def suspend(self) -> None:
-        """Runtimes spin their thread pools while they wait, which would slow the one being timed."""
+        """Runtimes spin their thread pools while they wait, which would slow the timed one."""
         with contextlib.suppress(psutil.NoSuchProcess):
             self._process.suspend()
 

@@ -25,8 +25,8 @@ def fetch(source: str, cache: Cache, sibling: str | None = None) -> Path:
     try:
         return Path(hf_hub_download(repo, file, revision=revision, local_dir=folder))
     except errors.LocalEntryNotFoundError as error:
-        cause = f"the hub can't be reached or refused, and there is no copy in the cache ({error.__cause__})"
-        raise BackbenchError(f"{source}: {cause}") from error
+        cause = "the hub refused or can't be reached, and the cache has no copy"
+        raise BackbenchError(f"{source}: {cause} ({error.__cause__})") from error
     except errors.EntryNotFoundError as error:
         raise BackbenchError(f"{source}: the repository has no file {file!r}") from error
     except (errors.HfHubHTTPError, errors.HFValidationError) as error:

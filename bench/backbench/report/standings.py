@@ -80,8 +80,7 @@ def indistinct(fastest: Entry, rival: Entry) -> bool:
     ratio = speedup(fastest.case, rival.case).ratio
     if ratio.lo is not None:
         return ratio.lo <= 1
-    overlap = (rival.row.min_ms or 0) <= (fastest.row.max_ms or 0)
-    return overlap or ratio.value < _UNPROVEN_GAP
+    return ratio.value < _UNPROVEN_GAP or (rival.row.min_ms or 0) <= fastest.latency_ms
 
 
 def sheets(runs: Sequence[Run]) -> list[Sheet]:

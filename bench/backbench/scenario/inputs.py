@@ -106,7 +106,7 @@ class Inputs:
         for name, one in self._signature.inputs.items():
             if name not in file.shapes and one.spec.fill is None:
                 raise BackbenchError(
-                    f"{file.path}: the input {name!r} is missing; add it, or set `inputs.{name}.fill`"
+                    f"{file.path}: input {name!r} is missing; add it, or set `inputs.{name}.fill`"
                 )
         return self._signature.match(dict(file.shapes), str(file.path))
 

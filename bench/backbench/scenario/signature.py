@@ -102,7 +102,7 @@ def resolve(
 
 
 def _spec(one: ModelInput, scenario: Scenario, selection: Selection) -> InputSpec:
-    """The scenario's word on an input, and a built-in workload's where the user has said nothing."""
+    """The scenario's word on an input, and a built-in workload's where the user is silent."""
     spec = scenario.inputs.get(one.name, InputSpec())
     builtin = sources.is_builtin(scenario.model)
     default = workloads.find(scenario.model).inputs.get(one.name) if builtin else None

@@ -13,7 +13,7 @@ MATRIX_OPS = ("Conv", "Gemm", "MatMul")
 
 
 def load(path: Path, least_opset: int = 1) -> onnx.ModelProto:
-    """The model with its dynamic axes named and its weights constant, at the opset or a later one."""
+    """The model with its dynamic axes named and its weights constant, at the opset or later."""
     model = onnx_reader.parse(path)
     replace(model.graph.input, onnx_reader.real_inputs(model.graph))
     model.ir_version = max(model.ir_version, 4)  # from which weights need not be inputs

@@ -1,0 +1,1 @@
+"""Measures backbench itself. docs/benchmarks.md has the method and the current figures."""

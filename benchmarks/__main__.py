@@ -1,0 +1,35 @@
+"""`python -m benchmarks [CHECK ...]`. It exits with 1 if a target is missed."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import agreement, harness, wall_time
+
+CHECKS = {
+    "help": wall_time.help_page,
+    "quick": wall_time.quick_suite,
+    "suite": wall_time.default_suite,
+    "overhead": harness.overhead,
+    "memory": harness.memory,
+    "benchmark_app": agreement.with_benchmark_app,
+    "bare_loop": agreement.with_bare_loop,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}")
+names = parser.parse_args().checks or list(CHECKS)
+if unknown := set(names) - set(CHECKS):
+    parser.error(f"no such check: {', '.join(unknown)}; expected {', '.join(CHECKS)}")
+
+missed = False
+for name in names:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["BACKBENCH_CACHE"] = str(Path(folder, "cache"))
+        for finding in CHECKS[name](Path(folder)):
+            verdict = {True: "met", False: "MISSED", None: "noted"}[finding.met]
+            print(f"{verdict:7}{finding.target}: {finding.measured}", flush=True)
+            missed |= finding.met is False
+sys.exit(missed)

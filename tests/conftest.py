@@ -1,0 +1,96 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from backbench.measure.run import Settings, run
+from backbench.measure.worker import Limits
+from backbench.models.cache import Cache
+from backbench.scenario import selection
+from backbench.scenario.plan import make_plans
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BACKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@dataclass
+class Outcome:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        def refuse(constant):
+            raise ValueError(f"{constant} is not JSON")
+
+        return json.loads(self.stdout, parse_constant=refuse)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    def invoke(*arguments, cwd=None):
+        command = [sys.executable, "-m", "backbench", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=cwd)
+        assert "Traceback" not in done.stderr, done.stderr
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return invoke
+
+
+@pytest.fixture
+def measure():
+    """A run in this process, quick unless asked otherwise. Returns its rows."""
+
+    def invoke(model, targets=("onnxruntime:cpu",), precisions=("fp32",), limits=None, **flags):
+        flags = {"quick": True} | flags
+        chosen = selection.parse([str(model)], list(targets), list(precisions), **flags)
+        settings = Settings(
+            results=Path("results"), limits=limits or Limits(), save_outputs=Path("saved")
+        )
+        return [case.row for case in run(chosen, settings).cases]
+
+    return invoke
+
+
+@pytest.fixture
+def plan():
+    """Plan a scenario's text, without running anything."""
+
+    def invoke(text, **flags):
+        Path("case.toml").write_text(text, encoding="utf-8")
+        chosen = selection.parse(["case.toml"], **flags)
+        return make_plans(chosen, Path(), Cache(), lambda: ["onnxruntime:cpu"])[0]
+
+    return invoke
+
+
+@pytest.fixture
+def faulty_backend(tmp_path, monkeypatch):
+    """Installs tests/faulty_runner.py as a third party would, for child processes to find."""
+    package = tmp_path / "site" / "faulty-1.0.dist-info"
+    package.mkdir(parents=True)
+    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1.0\n")
+    (package / "entry_points.txt").write_text(
+        "[backbench.runners]\nfaulty = faulty_runner:FaultyRunner\n"
+    )
+    monkeypatch.setenv(
+        "PYTHONPATH", os.pathsep.join([str(package.parent), str(Path(__file__).parent)])
+    )

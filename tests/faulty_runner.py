@@ -1,0 +1,48 @@
+"""A third-party backend that runs ONNX Runtime, and misbehaves as its device's name says."""
+
+import dataclasses
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+
+from backbench_runners.onnxruntime_runner import OnnxRuntimeRunner
+
+DEVICES = ("crash", "hang", "hog", "nan", "shape", "wrong", "elsewhere", "stall", "spike", "sleep")
+
+
+class FaultyRunner(OnnxRuntimeRunner):
+    def devices(self):
+        return dict.fromkeys(DEVICES, "a faulty device")
+
+    def load(self, spec):
+        print("a runtime's chatter", flush=True)
+        self.fault, self.calls = spec.device, 0
+        super().load(dataclasses.replace(spec, device="cpu"))
+
+    def bind(self, inputs):
+        infer = super().bind(inputs)
+
+        def call():
+            self.calls += 1
+            if self.fault == "crash" and self.calls > 3:
+                os.abort()
+            if self.fault == "hang" or (self.fault == "stall" and Path("stall").exists()):
+                Path("stalled").touch()
+                time.sleep(600)
+            if self.fault == "sleep":
+                time.sleep(0.02)
+            if self.fault == "hog" or (self.fault == "spike" and self.calls == 2):
+                np.ones(512 * 2**20, np.uint8)
+            (y,) = infer()
+            return [{"nan": y * np.nan, "shape": y[..., 1:], "wrong": -y}.get(self.fault, y)]
+
+        return call
+
+    def placement(self, inputs):
+        found = super().placement(inputs)
+        if self.fault == "elsewhere":
+            return found
+        kernels = [dataclasses.replace(kernel, device=self.fault) for kernel in found.kernels]
+        return dataclasses.replace(found, kernels=kernels)

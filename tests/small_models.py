@@ -1,0 +1,83 @@
+"""Small ONNX models, written in ONNX's own text syntax."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+
+def save(path, text, opset=17, **weights):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]>\n{text}')
+    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in weights.items())
+    for node in model.graph.node:
+        node.name = f"/{node.output[0]}"
+    onnx.save(model, path)
+    return Path(path)
+
+
+def normal(*shape, seed=0, scale=1.0):
+    return (scale * np.random.default_rng(seed).standard_normal(shape)).astype(np.float32)
+
+
+MLP_WEIGHTS = {
+    "w1": normal(64, 128, seed=1, scale=0.125),
+    "b1": normal(128, seed=2, scale=0.1),
+    "w2": normal(128, 32, seed=3, scale=0.09),
+    "b2": normal(32, seed=4, scale=0.1),
+}
+
+
+def mlp(path="mlp.onnx", rows="8", opset=17):
+    text = f"""mlp (float[1, {rows}, 64] x) => (float[1, {rows}, 32] y) {{
+        a = MatMul(x, w1)
+        b = Add(a, b1)
+        c = Relu(b)
+        d = MatMul(c, w2)
+        y = Add(d, b2)
+    }}"""
+    return save(path, text, opset, **MLP_WEIGHTS)
+
+
+def mlp_in_numpy(x):
+    w = MLP_WEIGHTS
+    return np.maximum(x.astype(np.float64) @ w["w1"] + w["b1"], 0) @ w["w2"] + w["b2"]
+
+
+def cnn(path="cnn.onnx", opset=17):
+    text = """cnn (float[1, 16, 16, 16] x) => (float[1, 10] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w1)
+        b = BatchNormalization(a, gain, shift, shift, gain)
+        c = Relu(b)
+        d = Conv<pads = [1, 1, 1, 1], group = 32>(c, w2, shift)
+        e = Add(d, c)
+        f = GlobalAveragePool(e)
+        g = Flatten(f)
+        y = Gemm<transB = 1>(g, w3)
+    }"""
+    weights = {
+        "w1": normal(32, 16, 3, 3, seed=1, scale=0.08),
+        "w2": normal(32, 1, 3, 3, seed=2, scale=0.3),
+        "w3": normal(10, 32, seed=3, scale=0.2),
+        "gain": 1 + normal(32, seed=4, scale=0.1),
+        "shift": normal(32, seed=5, scale=0.1),
+    }
+    return save(path, text, opset, **weights)
+
+
+def embedding(path="embedding.onnx"):
+    text = """embedding (int64[1, seq] ids, int64[1, seq] attention_mask) => (float[1, seq, 8] y) {
+        rows = Gather(table, ids)
+        mask = Cast<to = 1>(attention_mask)
+        column = Unsqueeze(mask, last)
+        masked = Mul(rows, column)
+        y = MatMul(masked, w)
+    }"""
+    return save(path, text, table=normal(50, 8), w=normal(8, 8), last=np.array([2]))
+
+
+def samples(folder, **columns):
+    """One file per index into the columns."""
+    Path(folder).mkdir()
+    for index, values in enumerate(zip(*columns.values(), strict=True)):
+        np.savez(Path(folder, f"{index}.npz"), **dict(zip(columns, values, strict=True)))
