@@ -14,9 +14,9 @@ from backbench.targets import WELL_KNOWN
 ROOT = Path(__file__).parents[1]
 PUBLIC_FIELDS = """scenario target precision shape variant case_id run_id machine_id status
     reason_code reason ran_device ran_precision threads precision_share device_share timing weights
-    inputs latency_ms latency_lo_ms latency_hi_ms processes stop_reason p90_ms p99_ms samples load_ms
-    first_call_ms cache_hit peak_rss_mib steady_rss_mib device_mem_mib cosine sqnr_db max_abs_err
-    reference gmacs emulation_ms outputs_file"""
+    inputs latency_ms latency_lo_ms latency_hi_ms processes stop_reason p90_ms p99_ms samples
+    load_ms first_call_ms cache_hit peak_rss_mib steady_rss_mib device_mem_mib cosine sqnr_db
+    max_abs_err reference gmacs emulation_ms outputs_file"""
 QUICK = ["-t", "onnxruntime:cpu", "--quick"]
 
 
@@ -63,10 +63,10 @@ def test_an_absent_target_is_skipped_unless_strict(cli):
         (["run", "vae-decodr"], "did you mean 'vae-decoder'"),
         (["run", "vae-decoder", "--dim", "side=65"], "outside the profile"),
         (["run", "-p", "fp8"], "unknown precision"),
-        (["run", "--timeout", "nan"], "--timeout"),
+        (["run", "--timeout", "nan"], "expected seconds above 0"),
         (["run", "--resume"], "no run to resume"),
-        (["run", "--quick", "--report", "file"], "file"),
-        (["run", "--quick", "--results", "file"], "file"),
+        (["run", "--quick", "--report", "file/in"], "file: found a file"),
+        (["run", "--quick", "--results", "file"], "file: found a file"),
         (["report"], "no such file or folder"),
         (["report", "file"], "not a run record"),
     ],

@@ -61,6 +61,19 @@ def test_the_workloads_run_in_int8(measure, source, dims):
         assert 0.99 < row.cosine < 0.99999
 
 
+def test_a_product_that_feeds_a_relu_runs_in_int8(measure):
+    text = "m (float[8, 64] x) => (float[8, 64] y) { a = MatMul(x, w)\n y = Relu(a) }"
+    path = small_models.save("m.onnx", text, w=small_models.normal(64, 64))
+    for row in measure(path, BOTH, ["int8"]):
+        assert (row.status, row.precision_share) == ("ok", 1)
+
+
+def test_compressed_weights_do_not_pass_for_the_arithmetic(measure):
+    ov.save_model(ov.Core().read_model(small_models.mlp()), "m.xml", compress_to_fp16=True)
+    (row,) = measure("m.xml", ["openvino:cpu"])
+    assert (row.status, row.ran_precision) == ("ok", "fp32")
+
+
 def test_a_precision_that_an_option_swaps_is_not_published(measure):
     small_models.mlp()
     Path("s.toml").write_text(

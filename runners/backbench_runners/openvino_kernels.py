@@ -56,7 +56,10 @@ def kernels(source: Any, runtime: Any, device: str) -> list[Kernel]:
     for layer in runtime.get_ordered_ops():
         info = layer.get_rt_info()
         kind = info["layerType"].astype(str).lower()
-        precision = PRECISIONS.get(info["runtimePrecision"].astype(str))
+        # runtimePrecision is the narrowest input's, which may be that of compressed weights.
+        # The kernel's name, such as brgemm_avx512_f32, ends with the type that it computes in.
+        suffix = info["primitiveType"].astype(str).lower().rpartition("_")[2]
+        precision = PRECISIONS.get(suffix) or PRECISIONS.get(info["runtimePrecision"].astype(str))
         if any(word in kind for word in _COMPUTE_LAYERS):
             origins = info["originalLayersNames"].astype(str).split(",")
             by_origin |= dict.fromkeys([layer.get_friendly_name(), *origins], precision)

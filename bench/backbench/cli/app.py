@@ -44,6 +44,12 @@ Pythons = Annotated[
 ]
 
 
+def _finite(seconds: float) -> float:
+    if not 0 < seconds < 1e9:
+        raise typer.BadParameter(f"found {seconds}; expected seconds above 0")
+    return seconds
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"backbench {backbench.__version__}")
@@ -86,7 +92,7 @@ def run(
         bool, Option("--resume", help="Complete the latest such run, if it was cut short.")
     ] = False,
     timeout: Annotated[
-        float, Option(min=0.001, metavar="S", help="The longest that a load or a call may take.")
+        float, Option(callback=_finite, metavar="S", help="The most that a load or call may take.")
     ] = 900,
     memory_limit: Annotated[
         int | None, Option(min=1, metavar="MIB", help="Fail a case whose worker grows past this.")
@@ -103,6 +109,7 @@ def run(
 ) -> None:
     """Measure latency, memory and accuracy."""
     from backbench.cli import run as command
+    from backbench.cli.output import require_writable
     from backbench.measure.run import Settings
     from backbench.measure.worker import Limits
     from backbench.scenario import selection
@@ -113,6 +120,7 @@ def run(
     settings = Settings(
         results=results, limits=Limits(timeout, memory_limit), save_outputs=save_outputs
     )
+    require_writable(results, report, save_outputs)
     finished = command.measure(selected, settings, resume)
     command.show(finished, report, as_json)
     raise typer.Exit(command.exit_code(finished, strict))

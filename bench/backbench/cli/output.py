@@ -1,9 +1,13 @@
-"""Standard output: text for people, or one JSON document."""
+"""Where a command's results go: text for people, one JSON document, or a folder."""
 
 import json
+import os
 import sys
+from pathlib import Path
 
 from rich.console import Console
+
+from backbench.errors import BackbenchError
 
 _PIPED_WIDTH = 200
 
@@ -15,6 +19,16 @@ def console() -> Console:
 
 def print_json(document: object) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def require_writable(*folders: Path | None) -> None:
+    """Refuse, before the long work, a folder that could not be written after it."""
+    for folder in filter(None, folders):
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise BackbenchError(f"{nearest}: found a file; expected a folder")
+        if not os.access(nearest, os.W_OK):
+            raise BackbenchError(f"{nearest}: the folder can't be written to")
 
 
 def note(text: str) -> None:

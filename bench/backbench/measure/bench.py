@@ -50,7 +50,7 @@ class Bench:
             plan.signature.shapes(sizes) if case.dynamic else shapes
             for sizes in (profile.min, profile.opt, profile.max)
         )
-        sizes = defaultdict(set)
+        sizes: dict[str, set[int]] = defaultdict(set)
         for one in case.model.inputs:
             for axis, least, most in zip(
                 one.shape or (), low[one.name], high[one.name], strict=False

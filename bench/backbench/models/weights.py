@@ -76,7 +76,7 @@ def read(tensor: TensorProto, folder: Path) -> NDArray[Any]:
 def refer(tensor: TensorProto, offset: int, length: int) -> int:
     """Point a tensor into the weights file, and return where the next one starts."""
     for stale in ("raw_data", "float_data", "external_data"):
-        tensor.ClearField(stale)  # type: ignore[arg-type]
+        tensor.ClearField(stale)
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in ("location", WEIGHTS_FILE), ("offset", offset), ("length", length):
         tensor.external_data.add(key=key, value=str(value))

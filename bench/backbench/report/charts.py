@@ -204,7 +204,7 @@ def _accuracy(cases: pd.DataFrame) -> Figure:
         axes.set(yscale="log", xlabel="median latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
         axes.set_title(_short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
         axes.xaxis.set_major_formatter(_plain)
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels)))
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels), steps=[1, 2, 5, 10]))
         axes.grid()
     nines = range(9)
     labels = ["0", *(f"0.{'9' * n}" for n in nines[1:-1]), "8 nines or more"]

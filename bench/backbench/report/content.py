@@ -136,7 +136,7 @@ def _skipped(rows: list[Row]) -> str:
 
 
 def _provenance(run: Run) -> str:
-    header, machine = run.header, run.header.machine
+    header, machine, git = run.header, run.header.machine, run.header.git
     threads = sorted({case.row.threads for case in run.cases if case.row.threads})
     facts = [
         standings.machine_name(header),
@@ -146,6 +146,6 @@ def _provenance(run: Run) -> str:
         machine.power_mode and f"power mode {machine.power_mode}",
         "on battery" if machine.on_battery else None,
         *(f"{name} {version}" for name, version in header.versions.items()),
-        header.git and f"commit {header.git.commit[:10]}{' with changes' * header.git.dirty}",
+        f"commit {git.commit[:10]}{' with changes' * git.dirty}" if git else None,
     ]
     return f"Run {header.run_id}: {', '.join(filter(None, facts))}."

@@ -135,7 +135,9 @@ class InputSpec(Table):
     ) = None
     """Sizes, and names of dimensions."""
     fill: (
-        Annotated[str | float, PlainValidator(_fill, json_schema_input_type=str | float | bool)]
+        Annotated[
+            str | int | float, PlainValidator(_fill, json_schema_input_type=str | float | bool)
+        ]
         | None
     ) = None
     """normal, uniform, index, mask, or a constant."""

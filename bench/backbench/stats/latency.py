@@ -84,7 +84,7 @@ def _process_logs(blocks: Sequence[Block]) -> list[float]:
 
 
 def _process_medians(blocks: Sequence[Block]) -> list[float]:
-    by_process = defaultdict(list)
+    by_process: dict[int, list[int]] = defaultdict(list)
     for block in blocks:
         by_process[block.process] += block.samples_ns
     return [float(np.median(samples)) for samples in by_process.values()]

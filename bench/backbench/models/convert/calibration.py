@@ -29,6 +29,11 @@ class Layer:
     result: str
     """Its output, or that of the ReLU or Clip that alone reads it, which runtimes fuse."""
 
+    @property
+    def writes_integers(self) -> bool:
+        """The CPU runtimes have fast convolutions, and fuse a ReLU, only into an 8-bit result."""
+        return self.node.op_type == "Conv" or self.result != self.node.output[0]
+
 
 def layers(graph: onnx.GraphProto) -> list[Layer]:
     stored = {tensor.name: tensor for tensor in graph.initializer}
@@ -91,7 +96,7 @@ def measure_ranges(
             channels[layer.node.input[0]] = layer.weight.dims[0]
         else:
             channels.setdefault(layer.node.input[0], 1)
-        if layer.node.op_type == "Conv":
+        if layer.writes_integers:
             channels.setdefault(layer.result, 1)
     if not channels:
         raise UnsupportedError("the model has no convolution or matrix weights to quantize")

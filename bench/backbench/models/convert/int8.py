@@ -78,14 +78,14 @@ class _Rewrite:
         self._nodes: list[onnx.NodeProto] = []
         self._quantized: dict[str, tuple[str, np.float32]] = {}
         self._conv_inputs: set[str] = set()
-        self._conv_results: set[str] = set()
+        self._integer_results: set[str] = set()
         self._fed: dict[str, list[Layer]] = defaultdict(list)
         for layer in self._layers.values():
             self._fed[layer.node.input[0]].append(layer)
-            # The CPU runtimes' fast convolutions are the ones that also write 8 bits.
             if layer.node.op_type == "Conv" and not scheme.symmetric:
                 self._conv_inputs.add(layer.node.input[0])
-                self._conv_results.add(layer.result)
+            if layer.writes_integers and not scheme.symmetric:
+                self._integer_results.add(layer.result)
         self._smoothing = {name: self._smoothing_for(name) for name in self._fed}
 
     def apply(self) -> None:
@@ -97,7 +97,7 @@ class _Rewrite:
                     if name in self._conv_inputs:
                         node.input[index] = self._activation(name)[0]
             self._nodes.append(node)
-            if (name := node.output[0]) in self._conv_results:
+            if (name := node.output[0]) in self._integer_results:
                 node.output[0] = f"{name}/float"
                 self._quantized[name] = (
                     name,
@@ -112,7 +112,7 @@ class _Rewrite:
         kept for activations where one scale would waste two bits or more on most channels.
         """
         fed = self._fed[name]
-        if name in self._conv_results or any(layer.node.op_type != "MatMul" for layer in fed):
+        if name in self._integer_results or any(layer.node.op_type != "MatMul" for layer in fed):
             return None
         peaks = np.abs(self._ranges[name]).max(axis=0)
         if peaks.max() <= _OUTLIER_RATIO * np.median(peaks):
