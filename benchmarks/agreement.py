@@ -30,7 +30,18 @@ def with_benchmark_app(folder: Path) -> Iterator[Finding]:
         printed = output(
             folder,
             *(Path(sys.executable).with_name("benchmark_app"), "-m", model, "-d", "CPU"),
-            *("-hint", "latency", "-api", "sync", "-infer_precision", "f32", "-t", _SECONDS),
+            *(
+                "-hint",
+                "none",
+                "-nstreams",
+                1,
+                "-api",
+                "sync",
+                "-infer_precision",
+                "f32",
+                "-t",
+                _SECONDS,
+            ),
             *("-nthreads", row["threads"], "-shape", shapes.replace(" ", "")),
             *("-i", ",".join(f"{name}:{name}.npy" for name in names)),
         )
