@@ -14,17 +14,22 @@ def _group(name: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(PYPROJECT, name)
 
 
+def _install_project(session: nox.Session, *others: str) -> None:
+    # Without bytecode, and under PYTHONDONTWRITEBYTECODE, every worker would compile its imports.
+    session.install("-e", ".", *others, env={"UV_COMPILE_BYTECODE": "1"})
+
+
 @nox.session
 def bench(session: nox.Session) -> None:
     """Measure the default suite into results/ and reports/. Arguments go to `backbench run`."""
-    session.install("-e", ".")
+    _install_project(session)
     session.run("backbench", "run", "--report", "reports", *session.posargs)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments go to pytest."""
-    session.install("-e", ".", *_group("tests"))
+    _install_project(session, *_group("tests"))
     session.run("pytest", *session.posargs)
 
 
@@ -46,5 +51,5 @@ def typecheck(session: nox.Session) -> None:
 @nox.session
 def targets(session: nox.Session) -> None:
     """Measure backbench itself against its targets. Arguments name the checks to run."""
-    session.install("-e", ".")
+    _install_project(session)
     session.run("python", "-m", "benchmarks", *session.posargs)
