@@ -1,27 +1,39 @@
 """backbench's median against other stopwatches, on the same model, inputs and threads."""
 
 import re
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import scipy.stats
 
+from backbench.measure.run import Progress, Settings, run
+from backbench.measure.worker import Limits
 from backbench.models import sources, workloads
 from backbench.models.cache import Cache
+from backbench.scenario.selection import Selection
 from benchmarks.common import Finding, cases, output
 
 _PAIRS = 30
 _SECONDS = 1
 
 Row = dict[str, Any]
-Peer = Callable[[Path, Row], float]
+Pair = Callable[[Path, Row], tuple[float, float]]
+"""Times a model both ways, given the row of an earlier run: backbench first, then the other."""
+
+
+def _quick_run(folder: Path, target: str) -> Row:
+    flags = ("--quick", "-t", target, "-p", "fp32", "--save-outputs", "saved")
+    return cases(folder, "case.toml", *flags)[0]
 
 
 def with_benchmark_app(folder: Path) -> Iterator[Finding]:
-    def peer(model: Path, row: Row) -> float:
+    def pair(model: Path, row: Row) -> tuple[float, float]:
+        ours_ms = _quick_run(folder, "openvino:cpu")["latency_ms"]
         names = [one.name for one in sources.open_model(str(model), folder, Cache()).inputs]
         with np.load(folder / row["outputs_file"]) as stored:
             for name in names:
@@ -30,37 +42,62 @@ def with_benchmark_app(folder: Path) -> Iterator[Finding]:
         printed = output(
             folder,
             *(Path(sys.executable).with_name("benchmark_app"), "-m", model, "-d", "CPU"),
-            *(
-                "-hint",
-                "none",
-                "-nstreams",
-                1,
-                "-api",
-                "sync",
-                "-infer_precision",
-                "f32",
-                "-t",
-                _SECONDS,
-            ),
+            *("-hint", "none", "-nstreams", 1, "-api", "sync"),
+            *("-infer_precision", "f32", "-t", _SECONDS),
             *("-nthreads", row["threads"], "-shape", shapes.replace(" ", "")),
             *("-i", ",".join(f"{name}:{name}.npy" for name in names)),
         )
-        return float(re.findall(r"Median:\s+([\d.]+) ms", printed)[0])
+        return ours_ms, float(re.findall(r"Median:\s+([\d.]+) ms", printed)[0])
 
-    return _compare(folder, "benchmark_app", peer, "openvino:cpu", "static")
+    return _compare(folder, "benchmark_app", pair, "openvino:cpu", "static")
+
+
+class _BareLoop(Progress):
+    """Takes a turn before each of backbench's rounds, while backbench's workers are suspended."""
+
+    def __init__(self, process: subprocess.Popen[bytes]) -> None:
+        self._process = process
+        self.times_ms: list[float] = []
+        self._take_turn()
+
+    def activity(self, text: str) -> None:
+        if text.startswith("timing round"):
+            self.times_ms += self._take_turn()
+
+    def _take_turn(self) -> list[float]:
+        assert self._process.stdin and self._process.stdout
+        psutil.Process(self._process.pid).resume()
+        self._process.stdin.write(b"\n")
+        times_ms = list(map(float, self._process.stdout.readline().split()))
+        psutil.Process(self._process.pid).suspend()
+        return times_ms
 
 
 def with_bare_loop(folder: Path) -> Iterator[Finding]:
-    def peer(model: Path, row: Row) -> float:
+    selection = Selection(
+        scenarios=[str(folder / "case.toml")],
+        targets=["onnxruntime:cpu"],
+        precisions=["fp32"],
+        quick=True,
+    )
+
+    def pair(model: Path, row: Row) -> tuple[float, float]:
         script = Path(__file__).with_name("bare_loop.py")
-        arguments = (model, row["outputs_file"], row["threads"], _SECONDS)
-        return float(output(folder, sys.executable, script, *arguments))
+        command = [sys.executable, script, model, folder / row["outputs_file"], str(row["threads"])]
+        with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            try:
+                peer = _BareLoop(process)
+                (case,) = run(selection, Settings(results=folder, limits=Limits()), peer).cases
+            finally:
+                process.kill()
+        assert case.row.latency_ms
+        return case.row.latency_ms, float(np.median(peer.times_ms))
 
     # A plain session leaves the dimensions free, which is what dynamic mode does.
-    return _compare(folder, "a bare InferenceSession.run loop", peer, "onnxruntime:cpu", "dynamic")
+    return _compare(folder, "a bare InferenceSession.run loop", pair, "onnxruntime:cpu", "dynamic")
 
 
-def _compare(folder: Path, name: str, peer: Peer, target: str, mode: str) -> Iterator[Finding]:
+def _compare(folder: Path, name: str, pair: Pair, target: str, mode: str) -> Iterator[Finding]:
     minilm = sources.open_model("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", folder, Cache())
     assert minilm.path
     workloads.build("builtin:vae-decoder").save(vae := folder / "vae.onnx")
@@ -71,12 +108,8 @@ def _compare(folder: Path, name: str, peer: Peer, target: str, mode: str) -> Ite
         dims = (f"dims.{dim} = {{max = {2 * n}, measure = {n}}}" for dim, n in sizes.items())
         lines = [f"model = '{model}'", f"shape_mode = '{mode}'", *dims]
         (folder / "case.toml").write_text("\n".join(lines), encoding="utf-8")
-        flags = ("case.toml", "--quick", "-t", target, "-p", "fp32", "--save-outputs", "saved")
-        ours, theirs = [], []
-        for _ in range(_PAIRS):
-            (row,) = cases(folder, *flags)
-            ours.append(row["latency_ms"])
-            theirs.append(peer(model, row))
+        row = _quick_run(folder, target)
+        ours, theirs = zip(*(pair(model, row) for _ in range(_PAIRS)), strict=True)
         logs = np.log(ours) - np.log(theirs)
         ratio = np.exp(np.median(logs))
         low, high = np.exp(scipy.stats.quantile_test(logs).confidence_interval())
