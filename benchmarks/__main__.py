@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agreement, harness, wall_time
+from benchmarks import agreement, harness, npu, wall_time
 
 CHECKS = {
     "help": wall_time.help_page,
@@ -16,6 +16,10 @@ CHECKS = {
     "memory": harness.memory,
     "benchmark_app": agreement.with_benchmark_app,
     "bare_loop": agreement.with_bare_loop,
+    "npu_encoder": npu.encoder,
+    "npu_vae": npu.vae,
+    "npu_1b": npu.action_1b,
+    "npu_tune": npu.tune,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
@@ -28,6 +32,7 @@ missed = False
 for name in names:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BACKBENCH_CACHE"] = str(Path(folder, "cache"))
+        os.environ["NUMBA_CACHE_DIR"] = str(Path(folder, "kernels"))
         for finding in CHECKS[name](Path(folder)):
             verdict = {True: "met", False: "MISSED", None: "noted"}[finding.met]
             print(f"{verdict:7}{finding.target}: {finding.measured}", flush=True)

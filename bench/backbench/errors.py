@@ -20,6 +20,12 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"did you mean {folded[nearest[0]]!r}? ({listing})" if nearest else listing
 
 
+def listing(names: Iterable[str], most: int = 4) -> str:
+    distinct = list(dict.fromkeys(names))
+    rest = len(distinct) - most
+    return ", ".join(distinct[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
 def printable(text: str) -> str:
     """One line, in which a control character is spelled out and can't act."""
     if text.isprintable():

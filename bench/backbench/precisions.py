@@ -18,6 +18,8 @@ PRECISIONS = {
     "bf16": Precision(("bfloat16",), "#CC79A7"),
     "int8": Precision(("i8",), "#E69F00"),
     "int16": Precision(("i16",), "#D55E00", by_default=False),
+    "dual-int16": Precision(("dual_int16", "dualint16"), "#56B4E9", by_default=False),
+    "config": Precision((), "#000000", by_default=False),
 }
 DEFAULT_PRECISIONS = [name for name, precision in PRECISIONS.items() if precision.by_default]
 

@@ -9,14 +9,16 @@ from backbench.errors import suggest
 _RUNNERS = {
     "onnxruntime": "backbench_runners.onnxruntime_runner:OnnxRuntimeRunner",
     "openvino": "backbench_runners.openvino_runner:OpenVinoRunner",
+    "npu": "backbench_runners.npu.runner:NpuRunner",
 }
+EMULATOR = "npu:emulated"
 _ALIASES = {"ort": "onnxruntime", "ov": "openvino"}
 
 # A scenario may name any of these. Those without a runner give skipped rows.
 WELL_KNOWN = (
     *("onnxruntime:cpu", "onnxruntime:cuda", "onnxruntime:webgpu"),
     *("openvino:cpu", "openvino:gpu", "openvino:npu"),
-    *("coreml:ane", "coreml:gpu", "coreml:cpu", "tensorrt:cuda", "npu:emulated"),
+    *("coreml:ane", "coreml:gpu", "coreml:cpu", "tensorrt:cuda", EMULATOR),
 )
 
 

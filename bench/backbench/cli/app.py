@@ -42,6 +42,10 @@ Pythons = Annotated[
     Texts,
     Option("--python", metavar="TARGET=PATH", help="Run a target under another interpreter."),
 ]
+QuantConfig = Annotated[
+    str | None,
+    Option(metavar="FILE", help="A quant_config for npu:emulated, in place of the scenario's."),
+]
 
 
 def _finite(seconds: float) -> float:
@@ -105,6 +109,7 @@ def run(
         Path | None, Option(metavar="DIR", help="Keep each case's first inputs and outputs.")
     ] = None,
     pythons: Pythons = None,
+    quant_config: QuantConfig = None,
     as_json: Json = False,
 ) -> None:
     """Measure latency, memory and accuracy."""
@@ -115,7 +120,7 @@ def run(
     from backbench.scenario import selection
 
     selected = selection.parse(
-        scenarios, targets, precisions, dims, shapes, pythons, threads, suite, quick
+        scenarios, targets, precisions, dims, shapes, pythons, threads, suite, quick, quant_config
     )
     settings = Settings(
         results=results, limits=Limits(timeout, memory_limit), save_outputs=save_outputs
@@ -147,6 +152,45 @@ def report(
     from backbench.store.reader import find_runs
 
     command.show(find_runs(runs or [], results), output, as_json)
+
+
+@app.command()
+def tune(
+    scenario: Annotated[str, Argument(metavar="SCENARIO or MODEL", show_default=False)],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="Where to write.")
+    ] = Path("quant_config.tuned.json"),
+    precision: Annotated[
+        str | None,
+        Option(
+            "--precision",
+            "-p",
+            metavar="PRECISION",
+            help="Where to start. By default the quant_config, or else int16.",
+        ),
+    ] = None,
+    targets: Annotated[Texts, Option("--target", "-t", hidden=True)] = None,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    threads: Threads = None,
+    quant_config: QuantConfig = None,
+    max_float: Annotated[
+        int | None, Option(min=0, metavar="N", help="The most nodes that may run in float.")
+    ] = None,
+    budget: Annotated[
+        float, Option(callback=_finite, metavar="S", help="When to stop refining the result.")
+    ] = 180,
+    as_json: Json = False,
+) -> None:
+    """Find a quant_config with which npu:emulated meets the accuracy gate."""
+    from backbench.cli import tune as command
+    from backbench.scenario import selection
+
+    precisions = [precision] if precision else None
+    selected = selection.parse(
+        [scenario], targets, precisions, dims, shapes, threads=threads, quant_config=quant_config
+    )
+    raise typer.Exit(command.tune(selected, output, budget, max_float, as_json))
 
 
 @app.command()

@@ -10,7 +10,14 @@ from backbench.store.records import Run
 def show(runs: list[Run], folder: Path | None, as_json: bool) -> None:
     report = content.compose(runs)
     if as_json:
-        print_json({"cases": [case.row.model_dump() for run in runs for case in run.cases]})
+        cases = [case for run in runs for case in run.cases]
+        emulations = [
+            {"run_id": case.row.run_id, "case_id": case.row.case_id} | case.emulation.model_dump()
+            for case in cases
+            if case.emulation
+        ]
+        rows = {"cases": [case.row.model_dump() for case in cases]}
+        print_json(rows | {"emulations": emulations} if emulations else rows)
     else:
         terminal.show(report, console())
     if folder:

@@ -44,6 +44,9 @@ class Bench:
             model, recipe, targets.device_of(case.target), plan.calibration
         )
 
+    def threads(self, case: Case) -> int:
+        return self.selection.threads or case.options.threads or self.machine.usable_cores
+
     def load_spec(self, plan: Plan, case: Case, path: Path) -> LoadSpec:
         profile, shapes = plan.profile, case.point.shapes
         low, opt, high = (
@@ -67,7 +70,7 @@ class Bench:
             model=str(path),
             device=targets.device_of(case.target),
             precision=case.precision,
-            threads=self.selection.threads or case.options.threads or self.machine.usable_cores,
+            threads=self.threads(case),
             shapes=shapes,
             min_shapes=low,
             opt_shapes=opt,

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from backbench.errors import CaseError
 from backbench.measure import machine
@@ -46,7 +47,7 @@ class Preparer:
         )
         self._limits = dataclasses.replace(limits, timeout_s=max(limits.timeout_s, _CONVERSION_S))
         self._versions = machine.versions()
-        self._worker: Worker | None = None
+        self._workers: dict[str, Worker] = {}
         self._failures: dict[str, CaseError] = {}
 
     def artifact(
@@ -60,6 +61,8 @@ class Preparer:
             return self._derived(model, "named", source.description, 1, "name_dims")
         if stored != "fp32":
             raise CaseError("unsupported", f"the model is stored in {stored}; convert from fp32")
+        if recipe == "blueprint":  # which measure.emulation compiles from the source
+            return source
         if recipe == "fp16":
             return self._derived(
                 model, recipe, "fp16 graph, fp32 inputs and outputs", 0.5, "to_fp16"
@@ -83,10 +86,17 @@ class Preparer:
             path.unlink()
 
     def rest(self) -> None:
-        """End the converting process, so that its memory is free before anything is timed."""
-        if self._worker:
-            self._worker.close()
-        self._worker = None
+        """End the converting processes, so that their memory is free before anything is timed."""
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+    @staticmethod
+    def require_calibration(samples: list[Sample]) -> None:
+        if not samples:
+            raise CaseError(
+                "no_calibration",
+                "`data` has no sample to spare for calibration; add some, or set `calibration`",
+            )
 
     def _source(self, model: Model) -> Artifact:
         description = "as stored"
@@ -94,9 +104,9 @@ class Preparer:
             return Artifact(description, {}, lambda: path)
 
         def build(folder: Path) -> None:
-            self._call("build_workload", source=model.source, destination=folder / "model.onnx")
+            self.call("build_workload", source=model.source, destination=folder / "model.onnx")
 
-        make = self._entry("workload", model.digest, model.source, build)
+        make = self.entry("workload", model.digest, model.source, build)
         new = {} if self._cache.has("workload", model.digest) else {model.digest: model.size_bytes}
         return Artifact(description, new, lambda: make() / "model.onnx")
 
@@ -115,20 +125,16 @@ class Preparer:
         name = "model.xml" if model.format == "openvino" else "model.onnx"
 
         def build(folder: Path) -> None:
-            self._call(method, source=source.make(), destination=folder / name, **arguments())
+            self.call(method, source=source.make(), destination=folder / name, **arguments())
 
-        make = self._entry(kind, key, f"{model.source}: {description}", build)
+        make = self.entry(kind, key, f"{model.source}: {description}", build)
         new = source.new_bytes | {key: int(model.size_bytes * size_ratio)}
         return Artifact(
             description, {} if self._cache.has(kind, key) else new, lambda: make() / name
         )
 
     def _int8(self, model: Model, symmetric: bool, device: str, samples: list[Sample]) -> Artifact:
-        if not samples:
-            raise CaseError(
-                "no_calibration",
-                "`data` has no sample to spare for calibration; add some, or set `calibration`",
-            )
+        self.require_calibration(samples)
         bits = 7 if device == "cpu" and machine.int8_saturates(self._cache) else 8
         keys = [sample.key for sample in samples]
         origin = (
@@ -152,12 +158,12 @@ class Preparer:
 
         def calibrate(folder: Path) -> None:
             source = self._source(model).make()
-            self._call(
+            self.call(
                 "calibrate", source=source, samples=files(), threads=self._threads, folder=folder
             )
 
         key = content_key(model.digest, keys, self._versions, _REVISION)
-        ranges = self._entry("calibration", key, f"{model.source}: {origin}", calibrate)
+        ranges = self.entry("calibration", key, f"{model.source}: {origin}", calibrate)
         activations = "symmetric int8" if symmetric else "asymmetric uint8"
         description = f"{activations} activations, {bits}-bit weights per channel, {origin}"
         return self._derived(
@@ -170,7 +176,7 @@ class Preparer:
             lambda: {"calibrated": ranges(), "symmetric": symmetric, "weight_bits": bits},
         )
 
-    def _entry(
+    def entry(
         self, kind: str, key: str, label: str, build: Callable[[Path], None]
     ) -> Callable[[], Path]:
         def make() -> Path:
@@ -185,10 +191,11 @@ class Preparer:
 
         return make
 
-    def _call(self, method: str, **arguments: object) -> None:
-        self._worker = self._worker or Worker(_SERVICE, self._limits)
+    def call(self, method: str, service: str = _SERVICE, **arguments: object) -> Any:
+        if service not in self._workers:
+            self._workers[service] = Worker(service, self._limits)
         try:
-            self._worker.call(method, **arguments)
+            return self._workers[service].call(method, **arguments)
         except CaseError as error:
             self.rest()
             if error.skips:

@@ -97,7 +97,10 @@ def _measure(
     ready = {}
     for trial in trials:
         try:
-            ready[trial.prepare(references)] = trial
+            if trial.is_emulated:
+                yield trial.emulate(references)
+            else:
+                ready[trial.prepare(references)] = trial
         except CaseError as error:
             yield trial.ended(error)
     bench.rest()
@@ -137,7 +140,10 @@ def _header(bench: Bench, plans: list[Plan], run_id: str) -> Header:
         devices=devices,
         git=machine.git_state(Path()),
         selection=bench.selection,
-        scenarios={plan.name: plan.scenario.model_dump(exclude_defaults=True) for plan in plans},
+        scenarios={
+            plan.name: plan.scenario.model_dump(by_alias=True, exclude_defaults=True)
+            for plan in plans
+        },
         case_ids=[case.id for case in cases],
         plan_digest=content_key([plan.digest for plan in plans]),
     )

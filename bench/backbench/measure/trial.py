@@ -8,7 +8,7 @@ from typing import Any
 
 from backbench import targets
 from backbench.errors import CaseError
-from backbench.measure import outputs
+from backbench.measure import emulation, outputs
 from backbench.measure.bench import Bench
 from backbench.measure.engine import Contender, Measurement
 from backbench.measure.probe import read_shares
@@ -80,6 +80,24 @@ class Trial:
             weights_mib=weights_bytes / 2**20,
             audit=lambda worker: self._audit(worker, reference),
         )
+
+    @property
+    def is_emulated(self) -> bool:
+        return self._case.target == targets.EMULATOR
+
+    def emulate(self, references: References) -> CaseRecord:
+        where = (self._bench, self._plan, self._contest, self._case)
+        compiled = emulation.compile_case(*where)
+        version = self._bench.probe.backend(self._case.target).version
+        self._fields |= {"recipe": compiled.description, "runtime_version": version}
+        reference, figures = references.find(self._case), emulation.estimates(compiled.emulation)
+
+        def judge(worker: Worker) -> None:
+            self._save_outputs()
+            self._judge(worker, reference)
+
+        figures |= emulation.emulate(*where, compiled.blueprint, self._outputs, judge)
+        return self._record(figures | self._verdict, emulation=compiled.emulation)
 
     def ended(self, error: CaseError) -> CaseRecord:
         status = "skipped" if error.skips else "failed"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from backbench_runners.protocol import Shapes
 
@@ -50,4 +51,6 @@ class Model:
     outputs: tuple[str, ...]
     random_outputs: frozenset[str]
     has_unnamed_dims: bool = False
+    outline: onnx.ModelProto | None = None
+    """An ONNX model's graph, without its large tensors."""
     analyse: Callable[[Shapes], Analysis]

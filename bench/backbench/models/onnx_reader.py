@@ -76,6 +76,7 @@ def describe(
         outputs=tuple(value.name for value in graph.output),
         random_outputs=_random_outputs(model),
         has_unnamed_dims=name_dims(outline.graph),
+        outline=outline,
         analyse=functools.partial(analyse, outline),
     )
 

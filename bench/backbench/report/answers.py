@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from backbench.errors import listing
 from backbench.report import wording
 from backbench.report.standings import Entry, Speedup, Standing, indistinct, speedup
 from backbench.store.records import Row
@@ -20,10 +21,15 @@ class Answer:
 
 
 def answer(scenario: str, standing: Standing) -> Answer:
+    measured = [entry for entry in standing.entries if not entry.row.is_estimated]
+    estimated = [entry for entry in standing.entries if entry.row.is_estimated]
     if not standing.candidates:
-        notes = ["No case passes the accuracy gate.", *_passed_over(standing.entries)]
+        lead = f"No {'measured ' * bool(measured and estimated)}case passes the accuracy gate."
+        notes = [lead, *_passed_over(measured), *_emulated(estimated)]
         return Answer(scenario=scenario, shape=standing.shape, notes=notes)
     best, *rivals = standing.candidates
+    if best.row.is_estimated:
+        rivals = []
     floats = [entry for entry in rivals if entry.row.precision == "fp32"]
     gain = best.over_fp32
     if gain is None and best.row.precision != "fp32" and floats:
@@ -33,11 +39,12 @@ def answer(scenario: str, standing: Standing) -> Answer:
     if close := [rival for rival in rivals if indistinct(best, rival)]:
         proven = all(speedup(best.case, rival.case).ratio.lo is not None for rival in close)
         lead = "Within noise of" if proven else "Too few processes to tell it from"
-        notes.append(f"{lead} {wording.listing(rival.label for rival in close)}.")
+        notes.append(f"{lead} {listing(rival.label for rival in close)}.")
     if floats and floats[0] not in close and (gain is None or gain.baseline != floats[0].row):
         lead = wording.speedup(speedup(best.case, floats[0].case))
         notes.append(f"{lead} as fast as {floats[0].label}.")
-    notes += _passed_over([e for e in standing.entries if e.latency_ms < best.latency_ms])
+    notes += _passed_over([entry for entry in measured if entry.latency_ms < best.latency_ms])
+    notes += _emulated(estimated) if measured else ["Nothing was measured at this shape."]
     return Answer(
         scenario=scenario,
         shape=standing.shape,
@@ -59,6 +66,17 @@ def _passed_over(entries: list[Entry]) -> list[str]:
     return [f"{took}, but {'it has ' if entry.row.cosine is None else 'its '}{entry.row.reason}."]
 
 
+def _emulated(entries: list[Entry]) -> list[str]:
+    """Whether the model survives on the emulated NPU."""
+    if not (judged := [entry for entry in entries if entry.row.cosine is not None]):
+        return []
+    if passing := [entry for entry in judged if entry.row.status == "ok"]:
+        entry = min(passing, key=lambda entry: entry.latency_ms)
+        return [f"{entry.label} passes the gate, in {wording.latency(entry.row)}."]
+    entry = max(judged, key=lambda entry: entry.row.cosine or 0)
+    return [f"On {entry.engine}, {entry.row.precision} comes closest, but its {entry.row.reason}."]
+
+
 def _speedup(row: Row, gain: Speedup | None) -> str:
     if gain is None:
         return "is fp32" if row.precision == "fp32" else "fp32 was not measured"
@@ -75,6 +93,8 @@ def _accuracy(row: Row) -> str:
 
 
 def _memory(row: Row, baseline: Row | None) -> str:
+    if row.is_estimated:
+        return f"{wording.number(row.device_mem_mib)} MiB on the device (estimated)"
     if row.peak_rss_mib is None:
         return wording.UNKNOWN
     peak = f"{wording.mebibytes(row.peak_rss_mib)} MiB"

@@ -4,7 +4,9 @@ import io
 import itertools
 import textwrap
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import matplotlib as mpl
@@ -29,13 +31,14 @@ _STYLE: Any = {
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
 }
-_WIDTH_IN = 10
+WIDTH_IN = 10
 _MARKERS = "osD^vP*Xhp"
-_LINES = ("-", "--", ":", "-.")
+_LINES = ("-", "--", "-.")
+_ESTIMATED = " (estimated)"
 _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
-_GREY = "#555555"
+GREY = "#555555"
 
 
 @dataclass(frozen=True)
@@ -53,17 +56,18 @@ def draw(sheet: Sheet) -> list[Chart]:
         wanted.append(("shapes", "Latency and peak memory against shape", _shapes, cases))
     if len(judged) > 1:
         wanted.append(("accuracy", "Speed against accuracy", _accuracy, judged))
-    charts = []
+    return [render(name, caption, partial(plot, data)) for name, caption, plot, data in wanted]
+
+
+def render(name: str, caption: str, plot: Callable[[], Figure]) -> Chart:
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the name in full
-        for name, caption, plot, data in wanted:
-            png = io.BytesIO()
-            plot(data).savefig(png, format="png", dpi=130, metadata={"Software": None})
-            charts.append(Chart(name, caption, png.getvalue()))
-    return charts
+        png = io.BytesIO()
+        plot().savefig(png, format="png", dpi=130, metadata={"Software": None})
+    return Chart(name, caption, png.getvalue())
 
 
-def _short(text: str, width: int = 44) -> str:
+def short(text: str, width: int = 44) -> str:
     text = printable(text)
     return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
 
@@ -79,8 +83,12 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
             "shape": standing.shape,
             "axis": axis,
             "x": standing.dims[axis] if axis else index,
-            "engine": entry.engine,
-            "label": entry.label,
+            "engine": entry.engine + _ESTIMATED * entry.row.is_estimated,
+            "label": entry.label + _ESTIMATED * entry.row.is_estimated,
+            "estimated": entry.row.is_estimated,
+            "memory_mib": (
+                entry.row.device_mem_mib if entry.row.is_estimated else entry.row.peak_rss_mib
+            ),
             "best": entry in standing.candidates[:1],
             "gain": entry.over_fp32 and entry.over_fp32.ratio.value,
             "low_ms": entry.row.latency_lo_ms or entry.row.min_ms or entry.latency_ms,
@@ -94,11 +102,13 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
     engines = sorted(cases["engine"].unique())
     cases["marker"] = cases["engine"].map(dict(zip(engines, itertools.cycle(_MARKERS))))
     cases["line"] = cases["engine"].map(dict(zip(engines, itertools.cycle(_LINES))))
+    cases.loc[cases["estimated"], "marker"] = ">"  # "at least"
+    cases.loc[cases["estimated"], "line"] = ":"
     return cases
 
 
 def _colour(precision: str) -> str:
-    return PRECISIONS[precision].colour if precision in PRECISIONS else _GREY
+    return PRECISIONS[precision].colour if precision in PRECISIONS else GREY
 
 
 def _panels(cases: pd.DataFrame) -> list[pd.DataFrame]:
@@ -114,6 +124,9 @@ def _whiskers(cases: pd.DataFrame) -> list[Any]:
 
 
 def _whisker_note(cases: pd.DataFrame) -> str:
+    if cases["estimated"].all():
+        return "estimated lower bounds"
+    cases = cases[~cases["estimated"]]
     if cases["has_interval"].all():
         return "whiskers: 95% interval"
     if not cases["has_interval"].any():
@@ -124,7 +137,7 @@ def _whisker_note(cases: pd.DataFrame) -> str:
 def _precisions(cases: pd.DataFrame) -> Figure:
     panels = _panels(cases)
     heights = [0.75 + 0.24 * len(panel) for panel in panels]
-    figure = Figure((_WIDTH_IN, sum(heights) + 0.25), layout="constrained")
+    figure = Figure((WIDTH_IN, sum(heights) + 0.25), layout="constrained")
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=[len(p) for p in panels])
     for axes, panel in zip(grid[:, 0], panels, strict=True):
         rows = range(len(panel))
@@ -138,18 +151,21 @@ def _precisions(cases: pd.DataFrame) -> Figure:
             error_kw=whisker,
         )
         for row, bar, case in zip(rows, bars, panel.to_dict("records"), strict=True):
-            text = f"  {wording.number(case['latency_ms'])} ms"
+            text = f"  {'≥ ' * case['estimated']}{wording.number(case['latency_ms'])} ms"
             text += f", {case['gain']:.2f}×" if pd.notna(case["gain"]) else ""
             if case["status"] != "ok":
                 bar.set(facecolor="white", edgecolor=case["colour"], hatch="////")
                 text += ", misses the gate"
-            weight = "bold" if case["best"] else "normal"
-            axes.text(
-                case["high_ms"], row, text + ", use this" * case["best"], va="center", weight=weight
-            )
-        axes.set_yticks(rows, map(_short, panel["label"]))
+            if case["estimated"]:
+                bar.set(facecolor="white", edgecolor=case["colour"], linestyle=":", linewidth=1.5)
+            font = {
+                "weight": "bold" if case["best"] else "normal",
+                "style": "italic" if case["estimated"] else "normal",
+            }
+            axes.text(case["high_ms"], row, text + ", use this" * case["best"], font, va="center")
+        axes.set_yticks(rows, map(short, panel["label"]))
         axes.set(xlim=(0, 1.42 * panel["high_ms"].max()), ylim=(len(panel) - 0.4, -0.6))
-        axes.set_title(_short(panel["shape"].iloc[0], 80), loc="left")
+        axes.set_title(short(panel["shape"].iloc[0], 80), loc="left")
         axes.xaxis.set_major_formatter(_plain)
         axes.grid(axis="x")
     axes.set_xlabel(f"median latency, ms ({_whisker_note(cases)}; ×: speed-up over fp32)")
@@ -157,32 +173,33 @@ def _precisions(cases: pd.DataFrame) -> Figure:
 
 
 def _shapes(cases: pd.DataFrame) -> Figure:
-    figure = Figure((_WIDTH_IN, 4.2), layout="constrained")
+    figure = Figure((WIDTH_IN, 4.2), layout="constrained")
     latency, memory = figure.subplots(1, 2)
     axis = cases["axis"].iloc[0]
     for _, series in cases.sort_values("x").groupby("label"):
         colour, marker, line = series.iloc[0][["colour", "marker", "line"]]
         style = {"color": colour, "linestyle": line if axis else "none", "linewidth": 1.2}
         latency.errorbar(series["x"], series["latency_ms"], _whiskers(series), **style)
-        memory.plot(series["x"], series["peak_rss_mib"], **style)
-        for axes, column in (latency, "latency_ms"), (memory, "peak_rss_mib"):
+        memory.plot(series["x"], series["memory_mib"], **style)
+        for axes, column in (latency, "latency_ms"), (memory, "memory_mib"):
             axes.scatter(series["x"], series[column], marker=marker, **_fill(series))
     shapes = cases.drop_duplicates("x")
     shapes = shapes.iloc[:: -(-len(shapes) // _MOST_TICKS)]
     for axes in latency, memory:
         if axis:
-            axes.set(xscale="log", xlabel=_short(axis))
+            axes.set(xscale="log", xlabel=short(axis))
             axes.set_xticks(shapes["x"], map(str, shapes["x"]))
             axes.xaxis.set_minor_locator(ticker.NullLocator())
         else:
-            labels = [textwrap.fill(_short(shape, 48), 24) for shape in shapes["shape"]]
+            labels = [textwrap.fill(short(shape, 48), 24) for shape in shapes["shape"]]
             axes.set_xticks(shapes["x"], labels, rotation=30, ha="right")
         axes.grid()
     latency.set(yscale="log", ylabel="median latency, ms")
     latency.set_title(textwrap.fill(f"Latency ({_whisker_note(cases)})", 56), loc="left")
     _label_log(latency.yaxis, *latency.get_ylim())
-    memory.set(ylabel="peak RSS, MiB", ylim=(0, None))
-    memory.set_title("Peak memory, loading included", loc="left")
+    memory.set(ylabel="MiB", ylim=(0, None))
+    title = "Peak RSS, loading included" + ", or estimated device memory" * any(cases["estimated"])
+    memory.set_title(textwrap.fill(title, 44), loc="left")
     memory.yaxis.set_major_formatter(_plain)
     _legend(figure, cases)
     return figure
@@ -190,7 +207,7 @@ def _shapes(cases: pd.DataFrame) -> Figure:
 
 def _accuracy(cases: pd.DataFrame) -> Figure:
     panels = _panels(cases)
-    figure = Figure((_WIDTH_IN, 3.9), layout="constrained")
+    figure = Figure((WIDTH_IN, 3.9), layout="constrained")
     grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)
     for axes, panel in zip(grid[0], panels, strict=True):
         for _, case in panel.groupby("label"):
@@ -202,7 +219,7 @@ def _accuracy(cases: pd.DataFrame) -> Figure:
             axes.scatter(case["latency_ms"], error, marker=marker, **_fill(case))
         _draw_gates(axes, panel)
         axes.set(yscale="log", xlabel="median latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
-        axes.set_title(_short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
+        axes.set_title(short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
         axes.xaxis.set_major_formatter(_plain)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels), steps=[1, 2, 5, 10]))
         axes.grid()
@@ -219,9 +236,9 @@ def _draw_gates(axes: Axes, cases: pd.DataFrame) -> None:
     gates = cases.groupby("min_cosine")["precision"].unique()
     for gate, precisions in gates.items():
         level = max(1 - float(str(gate)), _LEAST_ERROR)
-        axes.axhline(level, color=_GREY, linewidth=0.8, linestyle="--")
+        axes.axhline(level, color=GREY, linewidth=0.8, linestyle="--")
         text = "gate" if len(gates) == 1 else f"gate for {', '.join(precisions)}"
-        axes.text(0.01, level, text, transform=axes.get_yaxis_transform(), va="bottom", color=_GREY)
+        axes.text(0.01, level, text, transform=axes.get_yaxis_transform(), va="bottom", color=GREY)
 
 
 def _fill(cases: pd.DataFrame) -> dict[str, Any]:
@@ -233,11 +250,11 @@ def _legend(figure: Figure, cases: pd.DataFrame) -> None:
     precisions = sorted(cases["precision"].unique(), key=precision_rank)
     handles = [Line2D([], [], color=_colour(name), linewidth=6, label=name) for name in precisions]
     for case in cases.drop_duplicates("engine").sort_values("engine").to_dict("records"):
-        label = _short(case["engine"])
-        handles.append(Line2D([], [], color=_GREY, marker=case["marker"], ls="none", label=label))
+        label = short(case["engine"])
+        handles.append(Line2D([], [], color=GREY, marker=case["marker"], ls="none", label=label))
     if (cases["status"] != "ok").any():
         label = "hollow: misses the gate"
-        handles.append(Line2D([], [], color=_GREY, marker="o", mfc="white", ls="none", label=label))
+        handles.append(Line2D([], [], color=GREY, marker="o", mfc="white", ls="none", label=label))
     figure.legend(handles=handles, loc="outside right upper")
 
 

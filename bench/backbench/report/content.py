@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from backbench.errors import listing
 from backbench.report import standings, wording
 from backbench.report.answers import Answer, answer
 from backbench.report.standings import Entry, Sheet
+from backbench.report.wording import Column
 from backbench.store.records import Row, Run
 
 LEGEND = (
@@ -17,13 +19,6 @@ LEGEND = (
 )
 
 
-@dataclass(frozen=True)
-class Column:
-    title: str
-    cell: Callable[[Entry], str]
-    numeric: bool = True
-
-
 def _gate(entry: Entry) -> str:
     if entry.row.status == "inaccurate":
         return "FAILS" if entry.row.required else "misses"
@@ -31,27 +26,32 @@ def _gate(entry: Entry) -> str:
 
 
 def _sampling(row: Row) -> str:
+    if row.is_estimated:
+        return "none: estimated"
     return f"{row.samples} in {row.processes} ({row.stop_reason})"
 
 
-_CASE = Column("Case", lambda e: e.label, numeric=False)
-COMPARISON = (
+_CASE = Column[Entry]("Case", lambda e: e.label, numeric=False)
+COMPARISON: tuple[Column[Entry], ...] = (
     _CASE,
     Column("Latency", lambda e: wording.latency(e.row)),
     Column("Speed-up", lambda e: wording.speedup(e.over_fp32) if e.over_fp32 else ""),
     Column("Cosine", lambda e: wording.cosine(e.row.cosine)),
     Column("SQNR dB", lambda e: wording.decibels(e.row.sqnr_db)),
     Column("Gate", _gate, numeric=False),
-    Column("Peak MiB", lambda e: wording.mebibytes(e.row.peak_rss_mib)),
+    Column("Peak MiB", lambda e: wording.peak_memory(e.row)),
 )
-DETAILS = (
+DETAILS: tuple[Column[Entry], ...] = (
     _CASE,
     Column("p90 ms", lambda e: wording.number(e.row.p90_ms)),
     Column("p99 ms", lambda e: wording.number(e.row.p99_ms)),
     Column("Load ms", lambda e: wording.number(e.row.load_ms) + " cached" * bool(e.row.cache_hit)),
     Column("First call ms", lambda e: wording.number(e.row.first_call_ms)),
-    Column("Steady MiB", lambda e: wording.mebibytes(e.row.steady_rss_mib)),
-    Column("Device MiB", lambda e: wording.mebibytes(e.row.device_mem_mib)),
+    Column(
+        "Steady MiB",
+        lambda e: wording.mebibytes(None if e.row.is_estimated else e.row.steady_rss_mib),
+    ),
+    Column("Device MiB", lambda e: wording.device_memory(e.row)),
     Column("In precision", lambda e: wording.share(e.row.precision_share)),
     Column("On device", lambda e: wording.share(e.row.device_share)),
     Column("Samples in processes (stop)", lambda e: _sampling(e.row)),
@@ -96,24 +96,27 @@ def footnotes(sheet: Sheet) -> list[str]:
     entries = [entry for standing in sheet.standings for entry in standing.entries]
     rows = [entry.row for entry in entries]
     notes = [
-        f"Weights are {wording.listing(row.weights for row in rows)}; "
-        f"inputs are {wording.listing(row.inputs for row in rows)}."
+        f"Weights are {listing(row.weights for row in rows)}; "
+        f"inputs are {listing(row.inputs for row in rows)}."
     ]
     if references := [row.reference for row in rows if row.reference]:
-        notes.append(f"Accuracy is the worst output's, against {wording.listing(references)}.")
+        notes.append(f"Accuracy is the worst output's, against {listing(references)}.")
+    if any(row.is_estimated for row in rows):
+        notes.append(
+            "An estimated latency is a roofline lower bound from a device profile, and estimated "
+            "memory is the weights plus the peak of the live activations. Neither was measured."
+        )
     gates, remarks = defaultdict(list), defaultdict(list)
     for entry in entries:
         row = entry.row
         sqnr = "" if row.min_sqnr_db is None else f" and SQNR {row.min_sqnr_db:g} dB"
         gates[f"cosine {row.min_cosine}{sqnr}"].append(row.precision)
-        if row.recipe and row.recipe != "as stored":
+        if row.recipe and row.recipe != "as stored" and not row.is_estimated:
             remarks[row.recipe].append(entry.label)
         if row.status == "ok" and row.reason:
             remarks[row.reason].append(entry.label)
-    notes += [
-        f"The gate for {wording.listing(names, 8)} is {gate}." for gate, names in gates.items()
-    ]
-    return notes + [f"{wording.listing(labels)}: {text}." for text, labels in remarks.items()]
+    notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
+    return notes + [f"{listing(labels)}: {text}." for text, labels in remarks.items()]
 
 
 def _by_cause(rows: list[Row], line: Callable[[list[Row]], str]) -> list[str]:
@@ -124,13 +127,13 @@ def _by_cause(rows: list[Row], line: Callable[[list[Row]], str]) -> list[str]:
 
 
 def _failed(rows: list[Row]) -> str:
-    return f"{wording.listing(row.case_id for row in rows)} failed: {rows[0].reason}"
+    return f"{listing(row.case_id for row in rows)} failed: {rows[0].reason}"
 
 
 def _skipped(rows: list[Row]) -> str:
-    targets = wording.listing(row.target for row in rows)
-    precisions = wording.listing((row.precision for row in rows), 8)
-    scenarios = wording.listing(row.scenario for row in rows)
+    targets = listing(row.target for row in rows)
+    precisions = listing((row.precision for row in rows), 8)
+    scenarios = listing(row.scenario for row in rows)
     cases = f"{wording.count(len(rows), 'case')} of {scenarios}"
     return f"{targets} {precisions} ({cases}): {rows[0].reason}"
 
@@ -140,7 +143,7 @@ def _provenance(run: Run) -> str:
     threads = sorted({case.row.threads for case in run.cases if case.row.threads})
     facts = [
         standings.machine_name(header),
-        f"threads: {wording.listing(map(str, threads))}" if threads else None,
+        f"threads: {listing(map(str, threads))}" if threads else None,
         f"{machine.memory_mib / 1024:.0f} GiB",
         machine.os,
         machine.power_mode and f"power mode {machine.power_mode}",

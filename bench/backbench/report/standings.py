@@ -54,8 +54,12 @@ class Standing:
 
     @property
     def candidates(self) -> list[Entry]:
-        """Fastest first. A reduced precision whose accuracy is unknown has passed no gate."""
-        passing = [entry for entry in self.entries if entry.row.status == "ok"]
+        """Fastest first. A reduced precision whose accuracy is unknown has passed no gate.
+
+        Estimates compete only where nothing was measured.
+        """
+        measured = [entry for entry in self.entries if not entry.row.is_estimated]
+        passing = [entry for entry in measured or self.entries if entry.row.status == "ok"]
         trusted = [e for e in passing if e.row.cosine is not None or e.row.precision == "fp32"]
         return sorted(trusted, key=lambda entry: entry.latency_ms)
 
@@ -121,7 +125,7 @@ def _sheet(title: str, cases: list[CaseRecord]) -> Sheet:
     for case in sorted(timed, key=lambda case: sum(map(prod, case.input_shapes.values()))):
         by_inputs[case.row.shape, case.inputs_hash].append(case)
     repeats = Counter(shape for shape, _ in by_inputs)
-    show_threads = len({case.row.threads for case in timed} - {None}) > 1
+    show_threads = len({c.row.threads for c in timed if not c.row.is_estimated} - {None}) > 1
     standings = [
         Standing(
             f"{shape} (inputs {inputs[:8]})" if repeats[shape] > 1 else shape,
@@ -135,7 +139,11 @@ def _sheet(title: str, cases: list[CaseRecord]) -> Sheet:
 
 def _entries(cases: list[CaseRecord], show_threads: bool) -> list[Entry]:
     def engine(row: Row) -> str:
-        threads = f"threads={row.threads}" if show_threads and row.threads else ""
+        threads = (
+            f"threads={row.threads}"
+            if show_threads and row.threads and not row.is_estimated
+            else ""
+        )
         details = ",".join(filter(None, (row.variant, threads)))
         return f"{row.target} [{details}]" if details else row.target
 

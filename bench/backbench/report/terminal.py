@@ -1,5 +1,8 @@
 """The report in a terminal."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from rich import box
 from rich.console import Console
 from rich.padding import Padding
@@ -7,9 +10,13 @@ from rich.table import Table
 from rich.text import Text
 
 from backbench.errors import printable
+from backbench.report import nodes
 from backbench.report.answers import Answer
 from backbench.report.content import COMPARISON, LEGEND, Report
 from backbench.report.standings import Standing
+from backbench.report.wording import Column
+
+_WORST_NODES = 5
 
 
 def show(report: Report, console: Console) -> None:
@@ -19,6 +26,9 @@ def show(report: Report, console: Console) -> None:
         for standing in sheet.standings:
             console.print("", _text(f"{sheet.title}, {standing.shape}", "bold"), sep="\n")
             console.print(_table(standing))
+        for section in nodes.sections(sheet):
+            if section.leads:
+                _show_nodes(sheet.title, section, console)
     if report.sheets:
         console.print(f"\n{LEGEND}", style="dim")
     for lead, lines, style in ("Skipped: ", report.skipped, "dim"), ("", report.problems, "red"):
@@ -46,14 +56,31 @@ def _show_answer(answer: Answer, console: Console) -> None:
         console.print(Padding.indent(_text(line), 2))
 
 
-def _table(standing: Standing) -> Table:
+def _show_nodes(title: str, section: nodes.Section, console: Console) -> None:
+    console.print("", _text(f"{title}, {section.title}", "bold"), sep="\n")
+    for line in (*section.findings, *section.notes):
+        console.print(Padding.indent(_text(line), 2))
+    if section.entry.row.status != "ok":
+        table = _empty_table(nodes.BRIEF)
+        for node in section.worst[:_WORST_NODES]:
+            table.add_row(*(_text(column.cell(node)) for column in nodes.BRIEF))
+        console.print(table)
+
+
+def _empty_table(columns: Sequence[Column[Any]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in COMPARISON:
+    for column in columns:
         table.add_column(
             column.title, justify="right" if column.numeric else "left", overflow="fold"
         )
+    return table
+
+
+def _table(standing: Standing) -> Table:
+    table = _empty_table(COMPARISON)
     best = standing.candidates[:1]
     for entry in standing.entries:
-        style = "green" if entry in best else "yellow" if entry.row.status != "ok" else None
+        style = "green" if entry in best else "yellow" if entry.row.status != "ok" else ""
+        style += " italic" * entry.row.is_estimated
         table.add_row(*(_text(column.cell(entry)) for column in COMPARISON), style=style)
     return table

@@ -1,12 +1,22 @@
 """How figures are written, the same in every format."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from backbench.report.standings import Speedup
 from backbench.store.records import Row
 
 UNKNOWN = "–"
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Column(Generic[_T]):
+    title: str
+    cell: Callable[[_T], str]
+    numeric: bool = True
 
 
 def number(value: float | None) -> str:
@@ -26,6 +36,8 @@ def spread(row: Row) -> str:
 
 
 def latency(row: Row) -> str:
+    if row.is_estimated:
+        return f"≥ {number(row.latency_ms)} ms (estimated)"
     return f"{number(row.latency_ms)} ms ({spread(row)})"
 
 
@@ -48,14 +60,19 @@ def mebibytes(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
 
 
+def device_memory(row: Row) -> str:
+    if row.is_estimated:
+        return f"{number(row.device_mem_mib)} (estimated)"
+    return mebibytes(row.device_mem_mib)
+
+
+def peak_memory(row: Row) -> str:
+    """An emulator's own size says nothing of the device's."""
+    return device_memory(row) if row.is_estimated else mebibytes(row.peak_rss_mib)
+
+
 def share(value: float | None) -> str:
     return UNKNOWN if value is None else f"{math.floor(round(value * 100, 6))}%"
-
-
-def listing(names: Iterable[str], most: int = 4) -> str:
-    distinct = list(dict.fromkeys(names))
-    rest = len(distinct) - most
-    return ", ".join(distinct[:most]) + (f" and {rest} more" if rest > 0 else "")
 
 
 def count(amount: int, noun: str) -> str:

@@ -1,5 +1,6 @@
 """A case is scenario x target x precision x shape x variant."""
 
+import dataclasses
 import itertools
 import logging
 from dataclasses import dataclass
@@ -10,11 +11,14 @@ from backbench.models.cache import Cache
 from backbench.models.model import Model
 from backbench.precisions import DEFAULT_PRECISIONS, precision_rank
 from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.npu_setup import NpuSetup, NpuSetups
 from backbench.scenario.profile import Point, Profile
 from backbench.scenario.schema import SuiteFilter, TargetOptions
 from backbench.scenario.selection import Selection
+from backbench.targets import EMULATOR
 
 _log = logging.getLogger(__name__)
+_EMULATED_BY_DEFAULT = ["int8", "int16"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +31,7 @@ class Case:
     dynamic: bool
     model: Model
     options: TargetOptions
+    npu: NpuSetup | None = None
 
     @property
     def id(self) -> str:
@@ -69,6 +74,11 @@ def expand(
         options = scenario.target.get(target, TargetOptions())
         models = {"": counterpart(options.model) if options.model else model} | variants
         asked = selection.precisions or options.precisions or scenario.precisions
+        setups = None
+        if target == EMULATOR:
+            setups = NpuSetups(options, loaded.folder, selection.quant_config)
+            added = ["config"] if setups.config_path and not selection.precisions else []
+            asked = list(dict.fromkeys([*(asked or _EMULATED_BY_DEFAULT), *added]))
         for point, name, dynamic in itertools.product(bound.points, models, modes):
             quantized = models[name].stored_precision == "int8"
             for precision in sorted(
@@ -85,7 +95,8 @@ def expand(
                     options=options,
                 )
                 if not filters or any(_keeps(rule, case, selection, bound) for rule in filters):
-                    cases.append(case)
+                    npu = setups.find(case.model, precision) if setups else None
+                    cases.append(dataclasses.replace(case, npu=npu))
     return cases
 
 

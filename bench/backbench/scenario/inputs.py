@@ -20,6 +20,7 @@ _JUDGED, _CALIBRATES = 0, 1
 _REAL_SAMPLES = 32
 _REAL_CALIBRATION_SAMPLES = 256
 _CALIBRATION_MACS = 50e9  # per shape, so that calibration takes seconds
+_EMULATION_MACS = 120e9
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,15 @@ class Inputs:
             shapes += [point.shapes] * min(affordable, 16)
         shapes += [self._signature.shapes(least)] * (2 - len(shapes))
         return [self._sample(one, _CALIBRATES, index) for index, one in enumerate(shapes)]
+
+    def calibration_at(self, point: Point, profile: Profile) -> list[Sample]:
+        """Where every tensor is quantized, generated samples must have the shape itself."""
+        if self._calibration or self._data:
+            return self.calibration(profile)
+        macs = self._model.analyse(point.shapes).macs
+        affordable = 4 if macs is None else int(_EMULATION_MACS / max(macs, 1))
+        count = min(max(affordable, 2), 16)
+        return [self._sample(point.shapes, _CALIBRATES, index) for index in range(count)]
 
     def _match(self, file: SampleFile) -> Sizes:
         for name, one in self._signature.inputs.items():

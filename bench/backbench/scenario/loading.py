@@ -1,20 +1,15 @@
 """Finds scenarios by path or name, and reads them."""
 
-import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
-
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
 from backbench.errors import BackbenchError, suggest
 from backbench.models import sources
 from backbench.scenario.schema import Scenario
+from backbench.validation import read_toml
 
-_MAX_BYTES = 2**20
 _PACKAGE = Path(__file__).parents[1]
 _IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "shipped", _PACKAGE.parents[1] / "scenarios"
 SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
@@ -55,19 +50,7 @@ def find(arguments: Sequence[str], suite: str | None, folder: Path) -> list[Load
 
 
 def read(path: Path) -> LoadedScenario:
-    if path.stat().st_size > _MAX_BYTES:
-        raise BackbenchError(f"{path}: a scenario file holds at most 1 MiB")
-    try:
-        scenario = Scenario.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except UnicodeDecodeError as error:
-        raise BackbenchError(f"{path}: not UTF-8 text; save it as UTF-8") from error
-    except ValidationError as error:
-        problems = [f"{path}: {_explain(details)}" for details in error.errors()]
-        raise BackbenchError("\n".join(problems[:10])) from error
-    except ValueError as error:
-        raise BackbenchError(f"{path}: not valid TOML: {error}") from error
-    except RecursionError as error:
-        raise BackbenchError(f"{path}: nested too deeply to be a scenario") from error
+    scenario = read_toml(path, "a scenario file", Scenario)
     return LoadedScenario(scenario.name or path.stem, scenario, str(path), path.absolute().parent)
 
 
@@ -98,33 +81,3 @@ def _resolve(argument: str, folder: Path) -> list[LoadedScenario]:
 def _is_scenario(path: Path) -> bool:
     hidden = path.name.startswith(".")
     return path.suffix.casefold() == ".toml" and path.name != "pyproject.toml" and not hidden
-
-
-def _explain(details: ErrorDetails) -> str:
-    location = details["loc"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
-    if details["type"] == "extra_forbidden":
-        return f"unknown key `{key}`; {suggest(str(location[-1]), _keys_beside(location))}"
-    if details["type"] == "missing":
-        return f"`{key}` is required"
-    if details["type"] == "value_error":
-        return f"`{key}`: {details['msg'].removeprefix('Value error, ')}"
-    expected = details["msg"].replace("Input should be", "expected")
-    if details["type"] in ("model_type", "dict_type"):
-        expected = "expected a table"
-    return f"`{key}`: found {repr(details['input'])[:80]}; {expected}"
-
-
-def _keys_beside(location: tuple[int | str, ...]) -> list[str]:
-    table: type[BaseModel] = Scenario
-    parts = iter(location[:-1])
-    for part in parts:
-        kind: Any = table.model_fields[str(part)].annotation
-        while get_args(kind):  # a table or list of tables takes the next part as its key
-            if isinstance(kind, type(list[int])):
-                next(parts, None)
-                kind = get_args(kind)[-1]
-            else:
-                kind = get_args(kind)[0]
-        table = kind
-    return list(table.model_fields)

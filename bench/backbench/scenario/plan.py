@@ -10,6 +10,7 @@ from backbench.errors import BackbenchError, suggest
 from backbench.models import sources
 from backbench.models.cache import Cache, content_key
 from backbench.models.model import Analysis, Model
+from backbench.precisions import DEFAULT_PRECISIONS
 from backbench.scenario import generate, profile, samples, signature
 from backbench.scenario.cases import Case, expand
 from backbench.scenario.inputs import Inputs, Sample
@@ -18,6 +19,7 @@ from backbench.scenario.profile import Point, Profile
 from backbench.scenario.schema import Scenario
 from backbench.scenario.selection import Selection
 from backbench.scenario.signature import Signature
+from backbench.targets import EMULATOR
 
 _log = logging.getLogger(__name__)
 _MAX_CASES = 10_000
@@ -31,6 +33,8 @@ class Contest:
     cases: list[Case]
     samples: list[Sample]
     analysis: Analysis
+    calibration: list[Sample]
+    """For the emulated NPU, whose programs are compiled for one shape."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +54,11 @@ class Plan:
     @property
     def digest(self) -> str:
         """Changes with anything in the scenario, its models or its samples."""
-        used = [*self.calibration, *(s for contest in self.contests for s in contest.samples)]
+        used = [s for contest in self.contests for s in (*contest.samples, *contest.calibration)]
+        keys = [sample.key for sample in (*self.calibration, *used)]
         models = [self.model.digest, *(case.model.digest for case in self.cases)]
-        return content_key(self.scenario.model_dump(), models, [sample.key for sample in used])
+        npus = [case.npu.digest for case in self.cases if case.npu]
+        return content_key(self.scenario.model_dump(), models, keys, npus)
 
 
 def make_plans(
@@ -120,14 +126,15 @@ def _plan(
     inputs = Inputs(scenario, loaded.folder, model, resolved, opened.data)
     bound = profile.bind(scenario, resolved, selection, inputs.data_sizes)
 
-    targets = selection.targets or scenario.targets or [*usable_targets(), *scenario.target]
-    cases = expand(loaded, model, list(dict.fromkeys(targets)), bound, selection, cache)
+    targets = _targets(scenario, selection, usable_targets)
+    cases = expand(loaded, model, targets, bound, selection, cache)
     points = [point for point in bound.points if any(case.point is point for case in cases)]
     if selection.quick:
         points = _smallest(points, bound.named)
 
     quantizes = any(c.precision == "int8" != c.model.stored_precision for c in cases)
-    if quantizes:
+    emulates = any(case.npu for case in cases)
+    if quantizes or emulates:
         inputs.set_aside_calibration(bound)
     contests = [
         Contest(
@@ -135,6 +142,7 @@ def _plan(
             [case for case in cases if case.point is point],
             inputs.judged(point),
             model.analyse(point.shapes),
+            inputs.calibration_at(point, bound) if emulates else [],
         )
         for point in points
     ]
@@ -148,6 +156,24 @@ def _plan(
         contests=contests,
         calibration=inputs.calibration(bound) if quantizes else [],
     )
+
+
+def _targets(
+    scenario: Scenario, selection: Selection, usable_targets: Callable[[], list[str]]
+) -> list[str]:
+    """The emulator is no part of this machine, so it runs only where something asks for it."""
+    targets = selection.targets or scenario.targets
+    if not targets:
+        targets = [*(name for name in usable_targets() if name != EMULATOR), *scenario.target]
+        if set(selection.precisions or scenario.precisions or ()) - set(DEFAULT_PRECISIONS):
+            targets.append(EMULATOR)
+    if selection.quant_config:
+        if selection.targets and EMULATOR not in targets:
+            raise BackbenchError(f"--quant-config is for {EMULATOR}; add that target")
+        if selection.precisions and "config" not in selection.precisions:
+            raise BackbenchError("--quant-config is for the precision `config`; add `-p config`")
+        targets = [*targets, EMULATOR]
+    return list(dict.fromkeys(targets))
 
 
 def _smallest(points: list[Point], named: set[str]) -> list[Point]:

@@ -1,13 +1,10 @@
 """The scenario file's format."""
 
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     model_validator,
@@ -15,36 +12,11 @@ from pydantic import (
 
 from backbench.errors import suggest
 from backbench.precisions import parse_precision
-from backbench.targets import parse_target
+from backbench.targets import EMULATOR, parse_target
+from backbench.validation import LIST, Table, folded, keys, listed
 
 MAX_SIZE = 2**31 - 1
 FILLS = ("normal", "uniform", "index", "mask")
-
-
-def _folded(value: Any) -> Any:
-    return value.strip().casefold() if isinstance(value, str) else value
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
-
-
-def _distinct(values: list[Any]) -> list[Any]:
-    return list(dict.fromkeys(values))
-
-
-def _keys(parse: Callable[[str], str]) -> BeforeValidator:
-    """Normalise a table's keys, without letting one spelling overwrite another."""
-
-    def normalise(table: Any) -> Any:
-        if not isinstance(table, dict):
-            return table
-        parsed = {parse(key): value for key, value in table.items()}
-        if len(parsed) < len(table):
-            raise ValueError(f"two of {', '.join(map(repr, table))} mean the same; merge them")
-        return parsed
-
-    return BeforeValidator(normalise)
 
 
 def _axis(value: Any) -> int | str:
@@ -60,8 +32,8 @@ def _axis(value: Any) -> int | str:
 def _fill(value: Any) -> str | float:
     if isinstance(value, int | float):
         return value
-    if _folded(value) in FILLS:
-        return str(_folded(value))
+    if folded(value) in FILLS:
+        return str(folded(value))
     raise ValueError(f"unknown fill {value!r}; {suggest(str(value), FILLS)}, or a number")
 
 
@@ -73,23 +45,12 @@ def _option(value: Any) -> str:
 
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 Name = Annotated[str, Field(min_length=1)]
-Tag = Annotated[Name, BeforeValidator(_folded)]
-_LIST = (Field(min_length=1), BeforeValidator(_listed), AfterValidator(_distinct))
-Sizes = Annotated[list[Size], *_LIST]
-Targets = Annotated[list[Annotated[str, AfterValidator(parse_target)]], *_LIST]
+Tag = Annotated[Name, BeforeValidator(folded)]
+Sizes = Annotated[list[Size], *LIST]
+Targets = Annotated[list[Annotated[str, AfterValidator(parse_target)]], *LIST]
 PrecisionName = Annotated[str, AfterValidator(parse_precision)]
-Precisions = Annotated[list[PrecisionName], *_LIST]
-ShapeMode = Annotated[Literal["static", "dynamic", "both"], BeforeValidator(_folded)]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        strict=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-    )
+Precisions = Annotated[list[PrecisionName], *LIST]
+ShapeMode = Annotated[Literal["static", "dynamic", "both"], BeforeValidator(folded)]
 
 
 class Dim(Table):
@@ -162,7 +123,7 @@ class Gate(Table):
 class Accuracy(Gate):
     """The gate for every precision. `[accuracy.int8]` and the like override it."""
 
-    required: Annotated[list[PrecisionName], BeforeValidator(_listed)] = ["fp32"]
+    required: Annotated[list[PrecisionName], BeforeValidator(listed)] = ["fp32"]
     """Precisions whose miss fails the run."""
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None
     """How many samples are judged per shape: by default 1 generated, or up to 32 from `data`."""
@@ -171,10 +132,12 @@ class Accuracy(Gate):
     bf16: Gate = Gate()
     int8: Gate = Gate()
     int16: Gate = Gate()
+    dual_int16: Gate = Field(Gate(), alias="dual-int16")
+    config: Gate = Gate()
 
     def gate(self, precision: str) -> Gate:
         shared = self.model_dump(include=set(Gate.model_fields), exclude_none=True)
-        own = getattr(self, precision).model_dump(exclude_none=True)
+        own = getattr(self, precision.replace("-", "_")).model_dump(exclude_none=True)
         return Gate(**{"min_cosine": 0.999} | shared | own)
 
 
@@ -197,6 +160,10 @@ class TargetOptions(Table):
         str, Annotated[str, PlainValidator(_option, json_schema_input_type=str | float | bool)]
     ] = {}
     """Passed to the runtime: OpenVINO properties, or ONNX Runtime provider and session options."""
+    quant_config: Name | None = None
+    """For npu:emulated: a JSON file, or the compiler's YAML. It adds the precision `config`."""
+    device_profile: Name | None = None
+    """For npu:emulated: a TOML file of the rates that its estimates rest on."""
 
 
 class Variant(Table):
@@ -210,7 +177,7 @@ class SuiteFilter(Table):
     targets: Targets | None = None
     precisions: Precisions | None = None
     dims: dict[str, Sizes] = {}
-    variants: Annotated[list[str], *_LIST] | None = None
+    variants: Annotated[list[str], *LIST] | None = None
     """Variant labels; "" is the plain model with static shapes."""
 
 
@@ -228,14 +195,14 @@ class Scenario(Table):
     """A path, `builtin:NAME` or `hf://owner/repo/path/model.onnx`."""
     name: Name | None = None
     """By default, the file's name."""
-    tags: Annotated[list[Tag], BeforeValidator(_listed)] = []
+    tags: Annotated[list[Tag], BeforeValidator(listed)] = []
     """The suites that this scenario is in."""
     targets: Targets | None = None
-    """By default, every target that is usable here."""
+    """By default, all the hardware that is usable here, and the targets with a table."""
     precisions: Precisions | None = None
     """By default fp32, fp16, bf16 and int8."""
     shape_mode: ShapeMode = "static"
-    weights: Annotated[Literal["real", "synthetic"], BeforeValidator(_folded)] = "real"
+    weights: Annotated[Literal["real", "synthetic"], BeforeValidator(folded)] = "real"
     """Say "synthetic" for a model file that was never trained."""
     data: Name | None = None
     """A folder of .npz files, one per sample, keyed by input name."""
@@ -246,10 +213,20 @@ class Scenario(Table):
         str, Annotated[Dim, BeforeValidator(_dim, json_schema_input_type=Dim | int | list[int])]
     ] = {}
     inputs: dict[str, InputSpec] = {}
-    accuracy: Annotated[Accuracy, _keys(_precision_or_key)] = Accuracy()
-    target: Annotated[dict[str, TargetOptions], _keys(parse_target)] = {}
+    accuracy: Annotated[Accuracy, keys(_precision_or_key)] = Accuracy()
+    target: Annotated[dict[str, TargetOptions], keys(parse_target)] = {}
     variant: dict[Annotated[str, Field(pattern=r"^[\w.=-]+$")], Variant] = {}
     suite: Annotated[
-        dict[str, Annotated[list[SuiteFilter], BeforeValidator(_listed)]], _keys(_folded)
+        dict[str, Annotated[list[SuiteFilter], BeforeValidator(listed)]], keys(folded)
     ] = {}
     sampling: Sampling = Sampling()
+
+    @model_validator(mode="after")
+    def _has_its_npu_keys_in_place(self) -> Self:
+        for target, options in self.target.items():
+            for key in {"quant_config", "device_profile"} & options.model_fields_set:
+                if target != EMULATOR:
+                    raise ValueError(f'`{key}` belongs in `[target."{EMULATOR}"]`, not {target}')
+        if self.target.get(EMULATOR, TargetOptions()).options:
+            raise ValueError(f"{EMULATOR} takes no `options`; see `device_profile`")
+        return self

@@ -27,6 +27,7 @@ class Selection(BaseModel):
     suite: str | None = None
     quick: bool = False
     pythons: dict[str, str] = {}
+    quant_config: str | None = None
 
 
 def parse(
@@ -39,6 +40,7 @@ def parse(
     threads: int | None = None,
     suite: str | None = None,
     quick: bool = False,
+    quant_config: str | None = None,
 ) -> Selection:
     """From the flags' texts."""
     return Selection(
@@ -51,6 +53,7 @@ def parse(
         threads=threads,
         suite=suite and suite.strip().casefold(),
         quick=quick,
+        quant_config=quant_config,
     )
 
 

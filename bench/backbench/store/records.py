@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from backbench.npu.records import Emulation
 from backbench.scenario.selection import Selection
 from backbench.stats.latency import Block
 
@@ -102,12 +103,17 @@ class Row(Record):
     required: bool = False
     gmacs: float | None = None
     emulation_ms: float | None = None
+    float_nodes: int | None = None
     outputs_file: str | None = None
     recipe: str | None = None
     runtime_version: str | None = None
     model_hash: str | None = None
     group: str | None = None
     anchor_ms: float | None = None
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.timing == "estimated"
 
     @property
     def fails_run(self) -> bool:
@@ -134,6 +140,7 @@ class CaseRecord(Record):
     """Of the sample that was timed."""
     process_details: list[Process] = []
     blocks: list[Block] = []
+    emulation: Emulation | None = None
 
 
 class AnchorRecord(Record):

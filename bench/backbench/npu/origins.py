@@ -1,0 +1,64 @@
+"""Traces a node's error back to its cause, which is often another node."""
+
+from backbench.errors import listing
+from backbench.npu.records import NodeRecord
+from backbench_runners.npu.program import Program
+
+_JUMP = 100
+_HOPS = 16
+_HARMFUL_DB = 30.0
+_NOTABLE_SHARE = 0.01
+
+
+def _peak(program: Program, name: str) -> float:
+    own = program.blueprint.ranges.get(name)
+    return max(-own.low, own.high) if own else 0.0
+
+
+def of_range(program: Program, name: str) -> str | None:
+    """The node at which the range jumped a hundredfold, if a tensor's range comes from one."""
+    peak = _peak(program, name)
+    for _ in range(_HOPS):
+        if not (maker := program.graph.makers.get(name)):
+            return None
+        name = max(maker.reads, key=lambda read: _peak(program, read), default="")
+        if peak > _JUMP * (_peak(program, name) or 1):
+            return maker.name
+        if _peak(program, name) < peak / 4:
+            return None
+    return None
+
+
+def findings(program: Program, nodes: list[NodeRecord]) -> list[str]:
+    """What to look at first."""
+    judged = [node for node in nodes if node.alone_sqnr_db is not None and node.unit == "integer"]
+    ranked = sorted(judged, key=lambda node: node.alone_sqnr_db or 0)
+    harmful = [node for node in ranked if (node.alone_sqnr_db or 0) < _HARMFUL_DB]
+    found = []
+    for origin in list(dict.fromkeys(filter(None, (node.range_from for node in harmful))))[:3]:
+        victims = [node for node in harmful if node.range_from == origin]
+        maker = next(node for node in program.graph.nodes if node.name == origin)
+        found.append(
+            f"{origin}, fed by {listing(_inputs_behind(program, maker.outputs[0]))}, stretches the "
+            f"range to {_peak(program, maker.outputs[0]):.3g}. On that scale "
+            f"{victims[0].zeroed_share:.0%} of the values that {victims[0].node} reads become zero"
+            + (f"; {len(victims) - 1} more nodes suffer alike." if len(victims) > 1 else ".")
+        )
+    for node in ranked[:1]:
+        clips = (node.saturated_share or 0) >= _NOTABLE_SHARE
+        found.append(
+            f"The largest error of a node alone is {node.node}'s: SQNR {node.alone_sqnr_db:.1f} dB"
+            + (f", with {node.saturated_share:.0%} of a tensor saturated." if clips else ".")
+        )
+    limit = program.blueprint.accumulator_bits
+    if limit and (over := [node for node in nodes if (node.accumulator_bits or 0) > limit]):
+        found.append(f"Sums saturate at {limit} bits in {listing(node.node for node in over)}.")
+    return found
+
+
+def _inputs_behind(program: Program, name: str) -> list[str]:
+    graph, wanted = program.graph, {name}
+    for node in reversed(graph.nodes):
+        if wanted.intersection(node.outputs):
+            wanted.update(graph.data.intersection(node.reads))
+    return [f"the input {name}" for name in graph.inputs if name in wanted] or ["no input"]

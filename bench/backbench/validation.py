@@ -1,0 +1,120 @@
+"""Tables that users write: how they are checked, and how a mistake in one is told."""
+
+import reprlib
+import tomllib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_origin
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from backbench.errors import BackbenchError, suggest
+
+_M = TypeVar("_M", bound=BaseModel)
+Location = tuple[int | str, ...]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        strict=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+    )
+
+
+def folded(value: Any) -> Any:
+    return value.strip().casefold() if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(values))
+
+
+LIST = (Field(min_length=1), BeforeValidator(listed), AfterValidator(_distinct))
+"""For a list that may also be written as its one item."""
+
+
+def rekeyed(table: Any, parse: Callable[[str], str]) -> Any:
+    """Normalise a table's keys, without letting one spelling overwrite another."""
+    if not isinstance(table, dict):
+        return table
+    spellings: dict[str, str] = {}
+    for key in table:
+        if (other := spellings.setdefault(parse(str(key)), key)) != key:
+            raise ValueError(f"{other!r} and {key!r} mean the same; merge them")
+    return {parsed: table[key] for parsed, key in spellings.items()}
+
+
+def keys(parse: Callable[[str], str]) -> BeforeValidator:
+    return BeforeValidator(lambda table: rekeyed(table, parse))
+
+
+def read_text(path: Path, what: str, max_mib: int) -> str:
+    if path.stat().st_size > max_mib * 2**20:
+        raise BackbenchError(f"{path}: {what} holds at most {max_mib} MiB")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BackbenchError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+
+
+def read_toml(path: Path, what: str, root: type[_M]) -> _M:
+    try:
+        document = tomllib.loads(read_text(path, what, 1))
+    except ValueError as error:
+        raise BackbenchError(f"{path}: not valid TOML: {error}") from error
+    except RecursionError as error:
+        raise BackbenchError(f"{path}: nested too deeply to be {what}") from error
+    return validate(document, root, path)
+
+
+def validate(document: Any, root: type[_M], path: Path) -> _M:
+    try:
+        return root.model_validate(document)
+    except ValidationError as error:
+        problems = [f"{path}: {_explain(details, root)}" for details in error.errors()[:10]]
+        raise BackbenchError("\n".join(problems)) from error
+
+
+def _explain(details: ErrorDetails, root: type[BaseModel]) -> str:
+    location = details["loc"]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
+    lead = f"`{key}`: " if key else ""
+    if details["type"] == "extra_forbidden":
+        name, tables = str(location[-1]), dict(_tables(root, ()))
+        beside = next(names for place, names in tables.items() if _fits(place, location[:-1]))
+        if homes := [".".join(place) for place, names in tables.items() if name in names]:
+            where = " or ".join(f"in `{home}`" if home else "at the top" for home in homes[:3])
+            return f"unknown key `{key}`: `{name}` belongs {where}"
+        return f"unknown key `{key}`; {suggest(name, beside)}"
+    if details["type"] == "missing":
+        return f"`{key}` is required"
+    if details["type"] == "value_error":
+        return lead + details["msg"].removeprefix("Value error, ")
+    expected = details["msg"].replace("Input should be", "expected")
+    if details["type"] in ("model_type", "dict_type"):
+        expected = "expected a table"
+    return f"{lead}found {reprlib.repr(details['input'])}; {expected}"
+
+
+def _tables(kind: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[str]]]:
+    """Each table's place and keys. `NAME` stands for any key or index on the way to it."""
+    if isinstance(kind, type) and issubclass(kind, BaseModel):
+        fields = {field.alias or name: field for name, field in kind.model_fields.items()}
+        yield place, list(fields)
+        for name, field in fields.items():
+            yield from _tables(field.annotation, (*place, name))
+    for inner in get_args(kind):
+        yield from _tables(inner, (*place, "NAME") if get_origin(kind) in (dict, list) else place)
+
+
+def _fits(place: tuple[str, ...], location: Location) -> bool:
+    pairs = zip(place, location, strict=False)
+    return len(place) == len(location) and all(own in ("NAME", part) for own, part in pairs)

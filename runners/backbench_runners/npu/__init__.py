@@ -1,0 +1,1 @@
+"""The integer NPU emulator. docs/npu.md states its arithmetic."""

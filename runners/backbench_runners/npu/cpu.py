@@ -1,0 +1,68 @@
+"""Runs any one node as ONNX defines it, through ONNX Runtime."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper
+
+from backbench_runners.npu.nodes import Node
+
+_HEAVY = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Softmax")
+
+
+class Cpu:
+    """Weights are passed like any other input, so that alike nodes share a session."""
+
+    def __init__(self, model: onnx.ModelProto, folder: Path, threads: int) -> None:
+        self._opsets = [helper.make_opsetid(o.domain, o.version) for o in model.opset_import]
+        self._ir_version, self._folder, self._threads = max(model.ir_version, 4), folder, threads
+        self._by_node: dict[tuple[object, ...], Any] = {}
+        self._by_content: dict[bytes, Any] = {}
+
+    def run(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
+        """One result for each of the node's outputs that has a name."""
+        feeds = [values[name] for name in node.reads]
+        key = (node, *(getattr(value, "dtype", None) for value in feeds))
+        if key not in self._by_node:
+            self._by_node[key] = self._open(node, feeds)
+        session, names = self._by_node[key]
+        return list(session.run(None, dict(zip(names, feeds, strict=True))))
+
+    def _open(self, node: Node, feeds: list[Any]) -> tuple[Any, list[str]]:
+        proto = onnx.NodeProto()
+        proto.CopyFrom(node.proto)
+        proto.name = proto.doc_string = ""
+        names = {name: name for name in (*node.reads, *node.outputs)}
+        if not any(attribute.HasField("g") for attribute in proto.attribute):
+            names = {name: name and f"t{index}" for index, name in enumerate(names)}
+        proto.input[:] = [names.get(name, "") for name in node.inputs]
+        proto.output[:] = [names[name] for name in node.outputs]
+        read = [names[name] for name in node.reads]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
+        graph = helper.make_graph([proto], "node", list(map(_declare, read, feeds)), outputs)
+        model = helper.make_model(graph, ir_version=self._ir_version, opset_imports=self._opsets)
+        content = model.SerializeToString()
+        if content not in self._by_content:
+            options = ort.SessionOptions()
+            options.log_severity_level = 4
+            options.intra_op_num_threads = self._threads if node.op in _HEAVY else 1
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(self._folder)
+            )
+            self._by_content[content] = ort.InferenceSession(
+                content, options, providers=["CPUExecutionProvider"]
+            )
+        return self._by_content[content], read
+
+
+def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)

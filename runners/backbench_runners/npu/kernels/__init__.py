@@ -1,0 +1,1 @@
+"""Integer arithmetic on arrays. Nothing here knows about ONNX."""

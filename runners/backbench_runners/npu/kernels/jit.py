@@ -1,0 +1,43 @@
+"""Compiles loops with Numba, and spreads them over threads."""
+
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import numba
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T")
+_WORTH_A_THREAD = 100_000  # elements; below this, waking a thread takes as long as the work
+
+_threads = 1
+_pool = ThreadPoolExecutor(1)
+
+
+def loop(function: _F) -> _F:
+    """A loop over the tasks `first` to `last`, compiled on first use and kept on disk."""
+    return cast(_F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def helper(function: _F) -> _F:
+    return cast(_F, numba.njit(forceinline=True, error_model="numpy")(function))
+
+
+def use_threads(count: int) -> None:
+    global _threads, _pool
+    _threads, _pool = count, ThreadPoolExecutor(max(count - 1, 1))
+
+
+def thread_count() -> int:
+    return _threads
+
+
+def spread(function: Callable[..., _T], tasks: int, elements: int, *arguments: Any) -> list[_T]:
+    """Give each thread a stretch of the tasks, which together touch about `elements` values."""
+    parts = min(_threads, tasks, 1 + elements // _WORTH_A_THREAD)
+    if not parts:
+        return []
+    own, *others = itertools.pairwise(tasks * part // parts for part in range(parts + 1))
+    pending = [_pool.submit(function, *stretch, *arguments) for stretch in others]
+    return [function(*own, *arguments), *(future.result() for future in pending)]

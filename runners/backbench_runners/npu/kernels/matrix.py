@@ -1,0 +1,224 @@
+"""Matrix products and convolutions, summed exactly in 64-bit integers."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from backbench_runners.npu.kernels import jit, numbers
+from backbench_runners.npu.kernels.numbers import Array, Format, Rails, Tensor, flat, rounded
+from backbench_runners.npu.kernels.simd import COLUMNS, PAIRS_PER_PASS, ROWS, add_tile
+from backbench_runners.npu.kernels.windows import Axis, taps
+
+MAX_DEPTH = 2**21
+"""With more terms than this, a sum and its bias could pass numbers.EXACT_BITS."""
+_BLOCK_ROWS = 256  # the rows that stay in the cache while the columns go by
+
+
+@dataclass(frozen=True)
+class Packed:
+    """An operand whose terms lie in pairs, as 32-bit words."""
+
+    words: Array
+    shape: tuple[int, ...]
+    format: Format
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What becomes of the sums. Scales and biases are per output channel, or single."""
+
+    scales: Array
+    bias: Array
+    to: Format
+    accumulator_bits: int | None = None
+
+
+@dataclass(frozen=True)
+class Product:
+    tensor: Tensor
+    accumulator_bits: int
+    """What the largest sum needed, with its bias and sign, before any saturation."""
+
+
+def pack_columns(b: Tensor) -> Packed:
+    """From [..., terms, columns], as panels that the loop reads straight through."""
+    *batch, terms, columns = b.values.shape
+    pairs, panels = -(-terms // 2), -(-columns // COLUMNS)
+    values = _padded(_padded(b.values, -2, 2), -1, COLUMNS)
+    source = values.reshape(math.prod(batch), pairs, 2, panels, COLUMNS)
+    packed = np.empty((len(source), panels, pairs, COLUMNS, 2), np.int16)
+    for half in 0, 1:
+        packed[..., half] = source[:, :, half].swapaxes(1, 2)
+    return Packed(_words(packed), b.values.shape, b.format)
+
+
+def pack_filters(weights: Tensor) -> Packed:
+    """From [outputs, inputs per group, *kernel], with the input channels in pairs."""
+    values = _padded(weights.values, 1, 2)
+    paired = values.reshape(len(values), values.shape[1] // 2, 2, -1)
+    packed = np.stack([paired[:, :, 0], paired[:, :, 1]], axis=-1)
+    return Packed(_words(packed), weights.values.shape, weights.format)
+
+
+def matmul(a: Tensor, b: Packed, finish: Finish, channels_are_rows: bool = False) -> Product:
+    """[..., rows, terms] by [..., terms, columns], broadcast. Channels are columns by default."""
+    *a_batch, rows, terms = a.values.shape
+    *b_batch, b_terms, columns = b.shape
+    if terms != b_terms:
+        raise ValueError(f"can't multiply shapes {a.values.shape} and {b.shape}")
+    shape = (*np.broadcast_shapes(tuple(a_batch), tuple(b_batch)), rows, columns)
+    if not b_batch and not channels_are_rows:
+        a_batch, rows = [], math.prod(a_batch) * rows
+    pairs = -(-terms // 2)
+    a_starts, b_starts = np.broadcast_arrays(
+        np.arange(math.prod(a_batch)).reshape(a_batch) * rows * pairs,
+        np.arange(math.prod(b_batch)).reshape(b_batch) * pairs * -(-columns // COLUMNS) * COLUMNS,
+    )
+    out, bits = _multiply(
+        _Side(_words(_padded(a.values, -1, 2)), a_starts.flatten(), rows, a.format),
+        _Side(b.words, b_starts.flatten(), columns, b.format),
+        np.arange(pairs) * COLUMNS,
+        pairs * COLUMNS,
+        finish,
+        np.ones(columns) if channels_are_rows else None,
+    )
+    return Product(Tensor(out.reshape(shape), finish.to), bits)
+
+
+def convolve(x: Tensor, filters: Packed, axes: list[Axis], finish: Finish) -> Product:
+    """x is [batch, channels, *space].
+
+    The padded input is laid out once, with a plane per phase of the stride. Every term of the
+    sum is then a fixed distance from its output, so that no patches need be gathered. That
+    gives some outputs in the margins too, which are dropped.
+    """
+    (batch, channels, *space), (outputs, per_group) = x.values.shape, filters.shape[:2]
+    groups, pairs = channels // per_group, -(-per_group // 2)
+    grid = [a.outputs + (a.size - 1) * a.dilation // a.stride for a in axes]
+    steps, phases = np.divmod(np.array(taps(axes)), [a.stride for a in axes])
+    used, planes = np.unique(phases, axis=0, return_inverse=True)
+    shifts, plane = np.ravel_multi_index(tuple(steps.T), grid), math.prod(grid)
+
+    size = batch * groups * pairs * len(used) * plane
+    buffer = np.zeros(2 * (size + plane + COLUMNS), np.int16)  # the last tile reads past the end
+    laid = buffer[: 2 * size].reshape(batch * groups, pairs, len(used), *grid, 2)
+    source = x.values.reshape(batch * groups, per_group, *space)
+    for index, phase in enumerate(used):
+        inside, read = zip(*map(Axis.overlap, axes, phase, space, grid), strict=True)
+        for half in 0, 1:
+            part = source[:, half::2, *read]
+            laid[:, : part.shape[1], index, *inside, half] = part
+
+    offsets = (np.arange(pairs)[:, None] * len(used) + planes.reshape(-1)) * plane + shifts
+    wanted = tuple(slice(a.outputs) for a in axes)
+    kept = np.zeros((axes[0].outputs, *grid[1:]))
+    kept[wanted] = 1
+    rows, each = outputs // groups, np.arange(batch * groups)
+    out, bits = _multiply(
+        _Side(filters.words, each % groups * rows * offsets.size, rows, filters.format),
+        _Side(_words(buffer), each * pairs * len(used) * plane, kept.size, x.format),
+        offsets.reshape(-1),
+        COLUMNS,
+        finish,
+        kept.reshape(-1),
+    )
+    values = np.ascontiguousarray(out.reshape(batch, outputs, *kept.shape)[..., *wanted])
+    return Product(Tensor(values, finish.to), bits)
+
+
+def _padded(values: Array, axis: int, multiple: int) -> Array:
+    widths = [(0, 0)] * values.ndim
+    widths[axis] = (0, -values.shape[axis] % multiple)
+    return np.pad(values, widths) if widths[axis][1] else values
+
+
+def _words(values: Array) -> Array:
+    return flat(values).view(np.int32)
+
+
+@dataclass(frozen=True)
+class _Side:
+    words: Array
+    starts: Array
+    """Of each product in the batch."""
+    lines: int
+    format: Format
+
+
+def _multiply(
+    a: _Side, b: _Side, offsets: Array, panel_step: int, finish: Finish, kept: Array | None
+) -> tuple[Array, int]:
+    """With `kept`, channels are rows, and only the columns where it is 1 count."""
+    if 2 * offsets.size > MAX_DEPTH:
+        raise ValueError(f"a sum has {2 * offsets.size} terms; the emulator takes {MAX_DEPTH}")
+    factors, bias = np.broadcast_arrays(
+        numbers.multipliers(finish.scales, finish.to),
+        numbers.quantize_bias(finish.bias, finish.scales),
+    )
+    factors, bias = factors.flatten(), bias.flatten()
+    if kept is None:
+        channels = (np.ones(1), np.zeros(1), np.resize(factors, b.lines), np.resize(bias, b.lines))
+    else:
+        channels = (factors, bias, kept, np.zeros(b.lines))
+    out = np.empty((a.starts.size, a.lines, b.lines), finish.to.dtype)
+    tasks = len(out) * -(-a.lines // _BLOCK_ROWS) * -(-b.lines // COLUMNS)
+    wide = min(a.format.bits, b.format.bits) > 8
+    limit = 2.0 ** ((finish.accumulator_bits or 64) - 1)
+    operands = (a.words, a.starts, b.words, b.starts, offsets, panel_step, wide)
+    result = (*channels, limit, finish.to.rails, out)
+    peaks = jit.spread(
+        _multiply_loop, tasks, out.size * (1 + offsets.size // 16), *operands, *result
+    )
+    return out, int(max(peaks, default=0)).bit_length() + 1
+
+
+@jit.loop
+def _multiply_loop(
+    first: int,
+    last: int,
+    a: Array,
+    a_starts: Array,
+    b: Array,
+    b_starts: Array,
+    offsets: Array,
+    panel_step: int,
+    wide: bool,
+    row_factors: Array,
+    row_biases: Array,
+    column_factors: Array,
+    column_biases: Array,
+    limit: float,
+    rails: Rails,
+    out: Array,
+) -> float:
+    _, height, width = out.shape
+    pairs, panels, blocks = offsets.size, -(-width // COLUMNS), -(-height // _BLOCK_ROWS)
+    sums, rows = np.empty((ROWS, COLUMNS), np.int64), np.empty(ROWS, np.int64)
+    peaks = np.zeros(COLUMNS)
+    for task in range(first, last):
+        batch, block, panel = task // panels // blocks, task // panels % blocks, task % panels
+        left, start = panel * COLUMNS, b_starts[batch] + panel * panel_step
+        factors, biases = column_factors[left : left + COLUMNS], column_biases[left:]
+        for top in range(block * _BLOCK_ROWS, min(height, (block + 1) * _BLOCK_ROWS), ROWS):
+            for i in range(ROWS):
+                rows[i] = a_starts[batch] + min(top + i, height - 1) * pairs
+                for j in range(COLUMNS):
+                    sums[i, j] = 0
+            for k in range(0, pairs, PAIRS_PER_PASS):
+                where = (start, k, min(k + PAIRS_PER_PASS, pairs))
+                add_tile(sums, a, rows, b, offsets, where, wide)
+            for i in range(min(ROWS, height - top)):
+                channel = (batch * height + top + i) % row_factors.size
+                factor, bias = row_factors[channel], row_biases[channel]
+                target = out[batch, top + i, left:]
+                for j in range(factors.size):
+                    total = sums[i, j] + bias + biases[j]
+                    peak = (total if total >= 0 else -total - 1) if factors[j] else 0.0
+                    peaks[j] = peak if peak > peaks[j] else peaks[j]
+                    total = numbers.clipped(total, -limit, limit - 1)
+                    target[j] = rounded(total, factor * factors[j], rails)
+    largest = 0.0
+    for j in range(COLUMNS):
+        largest = max(largest, peaks[j])
+    return largest

@@ -1,0 +1,66 @@
+"""An ONNX graph's nodes, each with a name of its own."""
+
+import graphlib
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import onnx.inliner
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    op: str
+    """With its domain, unless that is ONNX's own."""
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    reads: tuple[str, ...]
+    """Its inputs, and what its loop or branch bodies take from outside."""
+    proto: onnx.NodeProto
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        for attribute in self.proto.attribute:
+            if attribute.name == name:
+                value = onnx.helper.get_attribute_value(attribute)
+                return value.decode() if isinstance(value, bytes) else value
+        return default
+
+    def input(self, index: int) -> str:
+        """Empty for an optional input that is left out."""
+        return self.inputs[index] if index < len(self.inputs) else ""
+
+
+def nodes_of(model: onnx.ModelProto) -> list[Node]:
+    """In an order in which they can run. A node without a name of its own gets `Op_index`."""
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    nodes: dict[str, Node] = {}
+    taken = {proto.name for proto in model.graph.node}
+    for index, proto in enumerate(model.graph.node):
+        name = proto.name
+        if not name or name in nodes:
+            name = f"{proto.op_type}_{index}"
+            while name in taken:
+                name += "_"
+        op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+        nodes[name] = Node(name, op, tuple(proto.input), tuple(proto.output), _reads(proto), proto)
+    return _in_order(list(nodes.values()))
+
+
+def _reads(proto: onnx.NodeProto) -> tuple[str, ...]:
+    names = list(proto.input)
+    for body in (attribute.g for attribute in proto.attribute if attribute.HasField("g")):
+        own = {value.name for values in (body.input, body.initializer) for value in values}
+        own.update(name for inner in body.node for name in inner.output)
+        used = [name for inner in body.node for name in _reads(inner)]
+        names += [name for name in (*used, *(v.name for v in body.output)) if name not in own]
+    return tuple(dict.fromkeys(filter(None, names)))
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    makers = {name: index for index, node in enumerate(nodes) for name in node.outputs}
+    needs = {i: [makers[n] for n in node.reads if n in makers] for i, node in enumerate(nodes)}
+    if all(maker < index for index, needed in needs.items() for maker in needed):
+        return nodes
+    return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]

@@ -1,0 +1,65 @@
+"""The target `npu:emulated`. Its model file is a blueprint, which backbench compiles."""
+
+import functools
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from backbench_runners.protocol import (
+    Kernel,
+    LoadSpec,
+    Placement,
+    Runner,
+    Tensors,
+    UnsupportedError,
+)
+
+PRECISIONS = ("int8", "int16", "dual-int16", "config")
+ARITHMETIC = 1
+"""Raise this when any result changes."""
+
+
+class NpuRunner(Runner):
+    def version(self) -> str:
+        return f"{ARITHMETIC} on Numba {metadata.version('numba')}"
+
+    def devices(self) -> dict[str, str]:
+        return {"emulated": "an integer NPU, emulated on the CPU"}
+
+    def recipe(self, device: str, precision: str) -> str:
+        if precision not in PRECISIONS:
+            raise UnsupportedError(f"the NPU's precisions are {', '.join(PRECISIONS)}")
+        return "blueprint"
+
+    def load(self, spec: LoadSpec) -> None:
+        # Numba takes a while to import, which listing the devices need not wait for.
+        from backbench_runners.npu.blueprint import Blueprint
+        from backbench_runners.npu.graph import Graph
+        from backbench_runners.npu.kernels import jit
+        from backbench_runners.npu.program import Program
+
+        jit.use_threads(spec.threads)
+        self._threads = jit.thread_count()
+        blueprint = Blueprint.load(Path(spec.model))
+        self._program = Program(Graph(Path(blueprint.model), spec.threads), blueprint)
+
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        return functools.partial(self._program.run, inputs)
+
+    def outputs(self, result: Any) -> Tensors:
+        return {name: value for name, value in result.items() if isinstance(value, np.ndarray)}
+
+    def placement(self, inputs: Tensors) -> Placement:
+        kernels = [
+            Kernel(
+                device="cpu" if step.unit == "fallback" else "emulated",
+                precision=step.precision,
+                macs=None,
+            )
+            for step in self._program.steps.values()
+            if step.unit != "exact"
+        ]
+        return Placement(kernels=kernels, threads=self._threads)
