@@ -38,9 +38,12 @@ def findings(program: Program, nodes: list[NodeRecord]) -> list[str]:
     for origin in list(dict.fromkeys(filter(None, (node.range_from for node in harmful))))[:3]:
         victims = [node for node in harmful if node.range_from == origin]
         maker = next(node for node in program.graph.nodes if node.name == origin)
+        sources = _inputs_behind(program, maker.outputs[0])
+        telling = 0 < len(sources) < len(program.graph.inputs)
+        source = f", which follows from {listing(sources)} alone," * telling
         found.append(
-            f"{origin}, fed by {listing(_inputs_behind(program, maker.outputs[0]))}, stretches the "
-            f"range to {_peak(program, maker.outputs[0]):.3g}. On that scale "
+            f"{origin}{source} stretches the range to {_peak(program, maker.outputs[0]):.3g}. "
+            "On that scale "
             f"{victims[0].zeroed_share:.0%} of the values that {victims[0].node} reads become zero"
             + (f"; {len(victims) - 1} more nodes suffer alike." if len(victims) > 1 else ".")
         )
@@ -61,4 +64,4 @@ def _inputs_behind(program: Program, name: str) -> list[str]:
     for node in reversed(graph.nodes):
         if wanted.intersection(node.outputs):
             wanted.update(graph.data.intersection(node.reads))
-    return [f"the input {name}" for name in graph.inputs if name in wanted] or ["no input"]
+    return [name for name in graph.inputs if name in wanted]

@@ -109,6 +109,7 @@ def _keeps(rule: SuiteFilter, case: Case, selection: Selection, bound: Profile) 
     sizes = case.point.sizes
     return (
         bool(selection.targets or not rule.targets or case.target in rule.targets)
+        and bool(selection.targets or case.target not in (rule.except_targets or ()))
         and bool(selection.precisions or not rule.precisions or case.precision in rule.precisions)
         and (rule.variants is None or case.variant in rule.variants)
         and all(dim in bound.named or sizes[dim] in kept for dim, kept in rule.dims.items())

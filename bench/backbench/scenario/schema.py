@@ -175,6 +175,7 @@ class SuiteFilter(Table):
     """The cases that a suite keeps. A key that is left out keeps them all."""
 
     targets: Targets | None = None
+    except_targets: Targets | None = None
     precisions: Precisions | None = None
     dims: dict[str, Sizes] = {}
     variants: Annotated[list[str], *LIST] | None = None

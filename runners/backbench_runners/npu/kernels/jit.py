@@ -10,6 +10,7 @@ import numba
 _F = TypeVar("_F", bound=Callable[..., Any])
 _T = TypeVar("_T")
 _WORTH_A_THREAD = 100_000  # elements; below this, waking a thread takes as long as the work
+_STRETCHES = 3  # per thread, so that one that starts late or runs slowly does less
 
 _threads = 1
 _pool = ThreadPoolExecutor(1)
@@ -34,10 +35,18 @@ def thread_count() -> int:
 
 
 def spread(function: Callable[..., _T], tasks: int, elements: int, *arguments: Any) -> list[_T]:
-    """Give each thread a stretch of the tasks, which together touch about `elements` values."""
+    """Let the threads take stretches of the tasks, which together touch about `elements` values."""
     parts = min(_threads, tasks, 1 + elements // _WORTH_A_THREAD)
     if not parts:
         return []
-    own, *others = itertools.pairwise(tasks * part // parts for part in range(parts + 1))
-    pending = [_pool.submit(function, *stretch, *arguments) for stretch in others]
-    return [function(*own, *arguments), *(future.result() for future in pending)]
+    if parts == 1:
+        return [function(0, tasks, *arguments)]
+    count = min(tasks, parts * _STRETCHES, 1 + elements // _WORTH_A_THREAD)
+    stretches = iter(list(itertools.pairwise(tasks * n // count for n in range(count + 1))))
+
+    def work() -> list[_T]:
+        return [function(*stretch, *arguments) for stretch in stretches]
+
+    pending = [_pool.submit(work) for _ in range(parts - 1)]
+    results = work()
+    return results + [one for future in pending if not future.cancel() for one in future.result()]

@@ -7,12 +7,12 @@ import numpy as np
 
 from backbench_runners.npu.kernels import jit, numbers
 from backbench_runners.npu.kernels.numbers import Array, Format, Rails, Tensor, flat, rounded
-from backbench_runners.npu.kernels.simd import COLUMNS, PAIRS_PER_PASS, ROWS, add_tile
+from backbench_runners.npu.kernels.simd import BLOCK_STRIDE, COLUMNS, ROWS, tile
 from backbench_runners.npu.kernels.windows import Axis, taps
 
 MAX_DEPTH = 2**21
 """With more terms than this, a sum and its bias could pass numbers.EXACT_BITS."""
-_BLOCK_ROWS = 256  # the rows that stay in the cache while the columns go by
+_BLOCK_ROWS, _BLOCK_COLUMNS = 64, 256
 
 
 @dataclass(frozen=True)
@@ -158,11 +158,11 @@ def _multiply(
     )
     factors, bias = factors.flatten(), bias.flatten()
     if kept is None:
-        channels = (np.ones(1), np.zeros(1), np.resize(factors, b.lines), np.resize(bias, b.lines))
+        channels = (np.ones(1), np.zeros(1), np.full(b.lines, factors), np.full(b.lines, bias))
     else:
         channels = (factors, bias, kept, np.zeros(b.lines))
     out = np.empty((a.starts.size, a.lines, b.lines), finish.to.dtype)
-    tasks = len(out) * -(-a.lines // _BLOCK_ROWS) * -(-b.lines // COLUMNS)
+    tasks = len(out) * -(-a.lines // _BLOCK_ROWS) * -(-b.lines // _BLOCK_COLUMNS)
     wide = min(a.format.bits, b.format.bits) > 8
     limit = 2.0 ** ((finish.accumulator_bits or 64) - 1)
     operands = (a.words, a.starts, b.words, b.starts, offsets, panel_step, wide)
@@ -192,33 +192,33 @@ def _multiply_loop(
     rails: Rails,
     out: Array,
 ) -> float:
+    """A task is a block of sums, made tile by tile and then finished in rows that vectorize."""
     _, height, width = out.shape
-    pairs, panels, blocks = offsets.size, -(-width // COLUMNS), -(-height // _BLOCK_ROWS)
-    sums, rows = np.empty((ROWS, COLUMNS), np.int64), np.empty(ROWS, np.int64)
-    peaks = np.zeros(COLUMNS)
+    strips, blocks = -(-width // _BLOCK_COLUMNS), -(-height // _BLOCK_ROWS)
+    sums, rows = np.empty(_BLOCK_ROWS * BLOCK_STRIDE, np.int64), np.empty(ROWS, np.int64)
+    peaks, pairs = np.zeros(_BLOCK_COLUMNS), offsets.size
     for task in range(first, last):
-        batch, block, panel = task // panels // blocks, task // panels % blocks, task % panels
-        left, start = panel * COLUMNS, b_starts[batch] + panel * panel_step
-        factors, biases = column_factors[left : left + COLUMNS], column_biases[left:]
-        for top in range(block * _BLOCK_ROWS, min(height, (block + 1) * _BLOCK_ROWS), ROWS):
-            for i in range(ROWS):
-                rows[i] = a_starts[batch] + min(top + i, height - 1) * pairs
-                for j in range(COLUMNS):
-                    sums[i, j] = 0
-            for k in range(0, pairs, PAIRS_PER_PASS):
-                where = (start, k, min(k + PAIRS_PER_PASS, pairs))
-                add_tile(sums, a, rows, b, offsets, where, wide)
-            for i in range(min(ROWS, height - top)):
-                channel = (batch * height + top + i) % row_factors.size
-                factor, bias = row_factors[channel], row_biases[channel]
-                target = out[batch, top + i, left:]
-                for j in range(factors.size):
-                    total = sums[i, j] + bias + biases[j]
-                    peak = (total if total >= 0 else -total - 1) if factors[j] else 0.0
-                    peaks[j] = peak if peak > peaks[j] else peaks[j]
-                    total = numbers.clipped(total, -limit, limit - 1)
-                    target[j] = rounded(total, factor * factors[j], rails)
+        batch, strip, block = task // blocks // strips, task // blocks % strips, task % blocks
+        top, left = block * _BLOCK_ROWS, strip * _BLOCK_COLUMNS
+        factors, biases = column_factors[left : left + _BLOCK_COLUMNS], column_biases[left:]
+        count = min(_BLOCK_ROWS, height - top)
+        for column in range(0, factors.size, COLUMNS):
+            start = b_starts[batch] + (left + column) // COLUMNS * panel_step
+            for row in range(0, count, ROWS):
+                for i in range(ROWS):
+                    rows[i] = a_starts[batch] + (top + min(row + i, count - 1)) * pairs
+                tile(sums, a, rows, b, offsets, (row * BLOCK_STRIDE + column, start, pairs), wide)
+        for row in range(count):
+            channel = (batch * height + top + row) % row_factors.size
+            factor, bias = row_factors[channel], row_biases[channel]
+            source, target = sums[row * BLOCK_STRIDE :], out[batch, top + row, left:]
+            for j in range(factors.size):
+                total = source[j] + bias + biases[j]
+                peak = (total if total >= 0 else -total - 1) if factors[j] else 0.0
+                peaks[j] = peak if peak > peaks[j] else peaks[j]
+                total = numbers.clipped(total, -limit, limit - 1)
+                target[j] = rounded(total, factor * factors[j], rails)
     largest = 0.0
-    for j in range(COLUMNS):
+    for j in range(_BLOCK_COLUMNS):
         largest = max(largest, peaks[j])
     return largest

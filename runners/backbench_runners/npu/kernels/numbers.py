@@ -169,7 +169,7 @@ def flat(values: Array) -> Array:
 def _convert(values: Array, factors: Array, axis: int | None, to: Format, divides: bool) -> Tensor:
     out = np.empty(values.shape, to.dtype)
     run = values.size if axis is None else math.prod(values.shape[axis:][1:])
-    lows, highs = (np.resize(rail, factors.size) for rail in (to.lows, to.highs))
+    lows, highs = (np.full(factors.size, rail) for rail in (to.lows, to.highs))
     how = (run, factors, lows, highs, to is not FLOAT, divides)
     jit.spread(_convert_loop, out.size, out.size, flat(values), *how, out.reshape(-1))
     return Tensor(out, to)

@@ -1,5 +1,6 @@
 """The vector instructions that Numba's own code generation doesn't reach, as LLVM IR."""
 
+import functools
 from typing import Any
 
 import numba
@@ -19,7 +20,9 @@ elif "+avx2" in FEATURES:
 else:
     _PAIRWISE, _LANES, ROWS = "", 4, 4
 COLUMNS = 2 * _LANES
-PAIRS_PER_PASS = 128
+BLOCK_STRIDE = 264
+"""Between the rows of sums: room for 256, and no power of two, whose rows would share cache sets."""
+_PAIRS_PER_PASS = 128
 """256 products of a 16-bit and a 9-bit value are the most that can't overflow 32 bits."""
 
 _I16, _I32, _I64 = (ir.IntType(bits) for bits in (16, 32, 64))
@@ -34,39 +37,51 @@ def _fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return numba.float64(numba.float64, numba.float64, numba.float64), emit
 
 
-def _add_tile(
-    _: Any, sums: Any, a: Any, rows: Any, b: Any, offsets: Any, where: Any, wide: Any
-) -> Any:
-    """Add up to PAIRS_PER_PASS pairs of products to each of ROWS x COLUMNS 64-bit sums.
+def _tile(_: Any, sums: Any, a: Any, rows: Any, b: Any, offsets: Any, where: Any, wide: Any) -> Any:
+    """Compute ROWS x COLUMNS sums of products, in 64 bits.
 
-    `a` and `b` hold pairs of int16 as 32-bit words. With `where = (start, first, last)`,
-    sums[i, j] gains a[rows[i] + k] . b[start + offsets[k] + j] for k from first to below last.
-    If both sides are `wide`, b is split into its high and low bytes, which get a pass each.
+    `a` and `b` hold pairs of int16 as 32-bit words. With `where = (corner, start, pairs)`,
+    sums[corner + i x BLOCK_STRIDE + j] becomes the sum of a[rows[i] + k] . b[start + offsets[k] + j]
+    for k below `pairs`. If both sides are `wide`, b's high and low bytes get a pass each.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        arrays = [
+        sums, *arrays = (
             context.make_array(kind)(context, builder, value).data
             for kind, value in zip(signature.args[:5], arguments, strict=False)
-        ]
-        bounds = cgutils.unpack_tuple(builder, arguments[5])
-        with builder.if_else(arguments[6]) as (in_bytes, whole):
-            with in_bytes:
-                _emit_pass(builder, arrays, bounds, "high")
-                _emit_pass(builder, arrays, bounds, "low")
-            with whole:
-                _emit_pass(builder, arrays, bounds, "whole")
+        )
+        corner, start, pairs = cgutils.unpack_tuple(builder, arguments[5])
+        places = (row * BLOCK_STRIDE + half * _LANES for row in range(ROWS) for half in (0, 1))
+        totals = [_at(builder, sums, builder.add(corner, _I64(n)), _SUMS) for n in places]
+        for total in totals:
+            builder.store(_SUMS(None), total, align=8)
+        with cgutils.for_range_slice(builder, _I64(0), pairs, _I64(_PAIRS_PER_PASS)) as (first, _):
+            end = builder.add(first, _I64(_PAIRS_PER_PASS))
+            bounds = [
+                start,
+                first,
+                builder.select(builder.icmp_signed("<", end, pairs), end, pairs),
+            ]
+            with builder.if_else(arguments[6]) as (in_bytes, whole):
+                with in_bytes:
+                    _emit_pass(builder, totals, arrays, bounds, "high")
+                    _emit_pass(builder, totals, arrays, bounds, "low")
+                with whole:
+                    _emit_pass(builder, totals, arrays, bounds, "whole")
 
     return numba.void(sums, a, rows, b, offsets, where, numba.boolean), emit
 
 
-def _emit_pass(builder: Any, arrays: list[Any], bounds: list[Any], limb: str) -> None:
-    (sums, a, rows, b, offsets), (start, first, last) = arrays, bounds
+def _at(builder: Any, array: Any, index: Any, kind: Any = None) -> Any:
+    pointer = builder.gep(array, [_I64(index) if isinstance(index, int) else index])
+    return builder.bitcast(pointer, kind.as_pointer()) if kind else pointer
 
-    def at(array: Any, index: Any, kind: Any = None) -> Any:
-        pointer = builder.gep(array, [_I64(index) if isinstance(index, int) else index])
-        return builder.bitcast(pointer, kind.as_pointer()) if kind else pointer
 
+def _emit_pass(
+    builder: Any, totals: list[Any], arrays: list[Any], bounds: list[Any], limb: str
+) -> None:
+    (a, rows, b, offsets), (start, first, last) = arrays, bounds
+    at = functools.partial(_at, builder)
     a_rows = [at(a, builder.load(at(rows, row))) for row in range(ROWS)]
     partial = [cgutils.alloca_once(builder, _WORDS) for _ in range(2 * ROWS)]
     for slot in partial:
@@ -84,8 +99,7 @@ def _emit_pass(builder: Any, arrays: list[Any], bounds: list[Any], limb: str) ->
             for slot, column in zip(partial[2 * row :], columns, strict=False):
                 products = _pairwise(builder, pairs, column)
                 builder.store(builder.add(builder.load(slot), products), slot)
-    for index, slot in enumerate(partial):
-        total = at(sums, index * _LANES, _SUMS)
+    for total, slot in zip(totals, partial, strict=True):
         gain = builder.shl(
             builder.sext(builder.load(slot), _SUMS), _filled(_SUMS, 8 * (limb == "high"))
         )
@@ -111,4 +125,4 @@ def _filled(kind: Any, value: int) -> Any:
 
 
 fused_multiply_add: Any = intrinsic(_fused_multiply_add)
-add_tile: Any = intrinsic(_add_tile)
+tile: Any = intrinsic(_tile)
