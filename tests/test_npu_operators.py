@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from npu_programs import compiled, everything, in_float, sqnr_db
-from small_models import cnn, embedding, normal, save
 
 from backbench.models import workloads
 from backbench.npu.audit import audit
+from npu_programs import compiled, everything, in_float, sqnr_db
+from small_models import cnn, embedding, normal, save
 
 X = {"x": normal(2, 6, 9, 8, seed=7)}
 CONSTANTS = {

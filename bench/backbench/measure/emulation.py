@@ -99,7 +99,7 @@ def compile_case(bench: Bench, plan: Plan, contest: Contest, case: Case) -> Comp
         unmatched=rules.unmatched,
         notes=rules.notes + notes,
     )
-    return Compiled(blueprint, f"calibrated on {origin}: {method}", emulation)
+    return Compiled(blueprint, f"{method}, calibrated on {origin}", emulation)
 
 
 def estimates(emulation: Emulation) -> dict[str, Any]:

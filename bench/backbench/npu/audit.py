@@ -74,7 +74,7 @@ class _Walk:
             for name, own in (inputs | outputs).items()
             if own is not FLOAT
         }
-        zeroed = max(inputs, key=lambda name: shares[name][1], default=None)
+        zeroed = max(shares, key=lambda name: shares[name][1], default=None)
         written, kind = outputs.get(node.outputs[0], FLOAT), program.stored.get(node.outputs[0])
         if written is not FLOAT and node.outputs[0] not in program.channel_axes:
             kind = f"int{written.bits}"
@@ -92,7 +92,7 @@ class _Walk:
             threshold=_threshold(written),
             saturated_share=max((share for share, _ in shares.values()), default=None),
             zeroed_share=shares[zeroed][1] if zeroed else None,
-            range_from=origins.of_range(program, zeroed) if zeroed else None,
+            range_from=origins.of_range(program, zeroed) if zeroed and shares[zeroed][1] else None,
             accumulator_bits=outcome.accumulator_bits,
             alone_cosine=alone.cosine if alone.count else None,
             alone_sqnr_db=alone.sqnr_db if alone.count else None,

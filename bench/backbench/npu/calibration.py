@@ -33,7 +33,7 @@ class Method:
     asymmetric: bool = False
 
     def __str__(self) -> str:
-        method = "max" if self.percentile == 1 else f"percentile {self.percentile}"
+        method = f"percentile {self.percentile}" if self.percentile < 1 else "max"
         method = f"KL on {self.bins[0]} bins" if self.bins else method
         return method + ", per channel" * self.per_channel + ", asymmetric" * self.asymmetric
 

@@ -44,14 +44,14 @@ def findings(program: Program, nodes: list[NodeRecord]) -> list[str]:
         found.append(
             f"{origin}{source} stretches the range to {_peak(program, maker.outputs[0]):.3g}. "
             "On that scale "
-            f"{victims[0].zeroed_share:.0%} of the values that {victims[0].node} reads become zero"
+            f"{victims[0].zeroed_share:.1%} of the values at {victims[0].node} become zero"
             + (f"; {len(victims) - 1} more nodes suffer alike." if len(victims) > 1 else ".")
         )
     for node in ranked[:1]:
         clips = (node.saturated_share or 0) >= _NOTABLE_SHARE
         found.append(
             f"The largest error of a node alone is {node.node}'s: SQNR {node.alone_sqnr_db:.1f} dB"
-            + (f", with {node.saturated_share:.0%} of a tensor saturated." if clips else ".")
+            + (f", with {node.saturated_share:.1%} of a tensor saturated." if clips else ".")
         )
     limit = program.blueprint.accumulator_bits
     if limit and (over := [node for node in nodes if (node.accumulator_bits or 0) > limit]):

@@ -168,7 +168,7 @@ def _precisions(cases: pd.DataFrame) -> Figure:
         axes.set_title(short(panel["shape"].iloc[0], 80), loc="left")
         axes.xaxis.set_major_formatter(_plain)
         axes.grid(axis="x")
-    axes.set_xlabel(f"median latency, ms ({_whisker_note(cases)}; ×: speed-up over fp32)")
+    axes.set_xlabel(f"latency, ms ({_whisker_note(cases)}; ×: speed-up over fp32)")
     return figure
 
 
@@ -194,7 +194,7 @@ def _shapes(cases: pd.DataFrame) -> Figure:
             labels = [textwrap.fill(short(shape, 48), 24) for shape in shapes["shape"]]
             axes.set_xticks(shapes["x"], labels, rotation=30, ha="right")
         axes.grid()
-    latency.set(yscale="log", ylabel="median latency, ms")
+    latency.set(yscale="log", ylabel="latency, ms")
     latency.set_title(textwrap.fill(f"Latency ({_whisker_note(cases)})", 56), loc="left")
     _label_log(latency.yaxis, *latency.get_ylim())
     memory.set(ylabel="MiB", ylim=(0, None))
@@ -218,7 +218,7 @@ def _accuracy(cases: pd.DataFrame) -> Figure:
             )
             axes.scatter(case["latency_ms"], error, marker=marker, **_fill(case))
         _draw_gates(axes, panel)
-        axes.set(yscale="log", xlabel="median latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
+        axes.set(yscale="log", xlabel="latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
         axes.set_title(short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
         axes.xaxis.set_major_formatter(_plain)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels), steps=[1, 2, 5, 10]))

@@ -84,7 +84,7 @@ class Section:
         row, device = self.entry.row, self.emulation.device
         rates = ", ".join(f"{key} {value:g}" for key, value in device.items() if value is not None)
         return [
-            f"It was {row.recipe}.",
+            f"Recipe: {row.recipe}.",
             f"The estimates are for a device with {rates}.",
             f"The emulator itself took {wording.number(row.emulation_ms)} ms a call, and "
             f"{wording.mebibytes(row.peak_rss_mib)} MiB. That says nothing of an NPU.",

@@ -21,7 +21,7 @@ else:
     _PAIRWISE, _LANES, ROWS = "", 4, 4
 COLUMNS = 2 * _LANES
 BLOCK_STRIDE = 264
-"""Between the rows of sums: room for 256, and no power of two, whose rows would share cache sets."""
+"""Between the rows of sums: room for 256, but no power of two, which would crowd the cache."""
 _PAIRS_PER_PASS = 128
 """256 products of a 16-bit and a 9-bit value are the most that can't overflow 32 bits."""
 
@@ -41,8 +41,9 @@ def _tile(_: Any, sums: Any, a: Any, rows: Any, b: Any, offsets: Any, where: Any
     """Compute ROWS x COLUMNS sums of products, in 64 bits.
 
     `a` and `b` hold pairs of int16 as 32-bit words. With `where = (corner, start, pairs)`,
-    sums[corner + i x BLOCK_STRIDE + j] becomes the sum of a[rows[i] + k] . b[start + offsets[k] + j]
-    for k below `pairs`. If both sides are `wide`, b's high and low bytes get a pass each.
+    sums[corner + i x BLOCK_STRIDE + j] becomes the sum, for k below `pairs`, of
+    a[rows[i] + k] . b[start + offsets[k] + j]. If both sides are `wide`, b's high and low bytes
+    get a pass each.
     """
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
