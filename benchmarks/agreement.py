@@ -83,7 +83,8 @@ def with_bare_loop(folder: Path) -> Iterator[Finding]:
 
     def pair(model: Path, row: Row) -> tuple[float, float]:
         script = Path(__file__).with_name("bare_loop.py")
-        command = [sys.executable, script, model, folder / row["outputs_file"], str(row["threads"])]
+        arguments = (script, model, folder / row["outputs_file"], row["threads"])
+        command = [sys.executable, *map(str, arguments)]
         with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             try:
                 peer = _BareLoop(process)

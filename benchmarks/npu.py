@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import statistics
 import threading
@@ -65,6 +66,7 @@ def _qdq_ms(folder: Path, name: str, sample: Path, threads: int) -> float:
         def get_next(self) -> object:
             return next(small, None)
 
+    logging.disable(logging.WARNING)  # the quantizer has a remark on every normalization
     quantization.quantize_static(
         source,
         folder / "qdq.onnx",

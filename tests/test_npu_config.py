@@ -307,9 +307,9 @@ def test_a_layerwise_search_picks_per_node_and_wins():
     path = save("m.onnx", text, w=MLP_WEIGHTS["w1"])
     samples = [with_an_outlier()[0] | {"z": normal(1, 2000, 64, seed=3)}]
     searches = dict.fromkeys(("modelwise_search", "layerwise_search"), {"metric": "mae"})  # noqa: RUF024
-    document = everything("int8", activation={"max_percentile": [1.0, 0.9]}, **searches)
+    document = everything("int8", activation={"max_percentile": [1.0, 0.99]}, **searches)
     made = compiled(path, document, samples)[1]
-    assert made.blueprint.ranges["x"].high < 2 < 4 < made.blueprint.ranges["z"].high
+    assert made.blueprint.ranges["x"].high < 3 < 4 < made.blueprint.ranges["z"].high
     assert "layerwise_search wins" in made.notes[0]
 
 
@@ -360,7 +360,9 @@ def test_a_key_without_an_effect_is_reported(document, note):
 
 def test_the_audit_counts_what_saturates():
     program, _ = compiled(layer(), everything("int16"), [{"x": X["x"].clip(-1, 1)}])
-    (node,) = audit(program, X).nodes
+    found = audit(program, X)
+    (node,) = found.nodes
+    assert f"Up to {np.mean(np.abs(X['x']) > 1):.1%} of the values saturate" in found.findings[-1]
     assert node.input_thresholds[0] == pytest.approx(1)
     assert node.saturated_share == np.mean(np.abs(X["x"]) > 1)
     want = in_float(layer(), X)["y"]

@@ -221,6 +221,6 @@ def test_the_default_suite_has_the_large_cases_and_needs_no_network():
             for precision in ("fp32", "bf16", "int8")
         ),
         *(f"text-encoder/{target}/fp32/seq=256" for target in targets),
-        "text-encoder/openvino:cpu/fp32/seq=256/ane",
+        "text-encoder/npu:emulated/int16/seq=256",
         "action-dit-170m/openvino:cpu/fp32/fixed",
     }

@@ -12,6 +12,8 @@ _RUNNERS = {
     "npu": "backbench_runners.npu.runner:NpuRunner",
 }
 EMULATOR = "npu:emulated"
+PACKAGES = {"npu": "numba"}
+"""What a backend needs installed, where that is not its own name."""
 _ALIASES = {"ort": "onnxruntime", "ov": "openvino"}
 
 # A scenario may name any of these. Those without a runner give skipped rows.

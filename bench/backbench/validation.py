@@ -90,10 +90,11 @@ def _explain(details: ErrorDetails, root: type[BaseModel]) -> str:
     if details["type"] == "extra_forbidden":
         name, tables = str(location[-1]), dict(_tables(root, ()))
         beside = next(names for place, names in tables.items() if _fits(place, location[:-1]))
+        advice = suggest(name, beside)
         if homes := [".".join(place) for place, names in tables.items() if name in names]:
             where = " or ".join(f"in `{home}`" if home else "at the top" for home in homes[:3])
-            return f"unknown key `{key}`: `{name}` belongs {where}"
-        return f"unknown key `{key}`; {suggest(name, beside)}"
+            return f"unknown key `{key}`: `{name}` belongs {where}; here, {advice}"
+        return f"unknown key `{key}`; {advice}"
     if details["type"] == "missing":
         return f"`{key}` is required"
     if details["type"] == "value_error":

@@ -5,6 +5,7 @@ import numpy as np
 from backbench.errors import CaseError
 from backbench.scenario.schema import Gate
 from backbench.stats import accuracy
+from backbench.stats.accuracy import floored_cosine
 from backbench_runners.protocol import Tensors
 
 
@@ -49,7 +50,9 @@ def compare(
 def missed_gate(error: accuracy.Error, gate: Gate) -> str | None:
     misses = []
     if gate.min_cosine is not None and error.cosine < gate.min_cosine:
-        misses.append(f"cosine {error.cosine:.6f} is below the gate of {gate.min_cosine}")
+        misses.append(
+            f"cosine {floored_cosine(error.cosine)} is below the gate of {gate.min_cosine}"
+        )
     if gate.min_sqnr_db is not None and error.sqnr_db < gate.min_sqnr_db:
         misses.append(f"SQNR {error.sqnr_db:.1f} dB is below the gate of {gate.min_sqnr_db:g} dB")
     return "; ".join(misses) or None

@@ -191,7 +191,7 @@ class Preparer:
 
         return make
 
-    def call(self, method: str, service: str = _SERVICE, **arguments: object) -> Any:
+    def call(self, method: str, service: str = _SERVICE, /, **arguments: object) -> Any:
         if service not in self._workers:
             self._workers[service] = Worker(service, self._limits)
         try:

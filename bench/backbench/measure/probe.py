@@ -130,7 +130,8 @@ class Probe:
             except CaseError as error:
                 worker.close()
                 if error.code == "runtime_missing":
-                    raise CaseError(error.code, f"{error.reason}; `pip install {name}`") from error
+                    fix = f"`pip install {targets.PACKAGES.get(name, name)}`"
+                    raise CaseError(error.code, f"{error.reason}; {fix}") from error
                 raise
             self._workers[name, python] = worker, backend
         return self._workers[name, python]

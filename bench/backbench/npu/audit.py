@@ -119,8 +119,11 @@ class _Walk:
             )
             outside = np.count_nonzero(values < low) + np.count_nonzero(values > high)
             kept = np.count_nonzero(values < -least) + np.count_nonzero(values > least)
-            nonzero = np.count_nonzero(values != 0)
-            self._shares[key] = outside / max(values.size, 1), (nonzero - kept) / max(nonzero, 1)
+            nonzero = int(np.count_nonzero(values != 0))
+            self._shares[key] = (
+                int(outside) / max(values.size, 1),
+                int(nonzero - kept) / max(nonzero, 1),
+            )
         return self._shares[key]
 
     def _work(self, step: Step, floats: Values) -> dict[str, Any]:

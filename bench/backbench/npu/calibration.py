@@ -85,7 +85,7 @@ def _note(seen: Tensors, values: Array, axis: int | None, histogram: bool) -> No
     seen["bounds"] = np.array(bounds, values.dtype)
     if histogram and values.size:
         bits = flat(values.astype(np.float32, copy=False)).view(np.uint32)
-        counts = sum(jit.spread(_count_loop, bits.size, bits.size, bits), np.int64(0))
+        counts = np.sum(jit.spread(_count_loop, bits.size, bits.size, bits), axis=0)
         if "histogram" in seen:
             counts[seen["histogram"][0]] += seen["histogram"][1]
         used = np.flatnonzero(counts)

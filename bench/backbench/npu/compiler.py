@@ -182,6 +182,4 @@ class Compiler:
             for node, values in self._graph.trace(sample()):
                 if (step := program.steps[node]).unit == "integer" and wanted(step):
                     for name, got in program.run_step(step, values, unrounded=True).values.items():
-                        kept = (program.as_float(name, got), values[name])
-                        got, want = (self._graph.as_kept(name, one) for one in kept)
-                        yield step, got, want
+                        yield step, program.as_float(name, got), values[name]

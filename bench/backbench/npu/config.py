@@ -10,7 +10,8 @@ from typing import Annotated, Any, Self
 
 import jsonc
 from pydantic import BeforeValidator, Field, model_validator
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from backbench.errors import BackbenchError, suggest
 from backbench.validation import LIST, Table, folded, keys, read_text, rekeyed, validate

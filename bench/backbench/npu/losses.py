@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from backbench.stats.accuracy import SQNR_CAP_DB
@@ -65,7 +64,7 @@ def compare(output: Array, reference: Array) -> Difference:
     return sum((Difference(*part) for part in parts), Difference())
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc"})
+@jit.approximate_loop
 def _compare_loop(first: int, last: int, got: Array, want: Array) -> tuple[float, ...]:
     got, want = got[first:last], want[first:last]
     signal = output = noise = absolute = relative = 0.0
@@ -76,6 +75,6 @@ def _compare_loop(first: int, last: int, got: Array, want: Array) -> tuple[float
         gap = np.float64(abs(x - y))
         signal, output, noise = signal + x * x, output + y * y, noise + gap * gap
         absolute, relative = absolute + gap, relative + (gap / abs(x) if abs(x) > _TINY else 0.0)
-        largest = max(largest, np.float64(gap).view(np.int64))
+        largest = max(largest, int(np.float64(gap).view(np.int64)))
     peak = np.int64(largest).view(np.float64)
     return float(got.size), signal, output, noise, absolute, relative, peak

@@ -48,10 +48,12 @@ def findings(program: Program, nodes: list[NodeRecord]) -> list[str]:
             + (f"; {len(victims) - 1} more nodes suffer alike." if len(victims) > 1 else ".")
         )
     for node in ranked[:1]:
-        clips = (node.saturated_share or 0) >= _NOTABLE_SHARE
+        found.append(f"{node.node} has the largest error alone: SQNR {node.alone_sqnr_db:.1f} dB.")
+    if clipped := [node for node in harmful if (node.saturated_share or 0) >= _NOTABLE_SHARE]:
+        worst = max(node.saturated_share or 0 for node in clipped)
         found.append(
-            f"The largest error of a node alone is {node.node}'s: SQNR {node.alone_sqnr_db:.1f} dB"
-            + (f", with {node.saturated_share:.1%} of a tensor saturated." if clips else ".")
+            f"Up to {worst:.1%} of the values saturate at {listing((n.node for n in clipped), 3)}. "
+            "The thresholds are too low for this sample: calibrate on more, or clip less."
         )
     limit = program.blueprint.accumulator_bits
     if limit and (over := [node for node in nodes if (node.accumulator_bits or 0) > limit]):

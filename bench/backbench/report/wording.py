@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from backbench.report.standings import Speedup
+from backbench.stats.accuracy import floored_cosine
 from backbench.store.records import Row
 
 UNKNOWN = "–"
@@ -48,8 +49,7 @@ def speedup(gain: Speedup) -> str:
 
 
 def cosine(value: float | None) -> str:
-    """Rounded down, so that a miss never reads as the gate."""
-    return UNKNOWN if value is None else f"{math.floor(round(value * 1e6, 4)) / 1e6:.6f}"
+    return UNKNOWN if value is None else floored_cosine(value)
 
 
 def decibels(value: float | None) -> str:

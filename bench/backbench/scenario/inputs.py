@@ -12,8 +12,9 @@ from backbench.models.sources import hash_files
 from backbench.scenario import generate, samples
 from backbench.scenario.profile import Point, Profile, point_at
 from backbench.scenario.samples import SampleFile
-from backbench.scenario.schema import Scenario
+from backbench.scenario.schema import Scenario, TargetOptions
 from backbench.scenario.signature import Signature, Sizes
+from backbench.targets import EMULATOR
 from backbench_runners.protocol import Shapes, Tensors
 
 _JUDGED, _CALIBRATES = 0, 1
@@ -109,7 +110,8 @@ class Inputs:
             return self.calibration(profile)
         macs = self._model.analyse(point.shapes).macs
         affordable = 4 if macs is None else int(_EMULATION_MACS / max(macs, 1))
-        count = min(max(affordable, 2), 16)
+        asked = self._scenario.target.get(EMULATOR, TargetOptions()).calibration_samples
+        count = asked or min(max(affordable, 4), 16)
         return [self._sample(point.shapes, _CALIBRATES, index) for index in range(count)]
 
     def _match(self, file: SampleFile) -> Sizes:

@@ -162,6 +162,8 @@ class TargetOptions(Table):
     """Passed to the runtime: OpenVINO properties, or ONNX Runtime provider and session options."""
     quant_config: Name | None = None
     """For npu:emulated: a JSON file, or the compiler's YAML. It adds the precision `config`."""
+    calibration_samples: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """For npu:emulated: how many to generate without real ones. By default 4 to 16."""
     device_profile: Name | None = None
     """For npu:emulated: a TOML file of the rates that its estimates rest on."""
 
@@ -225,7 +227,11 @@ class Scenario(Table):
     @model_validator(mode="after")
     def _has_its_npu_keys_in_place(self) -> Self:
         for target, options in self.target.items():
-            for key in {"quant_config", "device_profile"} & options.model_fields_set:
+            for key in {
+                "quant_config",
+                "calibration_samples",
+                "device_profile",
+            } & options.model_fields_set:
                 if target != EMULATOR:
                     raise ValueError(f'`{key}` belongs in `[target."{EMULATOR}"]`, not {target}')
         if self.target.get(EMULATOR, TargetOptions()).options:

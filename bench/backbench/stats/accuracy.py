@@ -43,6 +43,11 @@ def worst(errors: Iterable[Error]) -> Error:
     )
 
 
+def floored_cosine(value: float) -> str:
+    """Rounded down, so that a miss never reads as the gate."""
+    return f"{math.floor(round(value * 1e6, 4)) / 1e6:.6f}"
+
+
 def _normalise(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
     """The vector at unit length, and its length in decibels."""
     peak = float(np.abs(values).max())

@@ -21,6 +21,12 @@ def loop(function: _F) -> _F:
     return cast(_F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
 
 
+def approximate_loop(function: _F) -> _F:
+    """Like `loop`, but free to add floats in any order. It is for statistics, never for results."""
+    options = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": {"reassoc"}}
+    return cast(_F, numba.njit(**options)(function))
+
+
 def helper(function: _F) -> _F:
     return cast(_F, numba.njit(forceinline=True, error_model="numpy")(function))
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -111,7 +112,7 @@ def convolve(x: Tensor, filters: Packed, axes: list[Axis], finish: Finish) -> Pr
             laid[:, : part.shape[1], index, *inside, half] = part
 
     offsets = (np.arange(pairs)[:, None] * len(used) + planes.reshape(-1)) * plane + shifts
-    wanted = tuple(slice(a.outputs) for a in axes)
+    wanted: Any = tuple(slice(a.outputs) for a in axes)
     kept = np.zeros((axes[0].outputs, *grid[1:]))
     kept[wanted] = 1
     rows, each = outputs // groups, np.arange(batch * groups)

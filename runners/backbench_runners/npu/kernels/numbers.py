@@ -163,7 +163,7 @@ def convert(tensor: Tensor, to: Format) -> Tensor:
 
 def flat(values: Array) -> Array:
     """As the loops take it. A read-only array would have them compiled once more."""
-    return np.require(values, requirements="CWE").reshape(-1)
+    return np.require(values, requirements=["C", "W", "E"]).reshape(-1)
 
 
 def _convert(values: Array, factors: Array, axis: int | None, to: Format, divides: bool) -> Tensor:

@@ -1,6 +1,7 @@
 """Operators that pick or rearrange values, and resizing."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import onnx
@@ -72,7 +73,10 @@ def _interpolate(call: Call) -> Tensor:
         terms = (
             lines[..., source] * weight for source, weight in zip(sources, weights, strict=True)
         )
-        sums, scale = np.moveaxis(sum(terms, np.int64(0)), -1, axis), scale / 2**_WEIGHT_BITS
+        sums, scale = (
+            np.moveaxis(functools.reduce(np.add, terms), -1, axis),
+            scale / 2**_WEIGHT_BITS,
+        )
     return numbers.requantize(sums, scale, call.to)
 
 
@@ -82,7 +86,7 @@ def _taps(call: Call, index: int, size: int, amount: np.generic) -> tuple[Array,
     def build() -> tuple[Array, Array]:
         proto = onnx.NodeProto(op_type=call.node.op)
         proto.attribute.extend(a for a in call.node.proto.attribute if a.name != "axes")
-        reads = ("lines", "amounts")
+        reads: tuple[str, ...] = ("lines", "amounts")
         inputs = ("lines", *[""] * (index - 1), "amounts")
         if call.graph.opset in (11, 12):  # where inputs that are not used are empty, not left out
             reads, inputs = (*reads, "none"), tuple(name or "none" for name in inputs)

@@ -116,7 +116,9 @@ OPERATORS = dict.fromkeys(_TABLES, Operator(_table)) | {
     "Neg": _signs(np.negative),
     "Max": _choice(lambda _, values: np.max(np.broadcast_arrays(*values), axis=0), _ALL),
     "Min": _choice(lambda _, values: np.min(np.broadcast_arrays(*values), axis=0), _ALL),
-    "Where": _choice(lambda call, values: np.where(call.plain(0), *values), slice(1, 3)),
+    "Where": _choice(
+        lambda call, values: np.where(call.plain(0), values[0], values[1]), slice(1, 3)
+    ),
     "Concat": _choice(
         lambda call, values: np.concatenate(values, call.node.attribute("axis")), _ALL
     ),

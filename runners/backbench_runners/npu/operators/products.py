@@ -136,7 +136,7 @@ def _spread_out(values: Array, strides: list[int]) -> Array:
     """With zeros between its elements, a transposed convolution is a plain one."""
     space = [(size - 1) * step + 1 for size, step in zip(values.shape[2:], strides, strict=True)]
     spread = np.zeros((*values.shape[:2], *space), values.dtype)
-    spread[..., *(slice(None, None, step) for step in strides)] = values
+    spread[tuple(slice(None, None, step) for step in (1, 1, *strides))] = values
     return spread
 
 
