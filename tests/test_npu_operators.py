@@ -30,7 +30,7 @@ CONSTANTS = {
     "sizes": np.array([2, 6, 4, 13]),
     "pads": np.array([0, 0, 1, 2, 0, 0, 2, 1]),
     "as_1d": np.array([0, 0, -1]),
-    **{name: np.array([n]) for name, n in {"i1": 1, "i3": 3, "last": -1}.items()},
+    **{name: np.array([n]) for name, n in {"i0": 0, "i1": 1, "i3": 3, "last": -1}.items()},
 }
 POSITIVE = "a = Abs(x) p = Add(a, half)"
 BODIES = [
@@ -123,6 +123,11 @@ def test_other_opsets(opset, body):
     ("body", "in_float_nodes"),
     [
         ("a = Mul(x, two) b = CumSum(a, last) y = Add(b, x)", ["/b"]),
+        (
+            "a = Relu(x) s = ReduceSum<keepdims = 0>(a, i0) y = Scan(s, a) <num_scan_inputs = 1, "
+            "body = b (float[] p, float[] q) => (float[] r) { r = Add(p, q) }>",
+            ["/y"],
+        ),
         ("c = Greater(x, three) y = Where(c, two, x)", ["/c"]),
         ("v, i = TopK(x, i3) y = GatherElements<axis = -1>(x, i)", ["/v"]),
         ("a = Relu(x) q = SplitToSequence(a) y = ConcatFromSequence<axis = 0>(q)", ["/q", "/y"]),

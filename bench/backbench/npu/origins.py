@@ -45,7 +45,7 @@ def findings(program: Program, nodes: list[NodeRecord]) -> list[str]:
             f"{origin}{source} stretches the range to {_peak(program, maker.outputs[0]):.3g}. "
             "On that scale "
             f"{victims[0].zeroed_share:.1%} of the values at {victims[0].node} become zero"
-            + (f"; {len(victims) - 1} more nodes suffer alike." if len(victims) > 1 else ".")
+            + (f"; {len(victims)} nodes suffer this way." if len(victims) > 1 else ".")
         )
     for node in ranked[:1]:
         found.append(f"{node.node} has the largest error alone: SQNR {node.alone_sqnr_db:.1f} dB.")

@@ -153,4 +153,6 @@ def _entries(cases: list[CaseRecord], show_threads: bool) -> list[Entry]:
         baseline = baselines.get(engine(case.row), case)
         gain = None if baseline is case else speedup(case, baseline)
         entries.append(Entry(case, engine(case.row), gain))
-    return sorted(entries, key=lambda entry: (entry.engine, precision_rank(entry.row.precision)))
+    return sorted(
+        entries, key=lambda e: (e.row.is_estimated, e.engine, precision_rank(e.row.precision))
+    )

@@ -1,5 +1,6 @@
 """The report in a terminal."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from backbench.report.standings import Standing
 from backbench.report.wording import Column
 
 _WORST_NODES = 5
+_LAST_SPACE = re.compile(r" (?=[(\[]|\S+$)")
 
 
 def show(report: Report, console: Console) -> None:
@@ -25,7 +27,7 @@ def show(report: Report, console: Console) -> None:
     for sheet in report.sheets:
         for standing in sheet.standings:
             console.print("", _text(f"{sheet.title}, {standing.shape}", "bold"), sep="\n")
-            console.print(_table(standing))
+            console.print(_table(standing, console.width))
         for section in nodes.sections(sheet):
             if section.leads:
                 _show_nodes(sheet.title, section, console)
@@ -76,11 +78,17 @@ def _empty_table(columns: Sequence[Column[Any]]) -> Table:
     return table
 
 
-def _table(standing: Standing) -> Table:
+def _table(standing: Standing, width: int) -> Table:
+    """Where it is too wide, cells break at a space, never inside a name or a figure."""
+    rows = [[printable(column.cell(e)) for column in COMPARISON] for e in standing.entries]
+    lines = [[column.title for column in COMPARISON], *rows]
+    if sum(max(map(len, cells)) + 2 for cells in zip(*lines, strict=True)) > width:
+        lines = [[_LAST_SPACE.sub("\n", cell, count=1) for cell in line] for line in lines]
     table = _empty_table(COMPARISON)
+    for column, title in zip(table.columns, lines[0], strict=True):
+        column.header = title
     best = standing.candidates[:1]
-    for entry in standing.entries:
+    for entry, cells in zip(standing.entries, lines[1:], strict=True):
         style = "green" if entry in best else "yellow" if entry.row.status != "ok" else ""
-        style += " italic" * entry.row.is_estimated
-        table.add_row(*(_text(column.cell(entry)) for column in COMPARISON), style=style)
+        table.add_row(*map(Text, cells), style=style + " italic" * entry.row.is_estimated)
     return table

@@ -62,7 +62,7 @@ def mebibytes(value: float | None) -> str:
 
 def device_memory(row: Row) -> str:
     if row.is_estimated:
-        return f"{number(row.device_mem_mib)} (estimated)"
+        return f"{number(row.device_mem_mib)} (est.)"
     return mebibytes(row.device_mem_mib)
 
 

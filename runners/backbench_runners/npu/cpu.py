@@ -1,5 +1,6 @@
 """Runs any one node as ONNX defines it, through ONNX Runtime."""
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ class Cpu:
     def run(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
         """One result for each of the node's outputs that has a name."""
         feeds = [values[name] for name in node.reads]
-        key = (node, *(getattr(value, "dtype", None) for value in feeds))
+        facts = ("dtype", "shape") if _needs_shapes(node.op) else ("dtype",)
+        key = (node, *(getattr(value, fact, None) for value in feeds for fact in facts))
         if key not in self._by_node:
             self._by_node[key] = self._open(node, feeds)
         session, names = self._by_node[key]
@@ -43,7 +45,8 @@ class Cpu:
         proto.output[:] = [names[name] for name in node.outputs]
         read = [names[name] for name in node.reads]
         outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
-        graph = helper.make_graph([proto], "node", list(map(_declare, read, feeds)), outputs)
+        inputs = [_declare(*pair, _needs_shapes(node.op)) for pair in zip(read, feeds, strict=True)]
+        graph = helper.make_graph([proto], "node", inputs, outputs)
         model = helper.make_model(graph, ir_version=self._ir_version, opset_imports=self._opsets)
         content = model.SerializeToString()
         if content not in self._by_content:
@@ -61,8 +64,16 @@ class Cpu:
         return self._by_content[content], read
 
 
-def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
+@functools.cache
+def _needs_shapes(op: str) -> bool:
+    """The runtime may expand such an operator into others, in a way that depends on them."""
+    expands = onnx.defs.has(op) and onnx.defs.get_schema(op).has_context_dependent_function
+    return op == "Scan" or expands
+
+
+def _declare(name: str, value: Any, with_shape: bool) -> onnx.ValueInfoProto:
     if isinstance(value, list):
         element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
         return helper.make_tensor_sequence_value_info(name, element, None)
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), None)
+    element = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.make_tensor_value_info(name, element, value.shape if with_shape else None)

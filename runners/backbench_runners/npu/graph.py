@@ -28,7 +28,8 @@ class Graph:
         self._constants: Values = {t.name: self._kept(t) for t in model.graph.initializer}
         del model.graph.initializer[:]
         model = onnx.ModelProto.FromString(model.SerializeToString())  # frees the weights' copy
-        self.opset: int = max(o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
+        own_opsets = (o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
+        self.opset: int = max(own_opsets, default=1)
         self.cpu = Cpu(model, self._folder, threads)
         self.inputs = [v.name for v in model.graph.input if v.name not in self._constants]
         self.outputs = [value.name for value in model.graph.output]
