@@ -90,6 +90,7 @@ def test_the_emulator_runs_only_where_it_is_asked_for(plan):
     assert emulated(precisions=["int16"]) == ["int16"]
     assert emulated(f'target."{NPU}".quant_config = "q.json"') == ["int8", "int16", "config"]
     assert emulated(quant_config="q.json", precisions=["config"]) == ["config"]
+    assert emulated('variant.b.model = "mlp.onnx"', quant_config="q.json").count("config") == 1
     with pytest.raises(BackbenchError, match="`quant_config` belongs in"):
         emulated('target."openvino:cpu".quant_config = "q.json"')
     with pytest.raises(BackbenchError, match=r"gone\.json: no such file"):

@@ -84,6 +84,8 @@ def expand(
             for precision in sorted(
                 asked or (["int8"] if quantized else DEFAULT_PRECISIONS), key=precision_rank
             ):
+                if name and precision == "config":  # its node names are those of one graph
+                    continue
                 case = Case(
                     scenario=loaded.name,
                     target=target,
