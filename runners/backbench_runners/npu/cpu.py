@@ -67,8 +67,8 @@ class Cpu:
 @functools.cache
 def _needs_shapes(op: str) -> bool:
     """The runtime may expand such an operator into others, in a way that depends on them."""
-    expands = onnx.defs.has(op) and onnx.defs.get_schema(op).has_context_dependent_function
-    return op == "Scan" or expands
+    schema: Any = onnx.defs.has(op) and onnx.defs.get_schema(op)
+    return op == "Scan" or bool(schema and schema.has_context_dependent_function)
 
 
 def _declare(name: str, value: Any, with_shape: bool) -> onnx.ValueInfoProto:
