@@ -18,7 +18,6 @@ from backbench.models.cache import Cache
 from backbench.scenario.selection import Selection
 from benchmarks.common import Finding, cases, output
 
-_PAIRS = 30
 _SECONDS = 1
 
 Row = dict[str, Any]
@@ -49,7 +48,7 @@ def with_benchmark_app(folder: Path) -> Iterator[Finding]:
         )
         return ours_ms, float(re.findall(r"Median:\s+([\d.]+) ms", printed)[0])
 
-    return _compare(folder, "benchmark_app", pair, "openvino:cpu", "static")
+    return _compare(folder, "benchmark_app", pair, 30, "openvino:cpu", "static")
 
 
 class _BareLoop(Progress):
@@ -95,10 +94,14 @@ def with_bare_loop(folder: Path) -> Iterator[Finding]:
         return case.row.latency_ms, float(np.median(peer.times_ms))
 
     # A plain session leaves the dimensions free, which is what dynamic mode does.
-    return _compare(folder, "a bare InferenceSession.run loop", pair, "onnxruntime:cpu", "dynamic")
+    return _compare(
+        folder, "a bare InferenceSession.run loop", pair, 60, "onnxruntime:cpu", "dynamic"
+    )
 
 
-def _compare(folder: Path, name: str, pair: Pair, target: str, mode: str) -> Iterator[Finding]:
+def _compare(
+    folder: Path, name: str, pair: Pair, pairs: int, target: str, mode: str
+) -> Iterator[Finding]:
     minilm = sources.open_model("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", folder, Cache())
     assert minilm.path
     workloads.build("builtin:vae-decoder").save(vae := folder / "vae.onnx")
@@ -110,12 +113,12 @@ def _compare(folder: Path, name: str, pair: Pair, target: str, mode: str) -> Ite
         lines = [f"model = '{model}'", f"shape_mode = '{mode}'", *dims]
         (folder / "case.toml").write_text("\n".join(lines), encoding="utf-8")
         row = _quick_run(folder, target)
-        ours, theirs = zip(*(pair(model, row) for _ in range(_PAIRS)), strict=True)
+        ours, theirs = zip(*(pair(model, row) for _ in range(pairs)), strict=True)
         logs = np.log(ours) - np.log(theirs)
         ratio = np.exp(np.median(logs))
         low, high = np.exp(scipy.stats.quantile_test(logs).confidence_interval())
         measured = (
             f"{ratio:.3f} (95% interval {low:.3f} to {high:.3f}; "
-            f"{np.median(ours):.2f} ms against {np.median(theirs):.2f} ms, {_PAIRS} pairs)"
+            f"{np.median(ours):.2f} ms against {np.median(theirs):.2f} ms, {pairs} pairs)"
         )
         yield Finding(f"within 3% of {name} on {label}", measured, bool(abs(ratio - 1) <= 0.03))
