@@ -1,5 +1,10 @@
 """`nox -s bench` is the main job, and `nox -s tests` the test suite."""
 
+import argparse
+import platform
+import sys
+from collections.abc import Sequence
+
 import nox
 
 nox.needs_version = ">=2025.2.9"
@@ -14,23 +19,40 @@ def _group(name: str) -> tuple[str, ...]:
     return nox.project.dependency_groups(PYPROJECT, name)
 
 
-def _install_project(session: nox.Session, *others: str) -> None:
+def _extras(session: nox.Session) -> tuple[list[str], list[str]]:
+    """The extras that the arguments name, and the other arguments."""
+    parser = argparse.ArgumentParser(session.name, add_help=False, allow_abbrev=False)
+    known = PYPROJECT["project"]["optional-dependencies"]
+    parser.add_argument("--extra", action="append", default=[], choices=list(known))
+    parsed, others = parser.parse_known_args(session.posargs)
+    return parsed.extra, others
+
+
+def _install_project(session: nox.Session, *others: str, extras: Sequence[str] = ()) -> None:
+    project = f".[{','.join(extras)}]" if extras else "."
     # Without bytecode, and under PYTHONDONTWRITEBYTECODE, every worker would compile its imports.
-    session.install("-e", ".", *others, env={"UV_COMPILE_BYTECODE": "1"})
+    session.install("-e", project, *others, env={"UV_COMPILE_BYTECODE": "1"})
 
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Measure the default suite into results/ and reports/. Arguments go to `backbench run`."""
-    _install_project(session)
-    session.run("backbench", "run", "--report", "reports", *session.posargs)
+    """Measure the default suite into results/ and reports/.
+
+    `--extra NAME` installs an extra first. Other arguments go to `backbench run`.
+    """
+    extras, arguments = _extras(session)
+    _install_project(session, extras=extras)
+    session.run("backbench", "run", "--report", "reports", *arguments)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests. Arguments go to pytest."""
-    _install_project(session, *_group("tests"))
-    session.run("pytest", *session.posargs)
+    """Run the tests. `--extra NAME` installs an extra first. Other arguments go to pytest."""
+    extras, arguments = _extras(session)
+    if sys.platform != "darwin" and platform.machine() in ("x86_64", "AMD64"):
+        extras += ["tensorrt-rtx"] * ("tensorrt" not in extras)
+    _install_project(session, *_group("tests"), extras=[*extras, "coreml", "webgpu"])
+    session.run("pytest", "--numprocesses=2", *arguments)
 
 
 @nox.session

@@ -9,14 +9,18 @@ from backbench.errors import suggest
 _RUNNERS = {
     "onnxruntime": "backbench_runners.onnxruntime_runner:OnnxRuntimeRunner",
     "openvino": "backbench_runners.openvino_runner:OpenVinoRunner",
+    "coreml": "backbench_runners.coreml.runner:CoreMlRunner",
+    "tensorrt": "backbench_runners.trt.runner:TensorRtRunner",
     "npu": "backbench_runners.npu.runner:NpuRunner",
 }
 EMULATOR = "npu:emulated"
-PACKAGES = {"npu": "numba"}
-"""What a backend needs installed, where that is not its own name."""
-_ALIASES = {"ort": "onnxruntime", "ov": "openvino"}
+_INSTALL = {
+    "npu": "`pip install numba`",
+    "coreml": "`pip install coremltools onnx2coreml` (the extra `coreml`); it runs only on macOS",
+    "tensorrt": "`pip install tensorrt cuda-bindings nvidia-ml-py` (the extra `tensorrt`)",
+}
+_ALIASES = {"ort": "onnxruntime", "ov": "openvino", "trt": "tensorrt"}
 
-# A scenario may name any of these. Those without a runner give skipped rows.
 WELL_KNOWN = (
     *("onnxruntime:cpu", "onnxruntime:cuda", "onnxruntime:webgpu"),
     *("openvino:cpu", "openvino:gpu", "openvino:npu"),
@@ -31,6 +35,10 @@ def runners() -> dict[str, str]:
     return _RUNNERS | added
 
 
+def install_advice(backend: str) -> str:
+    return _INSTALL.get(backend, f"`pip install {backend}`")
+
+
 def backend_of(target: str) -> str:
     return target.partition(":")[0]
 
@@ -43,7 +51,7 @@ def parse_target(text: str) -> str:
     backend, _, device = (part.strip() for part in text.casefold().partition(":"))
     backend = _ALIASES.get(backend, backend)
     target = f"{backend}:{device.removesuffix('executionprovider').removesuffix('.0')}"
-    known = backend in runners() or target in WELL_KNOWN
+    known = backend in runners() and (backend != "coreml" or target in WELL_KNOWN)
     if known and re.fullmatch(r"[\w.-]+", device_of(target)):
         return target
     raise ValueError(f"unknown target {text!r}; {suggest(text, WELL_KNOWN)}")

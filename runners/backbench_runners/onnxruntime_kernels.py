@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from backbench_runners.protocol import Kernel
+from backbench_runners.protocol import Kernel, Operation
 
 _PRECISIONS = {
     "double": "fp64",
@@ -22,7 +22,21 @@ def device_of(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider").lower()
 
 
-def kernels(events: list[dict[str, Any]]) -> list[Kernel]:
+def operations(events: list[dict[str, Any]]) -> list[Operation]:
+    """Every node that ran, once, however often a loop repeats it."""
+    ran = (
+        Operation(
+            name=event["name"].removesuffix("_kernel_time"),
+            op_type=event["args"]["op_name"],
+            device=device_of(event["args"]["provider"]),
+        )
+        for event in events
+        if event["cat"] == "Node" and "provider" in event.get("args", {})
+    )
+    return list(dict.fromkeys(ran))
+
+
+def kernels(events: list[dict[str, Any]], allows_tf32: bool = False) -> list[Kernel]:
     found = []
     for event in events:
         details = event.get("args", {})
@@ -42,6 +56,8 @@ def kernels(events: list[dict[str, Any]]) -> list[Kernel]:
         precision = "int8" if op.startswith("DynamicQuantize") else _PRECISIONS.get(types[0])
         if precision and outputs:
             macs = _macs(op, list(inputs), outputs[0])
+            if allows_tf32 and (device, precision) == ("cuda", "fp32") and macs != 0:
+                precision = "tf32"
             found.append(Kernel(device=device, precision=precision, macs=macs))
     return found
 

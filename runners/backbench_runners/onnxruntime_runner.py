@@ -1,5 +1,6 @@
 """ONNX Runtime, on any execution provider."""
 
+import contextlib
 import functools
 import json
 import tempfile
@@ -10,23 +11,20 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
-from backbench_runners.onnxruntime_kernels import device_of, kernels
-from backbench_runners.protocol import LoadSpec, Placement, Runner, Tensors, UnsupportedError
+from backbench_runners import onnxruntime_providers as providers
+from backbench_runners import onnxruntime_webgpu as webgpu
+from backbench_runners.nvml import Monitor
+from backbench_runners.onnxruntime_kernels import kernels, operations
+from backbench_runners.protocol import (
+    DeviceFigures,
+    LoadSpec,
+    Placement,
+    Runner,
+    Tensors,
+    UnsupportedError,
+)
 
-_CPU = "CPUExecutionProvider"
-_REMOTE = "AzureExecutionProvider"  # in every wheel, but it computes nothing here
-_PACKAGES = {
-    "cuda": "onnxruntime-gpu",
-    "tensorrt": "onnxruntime-gpu",
-    "dml": "onnxruntime-directml",
-    "openvino": "onnxruntime-openvino",
-    "qnn": "onnxruntime-qnn",
-}
 _SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
-
-
-def _providers() -> dict[str, str]:
-    return {device_of(name): name for name in ort.get_available_providers() if name != _REMOTE}
 
 
 class OnnxRuntimeRunner(Runner):
@@ -36,17 +34,21 @@ class OnnxRuntimeRunner(Runner):
         return str(ort.__version__)
 
     def devices(self) -> dict[str, str]:
-        return _providers()
+        found = {}
+        for device in dict.fromkeys([*providers.built_in(), "webgpu"]):
+            with contextlib.suppress(UnsupportedError):
+                found[device] = providers.try_device(device)
+        return found
 
     def explain_missing(self, device: str) -> str:
-        cause = f"this build of ONNX Runtime has no {device} provider"
-        if device not in _PACKAGES:
-            return f"{cause} (it has: {', '.join(_providers())})"
-        return f"{cause}; `pip install {_PACKAGES[device]}` in place of onnxruntime"
+        try:
+            return f"{providers.try_device(device)} did not start at first"
+        except UnsupportedError as error:
+            return str(error)
 
     def recipe(self, device: str, precision: str) -> str:
         if precision == "int8":
-            return "int8-symmetric" if device in ("cuda", "tensorrt") else "int8-asymmetric"
+            return "int8-symmetric" if device in providers.NVIDIA else "int8-asymmetric"
         if precision in ("fp16", "bf16"):
             return precision
         if precision == "fp32":
@@ -64,9 +66,18 @@ class OnnxRuntimeRunner(Runner):
         named = zip(self._spec.output_names, result, strict=True)
         return {name: value for name, value in named if isinstance(value, np.ndarray)}
 
+    def device_mem_mib(self) -> float | None:
+        """Its arena only grows, so this is also the peak."""
+        return Monitor().memory_mib() if self._spec.device in providers.NVIDIA else None
+
+    def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
+        on_nvidia = self._spec.device in providers.NVIDIA
+        return DeviceFigures(energy_mj=Monitor().energy_mj(call) if on_nvidia else None)
+
     def placement(self, inputs: Tensors) -> Placement:
         """Only the profiler tells each kernel's provider and types, so load once more with it."""
         threads = self._session.get_session_options().intra_op_num_threads
+        cuda = self._session.get_provider_options().get("CUDAExecutionProvider", {})
         del self._session
         options = self._options()
         options.enable_profiling = True
@@ -77,7 +88,17 @@ class OnnxRuntimeRunner(Runner):
             session = self._open(options)
             session.run(None, inputs)
             events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-        return Placement(kernels=kernels(events), threads=threads)
+        device, adapter = self._spec.device, None
+        if device == "webgpu":
+            adapter = webgpu.adapter(self._spec.options.get("powerPreference", ""))
+        elsewhere = [one for one in operations(events) if one.device != device]
+        return Placement(
+            kernels=kernels(events, allows_tf32=cuda.get("use_tf32") == "1"),
+            threads=threads,
+            device_name=adapter.name if adapter else None,
+            device_kind=adapter.kind if adapter else None,
+            off_device=None if device == "cpu" else elsewhere,
+        )
 
     def _options(self) -> Any:
         options = ort.SessionOptions()
@@ -93,28 +114,14 @@ class OnnxRuntimeRunner(Runner):
 
     def _open(self, options: Any) -> Any:
         spec = self._spec
-        provider = _providers()[spec.device]
         settings = {k: v for k, v in spec.options.items() if not k.startswith(_SESSION_PREFIXES)}
-        if provider == _CPU and settings:
+        if spec.device == "cpu" and settings:
             raise ValueError(
                 f"unknown option {next(iter(settings))!r}: the CPU provider takes only session "
                 f"settings, which start with {', '.join(_SESSION_PREFIXES)}"
             )
         if spec.device == "cuda":
-            ort.preload_dlls()
             settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
         # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
         disabled = ["MatMulAddFusion"] if spec.precision == "int8" else []
-        try:
-            session = ort.InferenceSession(
-                spec.model,
-                options,
-                providers=[(provider, settings)],
-                enable_fallback=False,
-                disabled_optimizers=disabled,
-            )
-        except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
-            raise UnsupportedError(str(error).partition("NOT_IMPLEMENTED : ")[2]) from error
-        if provider not in session.get_providers():
-            raise UnsupportedError(f"{provider} did not load; check its driver and libraries")
-        return session
+        return providers.open_session(spec.model, options, spec.device, settings, disabled)

@@ -58,7 +58,9 @@ def kernels(source: Any, runtime: Any, device: str) -> list[Kernel]:
         kind = info["layerType"].astype(str).lower()
         # runtimePrecision is the narrowest input's, which may be that of compressed weights.
         # The kernel's name, such as brgemm_avx512_f32, ends with the type that it computes in.
-        suffix = info["primitiveType"].astype(str).lower().rpartition("_")[2]
+        # On a GPU two underscores set the type off: in bfyx_f16, f16 is a block of 16 features.
+        separator = "_" if device == "cpu" else "__"
+        suffix = info["primitiveType"].astype(str).lower().rpartition(separator)[2]
         precision = PRECISIONS.get(suffix) or PRECISIONS.get(info["runtimePrecision"].astype(str))
         if any(word in kind for word in _COMPUTE_LAYERS):
             origins = info["originalLayersNames"].astype(str).split(",")

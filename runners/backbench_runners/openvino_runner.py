@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import openvino as ov
@@ -19,7 +19,14 @@ from backbench_runners.protocol import (
 )
 
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
-_DRIVERS = {"gpu": "an Intel GPU and its compute runtime", "npu": "an Intel NPU and its driver"}
+_DRIVERS = {
+    "gpu": "an Intel GPU and its OpenCL driver (on Linux intel-opencl-icd, and the render group)",
+    "npu": "an Intel NPU and its driver (on Linux intel-level-zero-npu, and the render group)",
+}
+_KINDS: dict[str, Literal["integrated", "discrete"]] = {
+    "INTEGRATED": "integrated",
+    "DISCRETE": "discrete",
+}
 
 
 class OpenVinoRunner(Runner):
@@ -27,6 +34,7 @@ class OpenVinoRunner(Runner):
 
     def __init__(self) -> None:
         self._core = ov.Core()
+        self._npu_mib: float | None = None
 
     def version(self) -> str:
         return str(ov.get_version())
@@ -46,11 +54,13 @@ class OpenVinoRunner(Runner):
         return f"OpenVINO finds no {device} device; {advice}"
 
     def recipe(self, device: str, precision: str) -> str:
-        if precision == "int8":
-            return "int8-asymmetric"
-        if precision in _HINTS:
-            return "source"
-        raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")
+        if precision not in (*_HINTS, "int8"):
+            raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")
+        if device != "cpu" and device in self.devices():  # an NPU's kernels can't be read back
+            able = self._core.get_property(device.upper(), "OPTIMIZATION_CAPABILITIES")
+            if precision.upper() not in able:
+                raise UnsupportedError(f"this {device} has no {precision} arithmetic")
+        return "int8-asymmetric" if precision == "int8" else "source"
 
     def load(self, spec: LoadSpec) -> None:
         self._spec = spec
@@ -60,8 +70,10 @@ class OpenVinoRunner(Runner):
         config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
         if on_cpu:
             config["INFERENCE_NUM_THREADS"] = spec.threads
-            # By default, activations that meet compressed weights are quantized unannounced.
+        # By default, activations that meet compressed weights are quantized unannounced.
+        if self._supports("DYNAMIC_QUANTIZATION_GROUP_SIZE"):
             config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        self._npu_bytes_before = self._npu_bytes()
         if spec.compile_cache:
             config["CACHE_DIR"] = spec.compile_cache
         model = self._core.read_model(spec.model)
@@ -89,22 +101,36 @@ class OpenVinoRunner(Runner):
         return bool(self._spec.compile_cache and self._compiled.get_property("LOADED_FROM_CACHE"))
 
     def device_mem_mib(self) -> float | None:
-        if not self._spec.device.startswith("gpu"):
-            return None
-        pools = self._core.get_property(self._spec.device.upper(), "GPU_MEMORY_STATISTICS")
-        return sum(pools.values()) / MIB or None
+        if self._spec.device.startswith("gpu"):
+            return sum(self._property("GPU_MEMORY_STATISTICS").values()) / MIB or None
+        # The NPU's count may include other processes, so it is taken once, before another loads.
+        if self._npu_mib is None:
+            self._npu_mib = max(self._npu_bytes() - self._npu_bytes_before, 0) / MIB
+        return self._npu_mib or None
 
     def placement(self, inputs: Tensors) -> Placement:
         reported = self._compiled.get_property("EXECUTION_DEVICES")
         device = reported if isinstance(reported, str) else "+".join(reported)
         device = device.lower().removesuffix(".0")
+        kind = None if device == "cpu" else _KINDS.get(self._property("DEVICE_TYPE").name)
         if device.startswith("npu"):  # it compiles to a blob that has no layers to look at
             hint = self._compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()
             precision = None if self._spec.precision == "int8" else PRECISIONS.get(hint)
-            return Placement(kernels=[Kernel(device=device, precision=precision, macs=None)])
+            whole = Kernel(device=device, precision=precision, macs=None)
+            return Placement(kernels=[whole], device_kind=kind)
         source = self._core.read_model(self._spec.model)
         reshape(source, self._spec.shapes, self._spec.shapes)
         threads = self._compiled.get_property("INFERENCE_NUM_THREADS") if device == "cpu" else None
-        return Placement(
-            kernels=kernels(source, self._compiled.get_runtime_model(), device), threads=threads
-        )
+        found = kernels(source, self._compiled.get_runtime_model(), device)
+        return Placement(kernels=found, threads=threads, device_kind=kind)
+
+    def _property(self, name: str) -> Any:
+        return self._core.get_property(self._spec.device.upper(), name)
+
+    def _supports(self, name: str) -> bool:
+        return name in self._property("SUPPORTED_PROPERTIES")
+
+    def _npu_bytes(self) -> int:
+        name = "NPU_DEVICE_ALLOC_MEM_SIZE"
+        counts = self._spec.device.startswith("npu") and self._supports(name)
+        return int(self._property(name)) if counts else 0

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
@@ -33,6 +33,8 @@ class LoadSpec:
     options: dict[str, str] = field(default_factory=dict)
     compile_cache: str | None = None
     """A folder for compiled models, where the scenario asks to reuse them."""
+    built_from: str | None = None
+    """The file that `model` was compiled from, where backbench had that done ahead of time."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,17 @@ class Kernel:
     device: str
     precision: str | None
     macs: int | None
+    nodes: list[str] = field(default_factory=list)
+    """The ONNX nodes whose matrix work it does. They stand in for `macs` where that is None."""
+    cost: float | None = None
+    """The runtime's own weight for it, which counts in place of `macs`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    name: str
+    op_type: str
+    device: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +63,21 @@ class Placement:
 
     kernels: list[Kernel]
     threads: int | None = None
+    device_name: str | None = None
+    """Where the runtime chooses among adapters: the one that it took."""
+    device_kind: Literal["integrated", "discrete", "software"] | None = None
+    off_device: list[Operation] | None = None
+    """What ran on another device than the one that was asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceFigures:
+    """Of one call."""
+
+    upload_ms: float | None = None
+    compute_ms: float | None = None
+    download_ms: float | None = None
+    energy_mj: float | None = None
 
 
 class Runner(ABC):
@@ -93,6 +121,10 @@ class Runner(ABC):
 
     def device_mem_mib(self) -> float | None:
         return None
+
+    def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
+        """A pass of its own after the timing, with the latest call from `bind`."""
+        return DeviceFigures()
 
     @abstractmethod
     def placement(self, inputs: Tensors) -> Placement:

@@ -3,13 +3,15 @@
 import pkgutil
 import zipfile
 from collections.abc import Callable
+from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
 
 from backbench_runners import memory
-from backbench_runners.protocol import LoadSpec, Placement, Runner, Tensors
+from backbench_runners.compiling import CompilingRunner, Interface
+from backbench_runners.protocol import DeviceFigures, LoadSpec, Placement, Runner, Tensors
 from backbench_runners.timing import time_calls
 
 _UNLIMITED_CALLS = 10**9
@@ -35,7 +37,11 @@ class RunnerService:
 
     def open(self, runner: str) -> dict[str, Any]:
         self._runner = pkgutil.resolve_name(runner)()
-        return {"version": self._runner.version(), "formats": self._runner.formats}
+        return {
+            "version": self._runner.version(),
+            "formats": self._runner.formats,
+            "compiles": isinstance(self._runner, CompilingRunner),
+        }
 
     def devices(self) -> dict[str, str]:
         return self._runner.devices()
@@ -46,7 +52,25 @@ class RunnerService:
     def recipe(self, device: str, precision: str) -> str:
         return self._runner.recipe(device, precision)
 
+    def toolchain(self, device: str) -> str:
+        return self._compiler.toolchain(device)
+
+    def build(self, spec: dict[str, Any], folder: str) -> dict[str, Any]:
+        start = perf_counter_ns()
+        path = self._compiler.build(LoadSpec(**spec), Path(folder))
+        return {"file": path.name, "compile_ms": (perf_counter_ns() - start) / 1e6}
+
+    def describe(self, path: str, device: str) -> Interface:
+        return self._compiler.describe(Path(path), device)
+
+    @property
+    def _compiler(self) -> CompilingRunner:
+        assert isinstance(self._runner, CompilingRunner)
+        return self._runner
+
     def load(self, spec: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(self._runner, CompilingRunner):
+            self._runner.inspect(LoadSpec(**spec))
         start = perf_counter_ns()
         self._runner.load(LoadSpec(**spec))
         load_ms = (perf_counter_ns() - start) / 1e6
@@ -82,6 +106,9 @@ class RunnerService:
             "steady_rss_mib": steady_mib,
             "device_mem_mib": self._runner.device_mem_mib(),
         }
+
+    def device_figures(self) -> DeviceFigures:
+        return self._runner.device_figures(self._call)
 
     def placement(self) -> Placement:
         del self._call  # so that a runner which loads the model again can free the first copy

@@ -16,7 +16,10 @@ from pathlib import Path
 from typing import Any, TextIO
 
 _PR_SET_PDEATHSIG = 1
-_OUT_OF_MEMORY = ("bad_alloc", "bad allocation", "failed to allocate", "out of memory")
+_OUT_OF_MEMORY = (
+    *("bad_alloc", "bad allocation", "failed to allocate"),
+    *("out of memory", "outofmemory", "out_of_memory", "allocation_failure"),
+)
 
 
 def serve(service_name: str, parent_pid: int) -> None:

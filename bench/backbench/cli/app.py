@@ -23,6 +23,16 @@ cache_app = typer.Typer(rich_markup_mode=None)
 app.add_typer(cache_app, name="cache")
 
 Texts = list[str] | None
+Scenarios = Annotated[
+    Texts,
+    Argument(
+        metavar="[SCENARIO or MODEL]...",
+        help="Scenario files, folders of them, shipped names, or models. "
+        "With none, the shipped default suite.",
+        show_default=False,
+    ),
+]
+Suite = Annotated[str | None, Option(metavar="TAG", help="Only this suite's cases.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Results = Annotated[Path, Option(metavar="DIR", help="The folder of run records.")]
 Targets = Annotated[
@@ -71,21 +81,13 @@ def _root(
 
 @app.command()
 def run(
-    scenarios: Annotated[
-        Texts,
-        Argument(
-            metavar="[SCENARIO or MODEL]...",
-            help="Scenario files, folders of them, shipped names, or models. "
-            "With none, the shipped default suite.",
-            show_default=False,
-        ),
-    ] = None,
+    scenarios: Scenarios = None,
     targets: Targets = None,
     precisions: Precisions = None,
     dims: Dims = None,
     shapes: Shapes = None,
     threads: Threads = None,
-    suite: Annotated[str | None, Option(metavar="TAG", help="Only this suite's cases.")] = None,
+    suite: Suite = None,
     quick: Annotated[
         bool, Option("--quick", help="One process, a second of calls, the smallest shape.")
     ] = False,
@@ -110,6 +112,9 @@ def run(
     ] = None,
     pythons: Pythons = None,
     quant_config: QuantConfig = None,
+    artifacts: Annotated[
+        str | None, Option(metavar="DIR", help="Use what `backbench build` wrote there.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Measure latency, memory and accuracy."""
@@ -120,7 +125,8 @@ def run(
     from backbench.scenario import selection
 
     selected = selection.parse(
-        scenarios, targets, precisions, dims, shapes, pythons, threads, suite, quick, quant_config
+        *(scenarios, targets, precisions, dims, shapes, pythons),
+        *(threads, suite, quick, quant_config, artifacts),
     )
     settings = Settings(
         results=results, limits=Limits(timeout, memory_limit), save_outputs=save_outputs
@@ -194,12 +200,52 @@ def tune(
 
 
 @app.command()
-def devices(pythons: Pythons = None, as_json: Json = False) -> None:
+def build(
+    scenarios: Scenarios = None,
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")] = Path(
+        "artifacts"
+    ),
+    targets: Targets = None,
+    precisions: Precisions = None,
+    dims: Dims = None,
+    shapes: Shapes = None,
+    suite: Suite = None,
+    quick: Annotated[bool, Option("--quick", help="Only the smallest shape.")] = False,
+    pythons: Pythons = None,
+    as_json: Json = False,
+) -> None:
+    """Write converted models, Core ML packages and engines, without running them."""
+    from backbench.cli import build as command
+    from backbench.cli.output import require_writable
+    from backbench.scenario import selection
+
+    selected = selection.parse(
+        scenarios, targets, precisions, dims, shapes, pythons, suite=suite, quick=quick
+    )
+    require_writable(output)
+    raise typer.Exit(command.build(selected, output, as_json))
+
+
+@app.command()
+def devices(
+    check: Annotated[
+        bool, Option("--check", help="Run a small conformance suite on each usable target.")
+    ] = False,
+    targets: Targets = None,
+    pythons: Pythons = None,
+    as_json: Json = False,
+) -> None:
     """List every target: usable here or not, why not, and the fix."""
     from backbench.cli import devices as command
-    from backbench.scenario.selection import parse_pythons
+    from backbench.scenario import selection
 
-    command.show(parse_pythons(pythons or []), as_json)
+    selected = selection.parse(None, targets, pythons=pythons)
+    found = command.find(selected.targets, selected.pythons)
+    if check:
+        from backbench.cli import conformance
+
+        raise typer.Exit(conformance.check(found, selected.pythons, as_json))
+    command.show(found, as_json)
 
 
 @app.command()

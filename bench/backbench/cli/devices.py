@@ -24,14 +24,17 @@ class Device:
     reason: str | None = None
 
 
-def show(pythons: dict[str, str], as_json: bool) -> None:
+def find(named: list[str], pythons: dict[str, str]) -> list[Device]:
     with tempfile.TemporaryDirectory() as scratch:
         probe = Probe(Path(scratch), pythons)
         try:
-            names = dict.fromkeys([*probe.usable_targets(), *targets.WELL_KNOWN])
-            devices = [_describe(probe, target) for target in names]
+            names = named or dict.fromkeys([*probe.usable_targets(), *targets.WELL_KNOWN])
+            return [_describe(probe, target) for target in names]
         finally:
             probe.rest()
+
+
+def show(devices: list[Device], as_json: bool) -> None:
     if as_json:
         print_json({"devices": [dataclasses.asdict(device) for device in devices]})
         return

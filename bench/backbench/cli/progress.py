@@ -55,7 +55,8 @@ class ProgressBar(Progress):
         self._bar.update(self._task, advance=1, refresh=True)
         task = self._bar.tasks[0]
         if row.status != "skipped":
-            outcome = row.reason if row.latency_ms is None else f"{wording.latency(row)}"
+            outcome = row.reason if row.latency_ms is None else wording.latency(row)
+            outcome = f"{outcome}{' on a software adapter' * row.is_software}"
             self._log(f"[{task.completed}/{task.total}] {row.case_id}: {row.status}, {outcome}")
 
     def _log(self, text: str) -> None:

@@ -17,8 +17,7 @@ _log = logging.getLogger(__name__)
 
 def measure(selection: Selection, settings: running.Settings, resume: bool) -> Run:
     bare = selection == Selection()
-    if not selection.scenarios and not selection.suite:
-        selection = selection.model_copy(update={"suite": "default"})
+    selection = selection.or_default_suite()
     earlier = None
     if resume:
         earlier = running.find_resumable(settings.results, None if bare else selection)

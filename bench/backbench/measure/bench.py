@@ -9,12 +9,14 @@ from pathlib import Path
 from backbench import targets
 from backbench.errors import CaseError
 from backbench.measure import machine
+from backbench.measure.prebuilt import Prebuilt
 from backbench.measure.prepare import Artifact, Preparer
 from backbench.measure.probe import Probe
 from backbench.measure.worker import Limits
 from backbench.models.cache import Cache, content_key
+from backbench.precisions import AS_BUILT
 from backbench.scenario.cases import Case
-from backbench.scenario.plan import Plan
+from backbench.scenario.plan import Plan, make_plans
 from backbench.scenario.selection import Selection
 from backbench.store.records import Machine
 from backbench_runners.protocol import LoadSpec
@@ -30,29 +32,53 @@ class Bench:
     versions: dict[str, str]
     probe: Probe
     preparer: Preparer
+    prebuilt: Prebuilt | None
     activity: Callable[[str], None]
 
-    def artifact(self, plan: Plan, case: Case) -> Artifact:
-        """Raises CaseError for a case that can't run as asked."""
-        model = case.model
-        if model.format not in self.probe.backend(case.target).formats:
-            raise CaseError("format_unsupported", f"{case.target} can't load {model.format} models")
+    def plans(self) -> list[Plan]:
+        probe = self.probe
+        return make_plans(self.selection, Path(), self.cache, probe.usable_targets, probe.describer)
+
+    def artifact(self, plan: Plan, case: Case, to_run: bool = True) -> Artifact:
+        """Raises CaseError for a case that can't run as asked. Only running needs the device."""
+        model, probe, target = case.model, self.probe, case.target
+        if model.format not in (probe.backend if to_run else probe.runtime)(target).formats:
+            raise CaseError("format_unsupported", f"{target} can't load {model.format} models")
+        if model.unread:
+            raise model.unread
+        if model.is_native:
+            if model.stored_precision not in (case.precision, AS_BUILT):
+                stored = f"its precision is {model.stored_precision}"
+                raise CaseError("unsupported", f"the target's model runs as it is, and {stored}")
+            return self.preparer.source(model)
         if model.stored_precision == "int8" != case.precision:
             raise CaseError("unsupported", "the model is already quantized to int8")
-        recipe = self.probe.recipe(case.target, case.precision)
+        recipe = (probe.recipe if to_run else probe.untried_recipe)(target, case.precision)
+        if case.dynamic and recipe.startswith("coreml-"):
+            raise CaseError(
+                "unsupported",
+                "ONNX is converted to Core ML for one shape at a time; for flexible shapes, name "
+                "a package of your own as the target's `model`",
+            )
+        if built := self.prebuilt and self.prebuilt.find(plan, case):
+            return built
         return self.preparer.artifact(
-            model, recipe, targets.device_of(case.target), plan.calibration
+            model, recipe, targets.device_of(target), plan.calibration, case.point.shapes
         )
+
+    def require_space(self, plans: list[Plan], to_run: bool = True) -> None:
+        new_bytes: dict[str, int] = {}
+        for plan in plans:
+            for case in plan.cases:
+                with contextlib.suppress(CaseError):
+                    new_bytes |= self.artifact(plan, case, to_run).new_bytes
+        self.cache.require_space(sum(new_bytes.values()))
 
     def threads(self, case: Case) -> int:
         return self.selection.threads or case.options.threads or self.machine.usable_cores
 
     def load_spec(self, plan: Plan, case: Case, path: Path) -> LoadSpec:
-        profile, shapes = plan.profile, case.point.shapes
-        low, opt, high = (
-            plan.signature.shapes(sizes) if case.dynamic else shapes
-            for sizes in (profile.min, profile.opt, profile.max)
-        )
+        shapes, (low, opt, high) = case.point.shapes, plan.bounds(case)
         sizes: dict[str, set[int]] = defaultdict(set)
         for one in case.model.inputs:
             for axis, least, most in zip(
@@ -104,6 +130,7 @@ def open_bench(
             versions=machine.versions(),
             probe=Probe(scratch, selection.pythons),
             preparer=Preparer(cache, scratch, limits, this_machine.usable_cores, activity),
+            prebuilt=Prebuilt(Path(selection.artifacts)) if selection.artifacts else None,
             activity=activity,
         )
         try:

@@ -26,6 +26,7 @@ _MS = 10**6
 _WARM_NS = 100 * _MS
 _BLOCK_NS = 50 * _MS
 _REWARM_NS = 3 * _MS
+_ACCELERATOR_REWARM_NS = 100 * _MS  # its clocks drop while the others take their turns
 _SHORT_CALL_NS = 100 * _MS  # beyond this, waking threads and filling caches is lost in the call
 _CALLS_PER_BLOCK = 250
 _SAMPLING_NS = 1000 * _MS  # per contender and process
@@ -80,7 +81,9 @@ class _Seat:
 
     @property
     def rewarm_ns(self) -> int:
-        return _REWARM_NS if self.call_ns < _SHORT_CALL_NS else 0
+        if self.measurement.contender.spec.device == "cpu":
+            return _REWARM_NS if self.call_ns < _SHORT_CALL_NS else 0
+        return _ACCELERATOR_REWARM_NS if self.call_ns < 10 * _SHORT_CALL_NS else 0
 
     @property
     def turn_ns(self) -> float:

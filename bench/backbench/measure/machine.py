@@ -17,7 +17,7 @@ from backbench.measure import resources
 from backbench.models.cache import Cache, content_key
 from backbench.store.records import Git, Machine
 
-_LIBRARIES = ("numpy", "onnx", "onnxruntime", "openvino", "nncf")
+_LIBRARIES = ("numpy", "onnx", "onnxruntime", "openvino", "nncf", "coremltools", "onnx2coreml")
 
 
 def describe(cache: Cache) -> Machine:

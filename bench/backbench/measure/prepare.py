@@ -6,15 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from backbench import targets
 from backbench.errors import CaseError
 from backbench.measure import machine
 from backbench.measure.worker import Limits, Worker
 from backbench.models.cache import Cache, content_key
 from backbench.models.model import Model
 from backbench.scenario.inputs import Sample
+from backbench_runners.protocol import Shapes
 from backbench_runners.service import write_tensors
 
 _SERVICE = "backbench.models.convert.service:ConvertService"
+_CORE_ML_SERVICE = "backbench.models.convert.coreml.service:CoreMlService"
 _CONVERSION_S = 3600.0
 # Raise this when a conversion's output changes, so that old entries are not reused.
 _REVISION = 1
@@ -25,6 +28,8 @@ class Artifact:
     """A file that may not exist yet."""
 
     description: str
+    key: str
+    """Changes with its content."""
     new_bytes: dict[str, int]
     """The cache entries that making it would add, with their rough sizes."""
     make: Callable[[], Path]
@@ -45,16 +50,18 @@ class Preparer:
             threads,
             activity,
         )
-        self._limits = dataclasses.replace(limits, timeout_s=max(limits.timeout_s, _CONVERSION_S))
+        self.limits = dataclasses.replace(limits, timeout_s=max(limits.timeout_s, _CONVERSION_S))
         self._versions = machine.versions()
         self._workers: dict[str, Worker] = {}
         self._failures: dict[str, CaseError] = {}
 
     def artifact(
-        self, model: Model, recipe: str, device: str, calibration: list[Sample]
+        self, model: Model, recipe: str, device: str, calibration: list[Sample], shapes: Shapes
     ) -> Artifact:
-        source = self._source(model)
+        source = self.source(model)
         stored = model.stored_precision
+        if recipe.startswith("coreml-") and (stored == "fp32" or recipe == f"coreml-{stored}"):
+            return self._core_ml(model, recipe.removeprefix("coreml-"), shapes)
         if recipe in ("source", "named-dims") or recipe.partition("-")[0] == stored:
             if recipe == "source" or not model.has_unnamed_dims:
                 return source
@@ -98,17 +105,17 @@ class Preparer:
                 "`data` has no sample to spare for calibration; add some, or set `calibration`",
             )
 
-    def _source(self, model: Model) -> Artifact:
+    def source(self, model: Model) -> Artifact:
         description = "as stored"
         if (path := model.path) is not None:
-            return Artifact(description, {}, lambda: path)
+            return Artifact(description, model.digest, {}, lambda: path)
 
         def build(folder: Path) -> None:
             self.call("build_workload", source=model.source, destination=folder / "model.onnx")
 
         make = self.entry("workload", model.digest, model.source, build)
         new = {} if self._cache.has("workload", model.digest) else {model.digest: model.size_bytes}
-        return Artifact(description, new, lambda: make() / "model.onnx")
+        return Artifact(description, model.digest, new, lambda: make() / "model.onnx")
 
     def _derived(
         self,
@@ -119,18 +126,39 @@ class Preparer:
         method: str,
         identity: object = None,
         arguments: Callable[[], dict[str, object]] = dict,
+        service: str = _SERVICE,
     ) -> Artifact:
-        source = self._source(model)
+        source = self.source(model)
         key = content_key(model.digest, description, identity, self._versions, _REVISION)
         name = "model.xml" if model.format == "openvino" else "model.onnx"
+        name = "model.mlpackage" if service == _CORE_ML_SERVICE else name
 
         def build(folder: Path) -> None:
-            self.call(method, source=source.make(), destination=folder / name, **arguments())
+            self.call(
+                method, service, source=source.make(), destination=folder / name, **arguments()
+            )
 
         make = self.entry(kind, key, f"{model.source}: {description}", build)
         new = source.new_bytes | {key: int(model.size_bytes * size_ratio)}
         return Artifact(
-            description, {} if self._cache.has(kind, key) else new, lambda: make() / name
+            description, key, {} if self._cache.has(kind, key) else new, lambda: make() / name
+        )
+
+    def _core_ml(self, model: Model, precision: str, shapes: Shapes) -> Artifact:
+        description, size_ratio = {
+            "fp32": ("an fp32 ML program", 1.0),
+            "fp16": ("an fp16 ML program, fp32 inputs and outputs", 0.5),
+            "int8-weights": ("an ML program with int8 weights per channel, fp16 arithmetic", 0.3),
+        }[precision]
+        return self._derived(
+            model,
+            "coreml",
+            description,
+            size_ratio,
+            "convert",
+            shapes,
+            lambda: {"shapes": shapes, "precision": precision},
+            _CORE_ML_SERVICE,
         )
 
     def _int8(self, model: Model, symmetric: bool, device: str, samples: list[Sample]) -> Artifact:
@@ -157,7 +185,7 @@ class Preparer:
             )
 
         def calibrate(folder: Path) -> None:
-            source = self._source(model).make()
+            source = self.source(model).make()
             self.call(
                 "calibrate", source=source, samples=files(), threads=self._threads, folder=folder
             )
@@ -193,11 +221,14 @@ class Preparer:
 
     def call(self, method: str, service: str = _SERVICE, /, **arguments: object) -> Any:
         if service not in self._workers:
-            self._workers[service] = Worker(service, self._limits)
+            self._workers[service] = Worker(service, self.limits)
         try:
             return self._workers[service].call(method, **arguments)
         except CaseError as error:
             self.rest()
+            if error.code == "runtime_missing" and service == _CORE_ML_SERVICE:
+                reason = f"{error.reason}; {targets.install_advice('coreml')}"
+                raise CaseError(error.code, reason) from error
             if error.skips:
                 raise
             raise CaseError(error.code, f"preparing the model failed: {error.reason}") from error

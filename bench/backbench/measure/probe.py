@@ -8,19 +8,22 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from onnx import TensorProto
+from pydantic import TypeAdapter
 
 from backbench import targets
 from backbench.errors import CaseError
 from backbench.measure.worker import RUNNER_SERVICE, Limits, Worker
 from backbench.models.convert import floats
+from backbench.models.native_reader import Describe
 from backbench.models.workloads.graph import Graph, seeded
 from backbench.precisions import PRECISIONS
-from backbench.stats.placement import Shares, shares
-from backbench_runners.protocol import Kernel, LoadSpec
+from backbench.stats.placement import shares
+from backbench_runners.compiling import Interface
+from backbench_runners.protocol import LoadSpec, Placement
 from backbench_runners.service import write_tensors
 
 _CANARY_SHAPE = [1, 32, 32, 32]
@@ -33,6 +36,8 @@ class Backend:
     python: str
     version: str
     formats: list[str]
+    compiles: bool
+    """Whether it is a CompilingRunner."""
     devices: dict[str, str]
 
 
@@ -73,32 +78,47 @@ class Probe:
                 ]
         return list(dict.fromkeys([*found, *self._pythons]))
 
+    def runtime(self, target: str) -> Backend:
+        """The target's runtime, which may lack the device."""
+        return self._backend(*self._address(target))
+
     @_remembered
     def backend(self, target: str) -> Backend:
         """Raises CaseError, with the cause and the fix, where the target is not usable."""
-        address, device = self._address(target), targets.device_of(target)
-        backend = self._backend(*address)
-        if device not in backend.devices:
-            reason = self._connect(*address)[0].call("explain_missing", device=device)
-            raise CaseError("device_missing", reason)
+        backend = self.runtime(target)
+        if targets.device_of(target) not in backend.devices:
+            raise CaseError("device_missing", self._ask(target, "explain_missing"))
         return backend
 
     @_remembered
     def recipe(self, target: str, precision: str) -> str:
         """Raises CaseError where the target can't really run the precision."""
-        formats = self.backend(target).formats
-        worker, _ = self._connect(*self._address(target))
+        backend, recipe = self.backend(target), self.untried_recipe(target, precision)
+        if precision in ("fp16", "bf16") and "onnx" in backend.formats and not backend.compiles:
+            self._try_canaries(self._connect(*self._address(target))[0], target, precision, recipe)
+        return recipe
+
+    @_remembered
+    def untried_recipe(self, target: str, precision: str) -> str:
+        """The runner's word, which needs no device."""
         try:
-            recipe = str(
-                worker.call("recipe", device=targets.device_of(target), precision=precision)
-            )
+            return str(self._ask(target, "recipe", precision=precision))
         except CaseError as error:
             raise (
                 CaseError("precision_unsupported", error.reason) if error.skips else error
             ) from None
-        if precision in ("fp16", "bf16") and "onnx" in formats:
-            self._try_canaries(worker, target, precision, recipe)
-        return recipe
+
+    @_remembered
+    def toolchain(self, target: str) -> str:
+        return str(self._ask(target, "toolchain"))
+
+    def describer(self, readers: list[str]) -> Describe:
+        def describe(backend: str, path: Path) -> Interface:
+            names = (*readers, *self._pythons, *targets.WELL_KNOWN)
+            target = next(name for name in names if targets.backend_of(name) == backend)
+            return TypeAdapter(Interface).validate_python(self._ask(target, "describe", path=path))
+
+        return describe
 
     def precisions(self, target: str) -> list[str]:
         found = []
@@ -111,6 +131,10 @@ class Probe:
     def rest(self) -> None:
         while self._workers:
             self._workers.popitem()[1][0].close()
+
+    def _ask(self, target: str, method: str, **arguments: object) -> Any:
+        worker, _ = self._connect(*self._address(target))
+        return worker.call(method, device=targets.device_of(target), **arguments)
 
     def _address(self, target: str) -> tuple[str, str]:
         return targets.backend_of(target), self._pythons.get(target, sys.executable)
@@ -130,7 +154,7 @@ class Probe:
             except CaseError as error:
                 worker.close()
                 if error.code == "runtime_missing":
-                    fix = f"`pip install {targets.PACKAGES.get(name, name)}`"
+                    fix = targets.install_advice(name)
                     raise CaseError(error.code, f"{error.reason}; {fix}") from error
                 raise
             self._workers[name, python] = worker, backend
@@ -157,7 +181,7 @@ class Probe:
             try:
                 worker.call("load", spec=dataclasses.asdict(spec))
                 worker.call("infer", inputs=inputs, outputs=None)
-                ran = read_shares(worker, device, precision, None)[0].ran_precision
+                ran = shares(read_placement(worker).kernels, device, precision, None).ran_precision
             except CaseError as error:
                 if error.code in ("crash", "timeout"):
                     raise
@@ -180,10 +204,6 @@ class Probe:
         return path
 
 
-def read_shares(
-    worker: Worker, device: str, precision: str, total_macs: int | None
-) -> tuple[Shares, int | None]:
-    """Where and how the worker's model really ran, and on how many threads."""
-    placement = worker.call("placement")
-    kernels = [Kernel(**kernel) for kernel in placement["kernels"]]
-    return shares(kernels, device, precision, total_macs), placement["threads"]
+def read_placement(worker: Worker) -> Placement:
+    """Where and how the worker's model really ran."""
+    return TypeAdapter(Placement).validate_python(worker.call("placement"))

@@ -7,6 +7,7 @@ from pathlib import Path
 from backbench import targets
 from backbench.errors import CaseError
 from backbench.measure.bench import Bench
+from backbench.measure.loadable import make_loadable
 from backbench.measure.worker import RUNNER_SERVICE, Worker
 from backbench.models.cache import content_key
 from backbench.scenario.cases import Case
@@ -36,8 +37,14 @@ class References:
             return CaseError("random_outputs", "no accuracy figure: the model's outputs are random")
         if model.stored_precision == "int8":
             return CaseError("no_reference", "no accuracy figure: the model is already quantized")
+        if model.format == "tensorrt":
+            fix = "make it a target's `model` in a scenario of its ONNX model"
+            return CaseError("no_reference", f"no accuracy figure for an engine alone; {fix}")
         own = f"{targets.backend_of(case.target)}:cpu"
-        for target in dict.fromkeys([_FIRST_CHOICE, own] if model.format == "onnx" else [own]):
+        if model.format == "onnx" and self._bench.probe.runtime(case.target).compiles:
+            own = _FIRST_CHOICE  # these runtimes can't run ONNX on a CPU as it is
+        choices = [_FIRST_CHOICE, own] if model.format == "onnx" else [own]
+        for target in dict.fromkeys(choices):
             if target not in self._known:
                 try:
                     self._known[target] = self._run(target)
@@ -65,12 +72,12 @@ class References:
         )
 
         def build(folder: Path) -> None:
-            path = bench.preparer.artifact(plan.model, "source", "cpu", []).make()
+            spec = make_loadable(bench, plan, case, bench.preparer.source(plan.model)).spec
             bench.rest()
             bench.activity(f"computing the reference for {plan.name} at {case.point.label}")
             with Worker(RUNNER_SERVICE, bench.limits, backend.python) as worker:
                 worker.call("open", runner=backend.runner)
-                worker.call("load", spec=dataclasses.asdict(bench.load_spec(plan, case, path)))
+                worker.call("load", spec=dataclasses.asdict(spec))
                 for index, sample in enumerate(samples):
                     inputs = bench.preparer.sample_file(sample)
                     worker.call("infer", inputs=inputs, outputs=folder / f"{index}.npz")
@@ -81,8 +88,8 @@ class References:
             "reference", key, f"{plan.model.source} at {case.point.label}", build
         )
         name = f"{target} fp32"
+        if plan.model.stored_precision != "fp32":
+            name = f"{target}, the {plan.model.stored_precision} model as stored"
         if target != _FIRST_CHOICE:
             name += " (the same runtime: there is no ONNX reference)"
-        elif plan.model.stored_precision != "fp32":
-            name = f"{target}, the {plan.model.stored_precision} model as stored"
         return Reference(name, [folder / f"{index}.npz" for index in range(len(samples))])

@@ -13,7 +13,7 @@ from backbench.measure.reference import References
 from backbench.measure.trial import Trial
 from backbench.measure.worker import Limits
 from backbench.models.cache import content_key
-from backbench.scenario.plan import Contest, Plan, make_plans
+from backbench.scenario.plan import Contest, Plan
 from backbench.scenario.selection import Selection
 from backbench.store import reader, writer
 from backbench.store.records import SUFFIX, AnchorRecord, CaseRecord, Event, Header, Row, Run
@@ -48,9 +48,11 @@ def run(
     path = resumed or settings.results / f"{writer.new_run_id()}{SUFFIX}"
     with open_bench(selection, settings.limits, progress.activity) as bench:
         progress.activity("reading the models")
-        plans = make_plans(selection, Path(), bench.cache, bench.probe.usable_targets)
+        plans = bench.plans()
         progress.activity("checking the targets")
-        _require_space(bench, plans)
+        if bench.prebuilt:
+            bench.prebuilt.require_any(plans)
+        bench.require_space(plans)
         header = _header(bench, plans, path.stem)
         with writer.appending(path) as append:
             if resumed:
@@ -112,15 +114,6 @@ def _measure(
         for end in ends:
             yield end if isinstance(end, AnchorRecord) else ready[end.contender].measured(end)
     bench.preparer.forget_samples()
-
-
-def _require_space(bench: Bench, plans: list[Plan]) -> None:
-    new_bytes: dict[str, int] = {}
-    for plan in plans:
-        for case in plan.cases:
-            with contextlib.suppress(CaseError):
-                new_bytes |= bench.artifact(plan, case).new_bytes
-    bench.cache.require_space(sum(new_bytes.values()))
 
 
 def _header(bench: Bench, plans: list[Plan], run_id: str) -> Header:

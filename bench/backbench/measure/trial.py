@@ -8,10 +8,11 @@ from typing import Any
 
 from backbench import targets
 from backbench.errors import CaseError
-from backbench.measure import emulation, outputs
+from backbench.measure import emulation, outputs, readback
 from backbench.measure.bench import Bench
 from backbench.measure.engine import Contender, Measurement
-from backbench.measure.probe import read_shares
+from backbench.measure.loadable import make_loadable
+from backbench.measure.probe import read_placement
 from backbench.measure.reference import Reference, References
 from backbench.measure.worker import Worker
 from backbench.models.cache import content_key
@@ -20,6 +21,7 @@ from backbench.scenario.plan import Contest, Plan
 from backbench.stats import accuracy
 from backbench.stats.latency import latency_ms, percentile_ms
 from backbench.store.records import CaseRecord, Row
+from backbench_runners.protocol import Operation
 from backbench_runners.service import read_tensors, write_tensors
 
 _VARIES = "varies in size with the data, and differs from the reference's"
@@ -40,9 +42,10 @@ class Trial:
         self._outputs = bench.scratch / f"outputs-{content_key(case.id)[:16]}.npz"
         self._gate = plan.scenario.accuracy.gate(case.precision)
         same_model = case.model is plan.model
-        self._macs = (
-            contest.analysis if same_model else case.model.analyse(case.point.shapes)
-        ).macs
+        self._analysis = contest.analysis if same_model else case.model.analyse(case.point.shapes)
+        self._off_device: list[Operation] | None = None
+        self._reused: bool | None = None
+        macs, is_builtin = self._analysis.macs, not (case.model.path and plan.model.path)
         self._fields: dict[str, Any] = {
             "scenario": case.scenario,
             "target": case.target,
@@ -52,10 +55,10 @@ class Trial:
             "case_id": case.id,
             "run_id": run_id,
             "machine_id": bench.machine.machine_id,
-            "weights": plan.scenario.weights if case.model.path else "synthetic",
+            "weights": "synthetic" if is_builtin else plan.scenario.weights,
             "inputs": "real" if contest.samples[0].real else "synthetic",
             "required": case.precision in plan.scenario.accuracy.required,
-            "gmacs": None if self._macs is None else self._macs / 1e9,
+            "gmacs": None if macs is None else macs / 1e9,
             "model_hash": case.model.digest,
             **self._gate.model_dump(),
         }
@@ -65,19 +68,22 @@ class Trial:
         bench, case = self._bench, self._case
         artifact = bench.artifact(self._plan, case)
         backend = bench.probe.backend(case.target)
-        self._fields |= {"recipe": artifact.description, "runtime_version": backend.version}
-        path = artifact.make()
+        self._fields |= {
+            "recipe": artifact.description,
+            "runtime_version": backend.version,
+            "device_name": backend.devices[targets.device_of(case.target)],
+        }
+        loadable = make_loadable(bench, self._plan, case, artifact)
+        self._fields["compile_ms"], self._reused = loadable.compile_ms, loadable.reused
         reference = references.find(case)
-        files = path.parent.iterdir() if path != case.model.path else []
-        weights_bytes = sum(file.stat().st_size for file in files) or case.model.size_bytes
         return Contender(
             name=case.id,
             runner=backend.runner,
             python=backend.python,
-            spec=bench.load_spec(self._plan, case, path),
+            spec=loadable.spec,
             inputs=bench.preparer.sample_file(self._contest.samples[0]),
             first_outputs=self._outputs,
-            weights_mib=weights_bytes / 2**20,
+            weights_mib=sum(file.stat().st_size for file in loadable.files) / 2**20,
             audit=lambda worker: self._audit(worker, reference),
         )
 
@@ -129,7 +135,7 @@ class Trial:
             "min_ms": min(samples_ns) / 1e6,
             "max_ms": max(samples_ns) / 1e6,
             "samples": len(samples_ns),
-            "cache_hit": processes[-1].cache_hit,
+            "cache_hit": self._reused or processes[-1].cache_hit,
             "group": measurement.group,
             "anchor_ms": measurement.anchor_ms,
         }
@@ -143,6 +149,7 @@ class Trial:
             input_shapes=self._case.point.shapes,
             source_hash=self._plan.model.digest,
             inputs_hash=self._contest.samples[0].key,
+            off_device=self._off_device,
             **raw,
         )
 
@@ -211,17 +218,13 @@ class Trial:
             self._verdict |= {"reason_code": "random_outputs", "reason": reason}
 
     def _check_placement(self, worker: Worker) -> None:
-        device, precision = targets.device_of(self._case.target), self._case.precision
-        ran, threads = read_shares(worker, device, precision, self._macs)
-        self._fields |= dataclasses.asdict(ran) | {"threads": threads}
-        for code, asked, share, most in (
-            ("device_fallback", f"on {device}", ran.device_share, f"on {ran.ran_device}"),
-            (
-                "precision_fallback",
-                f"in {precision}",
-                ran.precision_share,
-                f"in {ran.ran_precision}",
-            ),
-        ):
-            if share is not None and share < 0.5:
-                raise CaseError(code, f"under half of the arithmetic ran {asked}; most ran {most}")
+        self._fields |= worker.call("device_figures")
+        found = readback.judge(read_placement(worker), self._case, self._analysis)
+        self._fields |= found.fields
+        self._off_device = found.off_device
+        if found.fallback:
+            raise found.fallback
+        if found.doubt:
+            reasons = filter(None, (self._verdict.get("reason"), found.doubt))
+            self._verdict["reason"] = "; ".join(reasons)
+            self._verdict.setdefault("reason_code", "placement_unknown")

@@ -70,6 +70,10 @@ class Cache:
         _write_manifest(path, label=label)
         return path
 
+    def files(self, folder: Path) -> list[Path]:
+        """What an entry holds."""
+        return [folder / name for name in _stamps(folder)]
+
     def entries(self) -> list[Entry]:
         return [
             Entry(

@@ -1,5 +1,6 @@
 """Fetches `hf://owner/repo[@revision]/path/model.onnx` from the Hugging Face hub."""
 
+import glob
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ _ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<f
 
 def fetch(source: str, cache: Cache, sibling: str | None = None) -> Path:
     """Download the file, or one beside it. A copy in the cache serves when the hub is down."""
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
 
     address = _ADDRESS.fullmatch(source[len(PREFIX) :])
     if not address or ".." in address["file"].split("/"):
@@ -23,6 +24,10 @@ def fetch(source: str, cache: Cache, sibling: str | None = None) -> Path:
     # A plain folder, because runtimes refuse external data behind the hub cache's links.
     folder = cache.folder("hub", content_key(repo, revision), f"{PREFIX}{repo}")
     try:
+        if file.rstrip("/").casefold().endswith((".mlpackage", ".mlmodelc")):  # which are folders
+            contents = f"{glob.escape(file.rstrip('/'))}/*"
+            snapshot_download(repo, revision=revision, local_dir=folder, allow_patterns=contents)
+            return folder / file
         return Path(hf_hub_download(repo, file, revision=revision, local_dir=folder))
     except errors.LocalEntryNotFoundError as error:
         cause = "the hub refused or can't be reached, and the cache has no copy"

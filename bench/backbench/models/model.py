@@ -1,13 +1,14 @@
 """What the rest of backbench knows about a model, whatever its format."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
+from backbench.errors import CaseError
 from backbench_runners.protocol import Shapes
 
 Axis = int | str
@@ -35,6 +36,8 @@ class Analysis:
     macs: int | None
     fixed_outputs: frozenset[str]
     """Outputs whose size is known to follow from the input shapes alone."""
+    node_macs: dict[str, int] = field(default_factory=dict)
+    """Of the ONNX nodes that have any, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +48,7 @@ class Model:
     """None for a built-in workload, which is written to the cache when it is needed."""
     digest: str
     size_bytes: int
-    parameters: int
+    parameters: int | None
     stored_precision: str
     inputs: tuple[ModelInput, ...]
     outputs: tuple[str, ...]
@@ -54,3 +57,14 @@ class Model:
     outline: onnx.ModelProto | None = None
     """An ONNX model's graph, without its large tensors."""
     analyse: Callable[[Shapes], Analysis]
+    files: tuple[Path, ...] = ()
+    """`path` and its weights, or all that is in it."""
+    default_shapes: Shapes = field(default_factory=dict)
+    """Those that a vendor's model was made for."""
+    unread: CaseError | None = None
+    """Why a vendor's model can't be read here. It then has no inputs and no outputs."""
+
+    @property
+    def is_native(self) -> bool:
+        """Whether it is in the format of a runtime that runs it just as it is."""
+        return self.format in ("tensorrt", "coreml")

@@ -37,6 +37,11 @@ def analyse(model: onnx.ModelProto, inputs: Shapes) -> Analysis:
     return Analysis(
         macs=None if None in counts else sum(filter(None, counts)),
         fixed_outputs=frozenset(value.name for value in model.graph.output if value.name in shapes),
+        node_macs={
+            node.name or f"node_of_{node.output[0]}": count  # as TensorRT names a nameless one
+            for node, count in zip(model.graph.node, counts, strict=True)
+            if count
+        },
     )
 
 

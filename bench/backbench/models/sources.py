@@ -1,15 +1,16 @@
 """Turns a scenario's `model` into a Model: a path, a hub address or a built-in workload."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from backbench.errors import BackbenchError
-from backbench.models import hub, onnx_reader, openvino_reader, weights, workloads
+from backbench.models import hub, native_reader, onnx_reader, openvino_reader, weights, workloads
 from backbench.models.cache import Cache, content_key
 from backbench.models.model import Model
 
-SUFFIXES = (".onnx", ".xml")
+SUFFIXES = (".onnx", ".xml", *native_reader.FORMATS)
 _LFS_POINTER = b"version https://git-lfs"
 # The graph's bytes don't show how its weights are drawn. Raise this when that changes.
 _WORKLOAD_WEIGHTS = 1
@@ -23,7 +24,9 @@ def is_on_hub(source: str) -> bool:
     return source.casefold().startswith(hub.PREFIX)
 
 
-def open_model(source: str, folder: Path, cache: Cache) -> Model:
+def open_model(
+    source: str, folder: Path, cache: Cache, describe: native_reader.Describe | None = None
+) -> Model:
     """`folder` is what a relative path starts from."""
     if is_builtin(source):
         outline = workloads.build(source).outline()
@@ -34,6 +37,13 @@ def open_model(source: str, folder: Path, cache: Cache) -> Model:
 
     on_hub = is_on_hub(source)
     path = hub.fetch(source, cache) if on_hub else (folder / Path(source).expanduser()).absolute()
+    if path.suffix.casefold() in native_reader.FORMATS:
+        files = files_of(path)
+        for file in files:
+            _check_file(file, "the model", int(file == path))
+        found = native_reader.read(path, source, hash_files(files), _size(files), describe)
+        return dataclasses.replace(found, files=tuple(files))
+
     _check_file(path, "the model", 1)
     if path.suffix.casefold() == ".xml":
         binary = path.with_suffix(".bin")
@@ -41,10 +51,11 @@ def open_model(source: str, folder: Path, cache: Cache) -> Model:
             hub.fetch(source, cache, binary.name)
         files = [path, binary] if binary.exists() else [path]
         _check_file(files[-1], "the model's weights", 0)
-        return openvino_reader.describe(path, source, hash_files(files), _size(files))
+        found = openvino_reader.describe(path, source, hash_files(files), _size(files))
+        return dataclasses.replace(found, files=tuple(files))
 
     if path.suffix.casefold() in (".pt", ".pth", ".pkl", ".safetensors", ".bin", ".tflite", ".h5"):
-        raise BackbenchError(f"{path}: expected an ONNX model or an OpenVINO IR (.xml)")
+        raise BackbenchError(f"{path}: expected a model that ends in {', '.join(SUFFIXES)}")
     model = onnx_reader.parse(path)
     files = [path]
     for location, least_bytes in onnx_reader.external_files(model, path).items():
@@ -53,9 +64,17 @@ def open_model(source: str, folder: Path, cache: Cache) -> Model:
         files.append(path.parent / location)
         _check_file(files[-1], f"the external data of {path.name}", least_bytes)
     try:
-        return onnx_reader.describe(model, source, path, hash_files(files), _size(files))
+        found = onnx_reader.describe(model, source, path, hash_files(files), _size(files))
     except (IndexError, KeyError, ValueError) as error:
         raise BackbenchError(f"{path}: the model is corrupt ({error!r})") from error
+    return dataclasses.replace(found, files=tuple(files))
+
+
+def files_of(path: Path) -> list[Path]:
+    """A Core ML model is a folder. The files that Finder leaves in it are no part of it."""
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("[!.]*") if file.is_file()) or [path]
 
 
 def hash_files(paths: Iterable[Path]) -> str:

@@ -21,8 +21,12 @@ class Answer:
 
 
 def answer(scenario: str, standing: Standing) -> Answer:
-    measured = [entry for entry in standing.entries if not entry.row.is_estimated]
-    estimated = [entry for entry in standing.entries if entry.row.is_estimated]
+    entries = [entry for entry in standing.entries if not entry.row.is_software]
+    if not entries:
+        note = "Only a software adapter ran, and its times say nothing of a GPU's."
+        return Answer(scenario=scenario, shape=standing.shape, notes=[note])
+    measured = [entry for entry in entries if not entry.row.is_estimated]
+    estimated = [entry for entry in entries if entry.row.is_estimated]
     if not standing.candidates:
         lead = f"No {'measured ' * bool(measured and estimated)}case passes the accuracy gate."
         notes = [lead, *_passed_over(measured), *_emulated(estimated)]
@@ -97,7 +101,9 @@ def _memory(row: Row, baseline: Row | None) -> str:
         return f"{wording.number(row.device_mem_mib)} MiB on the device (estimated)"
     if row.peak_rss_mib is None:
         return wording.UNKNOWN
-    peak = f"{wording.mebibytes(row.peak_rss_mib)} MiB"
-    if baseline is None or baseline.peak_rss_mib is None:
-        return peak
-    return f"{peak} ({round(row.peak_rss_mib - baseline.peak_rss_mib):+,} against fp32)"
+    peak = f"{wording.whole(row.peak_rss_mib)} MiB"
+    if baseline and baseline.peak_rss_mib is not None:
+        peak += f" ({round(row.peak_rss_mib - baseline.peak_rss_mib):+,} against fp32)"
+    if row.device_mem_mib is not None:
+        peak += f", and {wording.whole(row.device_mem_mib)} MiB on the device"
+    return peak

@@ -49,13 +49,45 @@ DETAILS: tuple[Column[Entry], ...] = (
     Column("First call ms", lambda e: wording.number(e.row.first_call_ms)),
     Column(
         "Steady MiB",
-        lambda e: wording.mebibytes(None if e.row.is_estimated else e.row.steady_rss_mib),
+        lambda e: wording.whole(None if e.row.is_estimated else e.row.steady_rss_mib),
     ),
-    Column("Device MiB", lambda e: wording.device_memory(e.row)),
     Column("In precision", lambda e: wording.share(e.row.precision_share)),
     Column("On device", lambda e: wording.share(e.row.device_share)),
     Column("Samples in processes (stop)", lambda e: _sampling(e.row)),
 )
+_DEVICES: tuple[Column[Entry], ...] = (
+    _CASE,
+    Column("Device", lambda e: wording.device(e.row), numeric=False),
+    Column("Compile ms", lambda e: wording.number(e.row.compile_ms)),
+    Column("Upload ms", lambda e: wording.number(e.row.upload_ms)),
+    Column("Compute ms", lambda e: wording.number(e.row.compute_ms)),
+    Column("Download ms", lambda e: wording.number(e.row.download_ms)),
+    Column("Energy mJ", lambda e: wording.number(e.row.energy_mj)),
+    Column("Device MiB", lambda e: wording.whole(e.row.device_mem_mib)),
+    Column("ANE / GPU / CPU", lambda e: wording.split(e.row)),
+    Column("Nodes elsewhere", lambda e: wording.whole(e.row.fallback_nodes)),
+)
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column[Entry]]
+    keeps: Callable[[Entry], bool] = lambda _: True
+
+
+def tables(sheet: Sheet) -> list[Table]:
+    """The first is always shown, and the others are folded."""
+    found = [Table("", COMPARISON), Table("Tails, cold start and placement", DETAILS)]
+    if entries := list(filter(_is_accelerated, sheet.entries)):
+        known = [c for c in _DEVICES if any(c.cell(e) != wording.UNKNOWN for e in entries)]
+        found.append(Table("On the accelerators", known, _is_accelerated))
+    return found
+
+
+def _is_accelerated(entry: Entry) -> bool:
+    row = entry.row
+    return not row.is_estimated and (row.ran_device != "cpu" or row.compile_ms is not None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,7 +103,7 @@ class Report:
 
 def compose(runs: Sequence[Run]) -> Report:
     sheets = standings.sheets(runs)
-    timed = [e.row for sheet in sheets for standing in sheet.standings for e in standing.entries]
+    timed = [entry.row for sheet in sheets for entry in sheet.entries]
     rows = timed + [row for sheet in sheets for row in sheet.unmeasured]
     statuses = [row.status for row in rows]
     tally = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
@@ -93,7 +125,7 @@ def compose(runs: Sequence[Run]) -> Report:
 
 def footnotes(sheet: Sheet) -> list[str]:
     """What a sheet's figures rest on."""
-    entries = [entry for standing in sheet.standings for entry in standing.entries]
+    entries = sheet.entries
     rows = [entry.row for entry in entries]
     notes = [
         f"Weights are {listing(row.weights for row in rows)}; "
@@ -113,10 +145,26 @@ def footnotes(sheet: Sheet) -> list[str]:
         gates[f"cosine {row.min_cosine}{sqnr}"].append(row.precision)
         if row.recipe and row.recipe != "as stored" and not row.is_estimated:
             remarks[row.recipe].append(entry.label)
+    notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
+    return notes + _worded(remarks) + caveats(entries)
+
+
+def caveats(entries: list[Entry]) -> list[str]:
+    """What nobody should read these cases' figures without."""
+    remarks = defaultdict(list)
+    for entry in entries:
+        row = entry.row
+        if row.is_software:
+            remarks["a software adapter, whose times say nothing of a GPU's"].append(entry.label)
+        if row.fallback_ops:
+            remarks[f"{row.fallback_ops} ran on another device"].append(entry.label)
         if row.status == "ok" and row.reason:
             remarks[row.reason].append(entry.label)
-    notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
-    return notes + [f"{listing(labels)}: {text}." for text, labels in remarks.items()]
+    return _worded(remarks)
+
+
+def _worded(remarks: dict[str, list[str]]) -> list[str]:
+    return [f"{listing(labels)}: {text}." for text, labels in remarks.items()]
 
 
 def _by_cause(rows: list[Row], line: Callable[[list[Row]], str]) -> list[str]:
@@ -146,6 +194,7 @@ def _provenance(run: Run) -> str:
         f"threads: {listing(map(str, threads))}" if threads else None,
         f"{machine.memory_mib / 1024:.0f} GiB",
         machine.os,
+        *(f"{t} is {name}" for t, name in header.devices.items() if not t.endswith(":cpu")),
         machine.power_mode and f"power mode {machine.power_mode}",
         "on battery" if machine.on_battery else None,
         *(f"{name} {version}" for name, version in header.versions.items()),

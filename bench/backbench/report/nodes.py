@@ -87,7 +87,7 @@ class Section:
             f"Recipe: {row.recipe}.",
             f"The estimates are for a device with {rates}.",
             f"The emulator itself took {wording.number(row.emulation_ms)} ms a call, and "
-            f"{wording.mebibytes(row.peak_rss_mib)} MiB. That says nothing of an NPU.",
+            f"{wording.whole(row.peak_rss_mib)} MiB. That says nothing of an NPU.",
         ]
 
 

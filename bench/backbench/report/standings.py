@@ -56,10 +56,11 @@ class Standing:
     def candidates(self) -> list[Entry]:
         """Fastest first. A reduced precision whose accuracy is unknown has passed no gate.
 
-        Estimates compete only where nothing was measured.
+        Estimates compete only where nothing was measured, and a software adapter never does.
         """
-        measured = [entry for entry in self.entries if not entry.row.is_estimated]
-        passing = [entry for entry in measured or self.entries if entry.row.status == "ok"]
+        entries = [entry for entry in self.entries if not entry.row.is_software]
+        measured = [entry for entry in entries if not entry.row.is_estimated]
+        passing = [entry for entry in measured or entries if entry.row.status == "ok"]
         trusted = [e for e in passing if e.row.cosine is not None or e.row.precision == "fp32"]
         return sorted(trusted, key=lambda entry: entry.latency_ms)
 
@@ -71,6 +72,10 @@ class Sheet:
     title: str
     standings: list[Standing]
     unmeasured: list[Row]
+
+    @property
+    def entries(self) -> list[Entry]:
+        return [entry for standing in self.standings for entry in standing.entries]
 
 
 def speedup(case: CaseRecord, baseline: CaseRecord) -> Speedup:
@@ -144,7 +149,7 @@ def _entries(cases: list[CaseRecord], show_threads: bool) -> list[Entry]:
             if show_threads and row.threads and not row.is_estimated
             else ""
         )
-        details = ",".join(filter(None, (row.variant, threads)))
+        details = ",".join(filter(None, ("software" * row.is_software, row.variant, threads)))
         return f"{row.target} [{details}]" if details else row.target
 
     baselines = {engine(case.row): case for case in cases if case.row.precision == "fp32"}

@@ -13,7 +13,7 @@ from rich.text import Text
 from backbench.errors import printable
 from backbench.report import nodes
 from backbench.report.answers import Answer
-from backbench.report.content import COMPARISON, LEGEND, Report
+from backbench.report.content import COMPARISON, LEGEND, Report, caveats
 from backbench.report.standings import Standing
 from backbench.report.wording import Column
 
@@ -28,6 +28,8 @@ def show(report: Report, console: Console) -> None:
         for standing in sheet.standings:
             console.print("", _text(f"{sheet.title}, {standing.shape}", "bold"), sep="\n")
             console.print(_table(standing, console.width))
+            for line in caveats(standing.entries):
+                console.print(Padding.indent(_text(line, "dim"), 2))
         for section in nodes.sections(sheet):
             if section.leads:
                 _show_nodes(sheet.title, section, console)

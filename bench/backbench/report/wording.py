@@ -56,23 +56,27 @@ def decibels(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.1f}"
 
 
-def mebibytes(value: float | None) -> str:
+def whole(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:,.0f}"
-
-
-def device_memory(row: Row) -> str:
-    if row.is_estimated:
-        return f"{number(row.device_mem_mib)} (est.)"
-    return mebibytes(row.device_mem_mib)
 
 
 def peak_memory(row: Row) -> str:
     """An emulator's own size says nothing of the device's."""
-    return device_memory(row) if row.is_estimated else mebibytes(row.peak_rss_mib)
+    return f"{number(row.device_mem_mib)} (est.)" if row.is_estimated else whole(row.peak_rss_mib)
 
 
 def share(value: float | None) -> str:
     return UNKNOWN if value is None else f"{math.floor(round(value * 100, 6))}%"
+
+
+def split(row: Row) -> str:
+    """Core ML's work on its three devices."""
+    shares = row.ane_share, row.gpu_share, row.cpu_share
+    return UNKNOWN if None in shares else " / ".join(map(share, shares))
+
+
+def device(row: Row) -> str:
+    return (row.device_name or UNKNOWN) + f" ({row.device_kind})" * bool(row.device_kind)
 
 
 def count(amount: int, noun: str) -> str:

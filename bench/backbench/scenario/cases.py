@@ -9,16 +9,17 @@ from backbench.errors import BackbenchError, suggest
 from backbench.models import sources
 from backbench.models.cache import Cache
 from backbench.models.model import Model
-from backbench.precisions import DEFAULT_PRECISIONS, precision_rank
+from backbench.models.native_reader import Describer
+from backbench.precisions import AS_BUILT, default_precisions, precision_rank
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.npu_setup import NpuSetup, NpuSetups
 from backbench.scenario.profile import Point, Profile
 from backbench.scenario.schema import SuiteFilter, TargetOptions
 from backbench.scenario.selection import Selection
-from backbench.targets import EMULATOR
+from backbench.targets import EMULATOR, backend_of
+from backbench_runners.compiling import match_names
 
 _log = logging.getLogger(__name__)
-_EMULATED_BY_DEFAULT = ["int8", "int16"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,15 +47,16 @@ def expand(
     bound: Profile,
     selection: Selection,
     cache: Cache,
+    describer: Describer,
 ) -> list[Case]:
     scenario = loaded.scenario
 
-    def counterpart(source: str) -> Model:
-        other = sources.open_model(source, loaded.folder, cache)
+    def counterpart(source: str, readers: list[str]) -> Model:
+        other = sources.open_model(source, loaded.folder, cache, describer(readers))
         _check_same_interface(model, other)
         return other
 
-    variants = {name: counterpart(variant.model) for name, variant in scenario.variant.items()}
+    variants = {name: counterpart(one.model, targets) for name, one in scenario.variant.items()}
     modes = {"static": [False], "dynamic": [True], "both": [False, True]}[scenario.shape_mode]
     if bound.min == bound.max and scenario.shape_mode != "static":
         _log.warning("%s: no dimension has a range, so every shape is static", loaded.origin)
@@ -72,18 +74,28 @@ def expand(
     cases = []
     for target in targets:
         options = scenario.target.get(target, TargetOptions())
-        models = {"": counterpart(options.model) if options.model else model} | variants
+        models = {"": counterpart(options.model, [target]) if options.model else model} | variants
         asked = selection.precisions or options.precisions or scenario.precisions
         setups = None
         if target == EMULATOR:
             setups = NpuSetups(options, loaded.folder, selection.quant_config)
             added = ["config"] if setups.config_path and not selection.precisions else []
-            asked = list(dict.fromkeys([*(asked or _EMULATED_BY_DEFAULT), *added]))
+            asked = list(dict.fromkeys([*(asked or default_precisions("npu")), *added]))
         for point, name, dynamic in itertools.product(bound.points, models, modes):
-            quantized = models[name].stored_precision == "int8"
-            for precision in sorted(
-                asked or (["int8"] if quantized else DEFAULT_PRECISIONS), key=precision_rank
-            ):
+            if models[name].is_native:
+                if dynamic != modes[0]:  # it was compiled one way, whatever the scenario says
+                    continue
+                dynamic, is_main = False, models[name] is model
+                precisions = _as_stored(
+                    models[name],
+                    named=asked if is_main else selection.precisions or options.precisions,
+                    declared=asked if is_main else options.precisions,
+                )
+            elif models[name].stored_precision == "int8":
+                precisions = asked or ["int8"]
+            else:
+                precisions = asked or default_precisions(backend_of(target))
+            for precision in sorted(precisions, key=precision_rank):
                 if name and precision == "config":  # its node names are those of one graph
                     continue
                 case = Case(
@@ -100,6 +112,13 @@ def expand(
                     npu = setups.find(case.model, precision) if setups else None
                     cases.append(dataclasses.replace(case, npu=npu))
     return cases
+
+
+def _as_stored(model: Model, named: list[str] | None, declared: list[str] | None) -> list[str]:
+    """A vendor's model has one precision. Only where it hides that does the user's word count."""
+    if model.stored_precision != AS_BUILT:
+        return named or [model.stored_precision]
+    return declared if declared and len(declared) == 1 else [AS_BUILT]
 
 
 def _variant_label(model_variant: str, dynamic: bool) -> str:
@@ -122,6 +141,16 @@ def _check_same_interface(model: Model, other: Model) -> None:
     def interface(one: Model) -> list[str]:
         return sorted(f"{tensor.name} ({tensor.dtype})" for tensor in one.inputs)
 
+    if model.unread or other.unread:
+        return
+    if other.is_native:  # whose runner converts the inputs' types
+        try:
+            wanted, present = ([one.name for one in m.inputs] for m in (model, other))
+            match_names(wanted, present, "input")
+            match_names(model.outputs, other.outputs, "output")
+        except ValueError as error:
+            raise BackbenchError(f"{other.source}: {error}") from error
+        return
     if interface(other) != interface(model):
         found, expected = ", ".join(interface(other)), ", ".join(interface(model))
         raise BackbenchError(f"{other.source} has the inputs {found}; expected {expected}")

@@ -61,11 +61,13 @@ def _resolve(argument: str, folder: Path) -> list[LoadedScenario]:
         name = argument.partition(":")[2].casefold()
     elif sources.is_on_hub(argument):
         name = "/".join(argument.split("/")[3:]).removesuffix(".onnx").removesuffix("/onnx/model")
+    elif path.suffix.casefold() in sources.SUFFIXES:
+        name = path.stem
     elif path.is_dir() and (files := [f for f in path.iterdir() if _is_scenario(f)]):
         return [read(file) for file in sorted(files)]
     elif path.is_file() and path.suffix.casefold() == ".toml":
         return [read(path)]
-    elif path.is_file() or path.suffix.casefold() in sources.SUFFIXES:
+    elif path.is_file():
         name = path.stem
     elif argument.casefold() in shipped:
         return [read(shipped[argument.casefold()])]

@@ -3,14 +3,15 @@
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backbench.errors import BackbenchError, suggest
 from backbench.models import sources
 from backbench.models.cache import Cache, content_key
 from backbench.models.model import Analysis, Model
-from backbench.precisions import DEFAULT_PRECISIONS
+from backbench.models.native_reader import Describer
+from backbench.precisions import EMULATED_ONLY
 from backbench.scenario import generate, profile, samples, signature
 from backbench.scenario.cases import Case, expand
 from backbench.scenario.inputs import Inputs, Sample
@@ -18,8 +19,9 @@ from backbench.scenario.loading import LoadedScenario, find
 from backbench.scenario.profile import Point, Profile
 from backbench.scenario.schema import Scenario
 from backbench.scenario.selection import Selection
-from backbench.scenario.signature import Signature
-from backbench.targets import EMULATOR
+from backbench.scenario.signature import Signature, Sizes
+from backbench.targets import EMULATOR, WELL_KNOWN, backend_of
+from backbench_runners.protocol import Shapes
 
 _log = logging.getLogger(__name__)
 _MAX_CASES = 10_000
@@ -51,6 +53,11 @@ class Plan:
     def cases(self) -> list[Case]:
         return [case for contest in self.contests for case in contest.cases]
 
+    def bounds(self, case: Case) -> list[Shapes]:
+        """The min, opt and max shapes that a case is compiled for."""
+        ends = self.profile.min, self.profile.opt, self.profile.max
+        return [self.signature.shapes(s) if case.dynamic else case.point.shapes for s in ends]
+
     @property
     def digest(self) -> str:
         """Changes with anything in the scenario, its models or its samples."""
@@ -62,17 +69,22 @@ class Plan:
 
 
 def make_plans(
-    selection: Selection, folder: Path, cache: Cache, usable_targets: Callable[[], list[str]]
+    selection: Selection,
+    folder: Path,
+    cache: Cache,
+    usable_targets: Callable[[], list[str]],
+    describer: Describer = lambda _: None,
 ) -> list[Plan]:
     opened = []
     for loaded in find(selection.scenarios, selection.suite, folder):
         with _naming(loaded):
-            opened.append(_open(loaded, selection, cache))
-    _check_flags(selection, [one.signature for one in opened])
+            opened.append(_open(loaded, selection, cache, describer))
+    if not any(one.model.unread for one in opened):
+        _check_flags(selection, [one.signature for one in opened])
     plans = []
     for one in opened:
         with _naming(one.loaded):
-            plans.append(_plan(one, selection, cache, usable_targets))
+            plans.append(_plan(one, selection, cache, usable_targets, describer))
     count = sum(len(plan.cases) for plan in plans)
     if not 1 <= count <= _MAX_CASES:
         raise BackbenchError(f"that selects {count} cases; expected 1 to {_MAX_CASES}")
@@ -98,9 +110,20 @@ class _Opened:
     signature: Signature
 
 
-def _open(loaded: LoadedScenario, selection: Selection, cache: Cache) -> _Opened:
+def _open(
+    loaded: LoadedScenario, selection: Selection, cache: Cache, describer: Describer
+) -> _Opened:
     scenario, folder = loaded.scenario, loaded.folder
-    model = sources.open_model(scenario.model, folder, cache)
+    describe = describer(selection.targets or scenario.targets or [])
+    model = sources.open_model(scenario.model, folder, cache, describe)
+    if model.unread:
+        if not model.unread.skips:
+            raise BackbenchError(f"{model.path}: {model.unread.reason}")
+        # Its cases will be skipped, and what the scenario says of its inputs can't be checked.
+        blank = Scenario(model=scenario.model)
+        keys = "dims", "inputs", "suite", "data", "calibration", "shape_mode"
+        scenario = scenario.model_copy(update={key: getattr(blank, key) for key in keys})
+        loaded = replace(loaded, scenario=scenario)
     data = samples.scan(folder / Path(scenario.data).expanduser(), model) if scenario.data else []
     ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
     return _Opened(loaded, model, data, signature.resolve(scenario, model, selection, ranks))
@@ -119,15 +142,21 @@ def _check_flags(selection: Selection, signatures: list[Signature]) -> None:
 
 
 def _plan(
-    opened: _Opened, selection: Selection, cache: Cache, usable_targets: Callable[[], list[str]]
+    opened: _Opened,
+    selection: Selection,
+    cache: Cache,
+    usable_targets: Callable[[], list[str]],
+    describer: Describer,
 ) -> Plan:
     loaded, model, resolved = opened.loaded, opened.model, opened.signature
     scenario = loaded.scenario
     inputs = Inputs(scenario, loaded.folder, model, resolved, opened.data)
-    bound = profile.bind(scenario, resolved, selection, inputs.data_sizes)
+    bound = profile.bind(
+        scenario, resolved, selection, inputs.data_sizes or _default_sizes(model, resolved)
+    )
 
-    targets = _targets(scenario, selection, usable_targets)
-    cases = expand(loaded, model, targets, bound, selection, cache)
+    targets = _targets(scenario, model, selection, usable_targets)
+    cases = expand(loaded, model, targets, bound, selection, cache, describer)
     points = [point for point in bound.points if any(case.point is point for case in cases)]
     if selection.quick:
         points = _smallest(points, bound.named)
@@ -158,14 +187,28 @@ def _plan(
     )
 
 
+def _default_sizes(model: Model, resolved: Signature) -> list[Sizes]:
+    """A vendor's model binds the dimensions that nothing else does, as a sample would."""
+    sizes = {
+        axis: size
+        for name, shape in model.default_shapes.items()
+        for axis, size in zip(resolved.inputs[name].axes, shape, strict=True)
+        if isinstance(axis, str)
+    }
+    return [sizes] if sizes else []
+
+
 def _targets(
-    scenario: Scenario, selection: Selection, usable_targets: Callable[[], list[str]]
+    scenario: Scenario, model: Model, selection: Selection, usable_targets: Callable[[], list[str]]
 ) -> list[str]:
     """The emulator is no part of this machine, so it runs only where something asks for it."""
     targets = selection.targets or scenario.targets
+    if not targets and model.is_native:
+        targets = [name for name in WELL_KNOWN if backend_of(name) == model.format]
+        targets += scenario.target
     if not targets:
         targets = [*(name for name in usable_targets() if name != EMULATOR), *scenario.target]
-        if set(selection.precisions or scenario.precisions or ()) - set(DEFAULT_PRECISIONS):
+        if set(selection.precisions or scenario.precisions or ()) & set(EMULATED_ONLY):
             targets.append(EMULATOR)
     if selection.quant_config:
         if selection.targets and EMULATOR not in targets:

@@ -144,9 +144,8 @@ def _complete(
         and all(scenario.dims[dim].allows(sample[dim]) for dim in unbound if dim in scenario.dims)
     ]
     if not allowed:
-        raise BackbenchError(
-            f"every sample in `data` is outside the profile of {', '.join(unbound)}"
-        )
+        what = "every sample in `data`" if scenario.data else "the model's default shape"
+        raise BackbenchError(f"{what} is outside the profile of {', '.join(unbound)}")
     fitting = [s for s in allowed if all(s.get(dim, size) == size for dim, size in sizes.items())]
     found = {tuple(sample[dim] for dim in unbound) for sample in fitting or allowed}
     ordered = sorted(found, key=lambda values: (math.prod(values), values))

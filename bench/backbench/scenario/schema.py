@@ -128,12 +128,15 @@ class Accuracy(Gate):
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None
     """How many samples are judged per shape: by default 1 generated, or up to 32 from `data`."""
     fp32: Gate = Gate()
+    tf32: Gate = Gate()
     fp16: Gate = Gate()
     bf16: Gate = Gate()
+    int8_weights: Gate = Field(Gate(), alias="int8-weights")
     int8: Gate = Gate()
     int16: Gate = Gate()
     dual_int16: Gate = Field(Gate(), alias="dual-int16")
     config: Gate = Gate()
+    as_built: Gate = Field(Gate(), alias="as-built")
 
     def gate(self, precision: str) -> Gate:
         shared = self.model_dump(include=set(Gate.model_fields), exclude_none=True)
@@ -159,7 +162,7 @@ class TargetOptions(Table):
     options: dict[
         str, Annotated[str, PlainValidator(_option, json_schema_input_type=str | float | bool)]
     ] = {}
-    """Passed to the runtime: OpenVINO properties, or ONNX Runtime provider and session options."""
+    """Passed to the runtime, such as OpenVINO properties, or `cuda_graph` for TensorRT."""
     quant_config: Name | None = None
     """For npu:emulated: a JSON file, or the compiler's YAML. It adds the precision `config`."""
     calibration_samples: Annotated[int, Field(ge=1, le=1000)] | None = None
@@ -203,7 +206,7 @@ class Scenario(Table):
     targets: Targets | None = None
     """By default, all the hardware that is usable here, and the targets with a table."""
     precisions: Precisions | None = None
-    """By default fp32, fp16, bf16 and int8."""
+    """By default, those that each backend is made for."""
     shape_mode: ShapeMode = "static"
     weights: Annotated[Literal["real", "synthetic"], BeforeValidator(folded)] = "real"
     """Say "synthetic" for a model file that was never trained."""

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -28,6 +29,11 @@ class Selection(BaseModel):
     quick: bool = False
     pythons: dict[str, str] = {}
     quant_config: str | None = None
+    artifacts: str | None = None
+
+    def or_default_suite(self) -> Self:
+        named = self.scenarios or self.suite
+        return self if named else self.model_copy(update={"suite": "default"})
 
 
 def parse(
@@ -41,6 +47,7 @@ def parse(
     suite: str | None = None,
     quick: bool = False,
     quant_config: str | None = None,
+    artifacts: str | None = None,
 ) -> Selection:
     """From the flags' texts."""
     return Selection(
@@ -54,6 +61,7 @@ def parse(
         suite=suite and suite.strip().casefold(),
         quick=quick,
         quant_config=quant_config,
+        artifacts=artifacts,
     )
 
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from backbench.npu.records import Emulation
 from backbench.scenario.selection import Selection
 from backbench.stats.latency import Block
+from backbench_runners.protocol import Operation
 
 FORMAT = 1
 SUFFIX = ".jsonl"
@@ -74,6 +75,13 @@ class Row(Record):
     threads: int | None = None
     precision_share: float | None = None
     device_share: float | None = None
+    device_name: str | None = None
+    device_kind: str | None = None
+    ane_share: float | None = None
+    gpu_share: float | None = None
+    cpu_share: float | None = None
+    fallback_nodes: int | None = None
+    fallback_ops: str | None = None
     timing: Literal["measured", "estimated"] | None = None
     weights: Literal["real", "synthetic"]
     inputs: Literal["real", "synthetic"]
@@ -87,6 +95,11 @@ class Row(Record):
     min_ms: float | None = None
     max_ms: float | None = None
     samples: int | None = None
+    upload_ms: float | None = None
+    compute_ms: float | None = None
+    download_ms: float | None = None
+    energy_mj: float | None = None
+    compile_ms: float | None = None
     load_ms: float | None = None
     first_call_ms: float | None = None
     cache_hit: bool | None = None
@@ -116,6 +129,11 @@ class Row(Record):
         return self.timing == "estimated"
 
     @property
+    def is_software(self) -> bool:
+        """Whether the "device" was a program on the CPU, whose times say nothing of a GPU's."""
+        return self.device_kind == "software"
+
+    @property
     def fails_run(self) -> bool:
         return self.status == "failed" or (self.status == "inaccurate" and self.required)
 
@@ -141,6 +159,7 @@ class CaseRecord(Record):
     process_details: list[Process] = []
     blocks: list[Block] = []
     emulation: Emulation | None = None
+    off_device: list[Operation] | None = None
 
 
 class AnchorRecord(Record):

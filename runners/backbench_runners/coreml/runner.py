@@ -1,0 +1,167 @@
+"""The targets `coreml:ane`, `coreml:gpu` and `coreml:cpu`."""
+
+import functools
+import importlib.util
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import coremltools as ct
+import numpy as np
+
+from backbench_runners.compiling import CompilingRunner, Interface, as_type, match_names
+from backbench_runners.coreml import arithmetic, plan
+from backbench_runners.coreml.compiled import read_compiled
+from backbench_runners.coreml.description import Description, read_package
+from backbench_runners.protocol import Kernel, LoadSpec, Placement, Tensors, UnsupportedError
+
+_PRECISIONS = ("fp32", "fp16", "int8-weights")
+_LEAST_MACOS = (14, 4)  # the first with compute plans
+_NAMES = {"ane": "Apple Neural Engine", "gpu": "the Mac's GPU", "cpu": "the Mac's CPU"}
+_HINTS = {
+    "reshapeFrequency": ct.ReshapeFrequency,
+    "specializationStrategy": ct.SpecializationStrategy,
+}
+_TELLING_VALUES = 8
+
+
+def _obstacle() -> str | None:
+    if not (macos := platform.mac_ver()[0]):
+        return "Core ML runs only on macOS; here, `backbench build` can prepare its packages"
+    if tuple(map(int, macos.split("."))) < _LEAST_MACOS:
+        return f"macOS {macos} can't tell where a model runs; update it to 14.4 or later"
+    if not importlib.util.find_spec("coremltools.libcoremlpython"):
+        return "this coremltools has no Core ML bindings; use a Python that it has a wheel for"
+    return None
+
+
+def _describe(path: Path) -> Description:
+    return read_compiled(path) if path.suffix.casefold() == ".mlmodelc" else read_package(path)
+
+
+def _hints(options: dict[str, str]) -> dict[str, Any] | None:
+    hints = {}
+    for key, text in options.items():
+        if key not in _HINTS:
+            raise ValueError(f"unknown option {key!r}; expected one of: {', '.join(_HINTS)}")
+        choices = {choice.name.casefold(): choice for choice in _HINTS[key]}
+        if text.casefold() not in choices:
+            raise ValueError(f"option {key} is {text!r}; expected one of: {', '.join(choices)}")
+        hints[key] = choices[text.casefold()]
+    return hints or None
+
+
+def _open(path: str, device: str, options: dict[str, str]) -> Any:
+    """Not `MLModel`, which only warns when loading fails."""
+    return ct.models.CompiledMLModel(path, plan.UNITS[device], optimization_hints=_hints(options))
+
+
+class CoreMlRunner(CompilingRunner):
+    formats = ("onnx", "coreml")
+    warm_calls = 2
+
+    def version(self) -> str:
+        macos = platform.mac_ver()[0]
+        return f"coremltools {ct.__version__}" + f" on macOS {macos}" * bool(macos)
+
+    def devices(self) -> dict[str, str]:
+        if _obstacle():
+            return {}
+        present = {plan.DEVICES[type(d)] for d in ct.models.MLModel.get_available_compute_devices()}
+        return {device: name for device, name in _NAMES.items() if device in present}
+
+    def explain_missing(self, device: str) -> str:
+        needs = "; it needs Apple silicon, and no virtual machine" * (device == "ane")
+        return _obstacle() or f"Core ML finds only: {', '.join(self.devices())}{needs}"
+
+    def recipe(self, device: str, precision: str) -> str:
+        if precision not in _PRECISIONS:
+            raise UnsupportedError(
+                f"ONNX models are converted to Core ML in {', '.join(_PRECISIONS)}"
+            )
+        if (device, precision) == ("ane", "fp32"):
+            raise UnsupportedError("the Neural Engine has no fp32; Core ML would run it on the CPU")
+        return f"coreml-{precision}"
+
+    def toolchain(self, device: str) -> str:
+        return f"{self.version()} for {_NAMES[device]}"
+
+    def build(self, spec: LoadSpec, folder: Path) -> Path:
+        path = ct.utils.compile_model(spec.model, str(folder / "model.mlmodelc"))
+        # The first load compiles for the device, and macOS keeps the result for the later ones.
+        _open(path, spec.device, spec.options)
+        return Path(path)
+
+    def describe(self, path: Path, device: str) -> Interface:
+        model = _describe(path)
+        found = list(arithmetic.deciding(model.steps).values())
+        precision = max(found, key=found.count, default=None)
+        return Interface(inputs=model.inputs, outputs=model.outputs, precision=precision)
+
+    def inspect(self, spec: LoadSpec) -> None:
+        self._described = model = _describe(Path(spec.built_from or spec.model))
+        ports, converted = {port.name: port for port in model.inputs}, model.onnx_tensors
+        if converted.keys() >= {*spec.shapes, *spec.output_names}:
+            inputs = {name: converted[name][0] for name in spec.shapes}
+            self._outputs = {name: converted[name][0] for name in spec.output_names}
+        else:
+            inputs = match_names(spec.shapes, ports, "input")
+            self._outputs = match_names(spec.output_names, model.outputs, "output")
+        self._ports = {name: ports[own] for name, own in inputs.items()}
+        # Core ML has no scalars.
+        self._shapes = {own: spec.shapes[name] or [1] for name, own in inputs.items()}
+        for own, shape in self._shapes.items():
+            if not ports[own].takes(shape):
+                raise UnsupportedError(ports[own].refusal(shape))
+
+    def load(self, spec: LoadSpec) -> None:
+        self._spec = spec
+        self._model = _open(spec.model, spec.device, spec.options)
+
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        return self._predictor(self._model, inputs)
+
+    def outputs(self, result: Any) -> Tensors:
+        converted = self._described.onnx_tensors
+        scalars = {name for name, (_, rank) in converted.items() if not rank}
+        tensors = {name: np.array(result[own]) for name, own in self._outputs.items()}
+        return {name: t.reshape(()) if name in scalars else t for name, t in tensors.items()}
+
+    def placement(self, inputs: Tensors) -> Placement:
+        spec, model = self._spec, self._described
+        at_default = all(port.shape == self._shapes[port.name] for port in self._ports.values())
+        placement = Placement(kernels=[])
+        if at_default or spec.device == "cpu":
+            placement = plan.read(Path(spec.model), spec.device, model)
+        if placement.kernels or spec.device == "cpu":
+            return placement
+        if self._matches_the_cpu(inputs):
+            return Placement(kernels=[Kernel(device="cpu", precision=None, macs=None)])
+        if spec.built_from and not at_default:
+            return plan.read_at(Path(spec.built_from), self._shapes, spec.device, model)
+        return placement
+
+    def _predictor(self, model: Any, inputs: Tensors) -> Callable[[], Any]:
+        feed: dict[str, Any] = {}
+        for name, port in self._ports.items():
+            # `predict` would widen fp16 on every call.
+            dtype = "float32" if port.dtype == "float16" else port.dtype
+            feed[port.name] = as_type(name, np.atleast_1d(inputs[name]), dtype)
+            if port.name in self._described.images:
+                from PIL import Image
+
+                feed[port.name] = Image.fromarray(feed[port.name])
+        state = model.make_state() if self._described.has_state else None
+        return functools.partial(model.predict, feed, state)
+
+    def _matches_the_cpu(self, inputs: Tensors) -> bool:
+        """A shape that isn't the default may leave the device, whatever a plan says.
+
+        The devices round differently, so results that are the CPU's to the last bit came from it.
+        """
+        models = self._model, _open(self._spec.model, "cpu", self._spec.options)
+        ours, cpus = (self.outputs(self._predictor(model, inputs)()) for model in models)
+        floats = [name for name, values in ours.items() if values.dtype.kind == "f"]
+        telling = sum(np.unique(ours[name]).size for name in floats) >= _TELLING_VALUES
+        return telling and all(np.array_equal(ours[name], cpus[name]) for name in floats)

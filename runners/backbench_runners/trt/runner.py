@@ -1,0 +1,169 @@
+"""The targets `tensorrt:cuda`, `tensorrt:cuda.1` and so on."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from backbench_runners.compiling import CompilingRunner, Interface, match_names
+from backbench_runners.nvml import Monitor
+from backbench_runners.protocol import DeviceFigures, LoadSpec, Placement, Tensors, UnsupportedError
+from backbench_runners.trt import builder, cuda, layers, library, options
+from backbench_runners.trt.engine import Engine
+from backbench_runners.trt.execution import Execution
+
+_RECIPES = {
+    "fp32": "source",
+    "tf32": "source",
+    "fp16": "fp16",
+    "bf16": "bf16",
+    "int8": "int8-symmetric",
+}
+_AMPERE = (8, 0)
+_STAGE_CALLS = 200
+_STAGE_S = 0.5
+
+
+def _gpus() -> dict[str, cuda.Gpu]:
+    """Raises UnsupportedError, with the fix, where TensorRT can use none."""
+    if library.IS_TOO_OLD:
+        raise UnsupportedError(
+            f"TensorRT {library.VERSION} is too old; `pip install --upgrade tensorrt` for 10 or 11"
+        )
+    try:
+        gpus = cuda.gpus()
+    except cuda.CudaError as error:
+        raise UnsupportedError(
+            f"the NVIDIA driver finds no usable GPU ({error}); check `nvidia-smi` and "
+            "CUDA_VISIBLE_DEVICES, and start a container with `--gpus all`"
+        ) from error
+    except RuntimeError as error:
+        raise UnsupportedError(
+            "there is no NVIDIA driver; it needs an NVIDIA GPU and its driver"
+        ) from error
+    (major, minor), needed = cuda.driver_version(), library.cuda_major()
+    if needed and major < needed:
+        raise UnsupportedError(
+            f"the NVIDIA driver is too old: it supports CUDA {major}.{minor}, and this TensorRT "
+            f"needs {needed}; update the driver, or install TensorRT and cuda-bindings for CUDA "
+            f"{major}"
+        )
+    return {f"cuda.{index}" if index else "cuda": gpu for index, gpu in enumerate(gpus)}
+
+
+def _find_gpu(device: str) -> cuda.Gpu | None:
+    try:
+        return _gpus().get(device)
+    except UnsupportedError:
+        return None
+
+
+class TensorRtRunner(CompilingRunner):
+    formats = ("onnx", "tensorrt")
+    warm_calls = 2
+    _execution: Execution | None = None
+
+    def version(self) -> str:
+        return library.VERSION
+
+    def devices(self) -> dict[str, str]:
+        try:
+            return {device: gpu.name for device, gpu in _gpus().items()}
+        except UnsupportedError:
+            return {}
+
+    def explain_missing(self, device: str) -> str:
+        try:
+            return f"CUDA finds no device {device!r}; it finds: {', '.join(_gpus()) or 'none'}"
+        except UnsupportedError as error:
+            return str(error)
+
+    def recipe(self, device: str, precision: str) -> str:
+        if precision not in _RECIPES:
+            raise UnsupportedError(f"TensorRT has no {precision} arithmetic")
+        gpu = _find_gpu(device)
+        if gpu and precision in ("tf32", "bf16") and gpu.capability < _AMPERE:
+            raise UnsupportedError(f"{precision} needs an Ampere GPU or later, not a {gpu.name}")
+        return _RECIPES[precision]
+
+    def toolchain(self, device: str) -> str:
+        if gpu := _find_gpu(device):
+            return f"TensorRT {library.VERSION} for {gpu.name}"
+        if not library.IS_RTX:
+            cause = self.explain_missing(device)
+            raise UnsupportedError(f"only TensorRT-RTX builds without a GPU, and {cause}")
+        return f"TensorRT {library.VERSION} for GPUs from Ampere on"
+
+    def build(self, spec: LoadSpec, folder: Path) -> Path:
+        if gpu := _find_gpu(spec.device):
+            gpu.activate()
+        builder.build(spec, gpu.capability if gpu else None, path := folder / "model.engine")
+        return path
+
+    def describe(self, path: Path, device: str) -> Interface:
+        if not (gpu := _find_gpu(device)):
+            raise UnsupportedError(self.explain_missing(device))
+        gpu.activate()
+        engine = Engine(path)
+        kernels = layers.kernels(engine.layer_report(), device, allows_tf32=True)
+        found = [k.precision for k in kernels if k.macs is None] or [k.precision for k in kernels]
+        commonest = max(found, key=found.count)
+        return Interface(
+            inputs=[engine.port(name, 0) for name in engine.inputs],
+            outputs=engine.outputs,
+            precision=commonest if commonest in _RECIPES else None,
+        )
+
+    def load(self, spec: LoadSpec) -> None:
+        self._spec, self._gpu = spec, _gpus()[spec.device]
+        self._options = options.parse(spec.options)
+        self._gpu.activate()
+        self._engine = engine = Engine(Path(spec.model))
+        self._input_names = match_names(spec.shapes, engine.inputs, "input")
+        self._output_names = match_names(spec.output_names, engine.outputs, "output")
+        profile = engine.profile_for({own: spec.shapes[n] for n, own in self._input_names.items()})
+        self._context, self._stream = engine.new_context(), cuda.Stream()
+        if profile and not self._context.set_optimization_profile_async(
+            profile, self._stream.handle
+        ):
+            raise library.LOG.failure(f"TensorRT can't select the engine's profile {profile}")
+
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        if self._execution:
+            self._execution.close()
+        renamed = {own: inputs[name] for name, own in self._input_names.items()}
+        self._execution = Execution(
+            self._engine, self._context, self._stream, renamed, bool(self._options.cuda_graph)
+        )
+        return self._execution
+
+    def outputs(self, result: Any) -> Tensors:
+        assert self._execution
+        tensors = self._execution.outputs()
+        return {name: tensors[own] for name, own in self._output_names.items()}
+
+    def device_mem_mib(self) -> float | None:
+        """An engine allocates all it needs at the start, so this is also its peak."""
+        return Monitor(self._gpu.pci_bus_id).memory_mib()
+
+    def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
+        assert self._execution
+        energy_mj = Monitor(self._gpu.pci_bus_id).energy_mj(call)
+        call()
+        deadline, stages = time.monotonic() + _STAGE_S, [self._execution.stages_ms()]
+        while len(stages) < _STAGE_CALLS and time.monotonic() < deadline:
+            stages.append(self._execution.stages_ms())
+        upload_ms, compute_ms, download_ms = np.median(stages, axis=0).tolist()
+        return DeviceFigures(
+            upload_ms=upload_ms, compute_ms=compute_ms, download_ms=download_ms, energy_mj=energy_mj
+        )
+
+    def placement(self, inputs: Tensors) -> Placement:
+        allows_tf32 = not self._spec.built_from or self._spec.precision == "tf32"
+        report = self._engine.layer_report(self._context)
+        return Placement(
+            kernels=layers.kernels(report, self._spec.device, allows_tf32),
+            device_kind="integrated" if self._gpu.integrated else "discrete",
+        )
