@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from backbench import targets
+from backbench.measure import build as building
 from backbench.measure.run import Settings, run
 from backbench.measure.worker import Limits
 from backbench.models.cache import Cache
@@ -94,3 +96,26 @@ def faulty_backend(tmp_path, monkeypatch):
     monkeypatch.setenv(
         "PYTHONPATH", os.pathsep.join([str(package.parent), str(Path(__file__).parent)])
     )
+
+
+@pytest.fixture
+def double(monkeypatch):
+    """Makes a backend's workers put a module of tests/doubles in place of the hardware."""
+
+    def install(backend, module, **settings):
+        monkeypatch.setitem(targets.runners(), backend, f"doubles.{module}:Runner")
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+        monkeypatch.setenv("DOUBLE", json.dumps(settings))
+
+    return install
+
+
+@pytest.fixture
+def build():
+    """`backbench build` in this process, into `artifacts`."""
+
+    def invoke(model, targets, precisions=None, **flags):
+        chosen = selection.parse([str(model)], targets, precisions, **flags)
+        return building.build(chosen, Path("artifacts"), lambda _: None)
+
+    return invoke

@@ -8,13 +8,18 @@ from pathlib import Path
 import numpy as np
 
 from backbench_runners.onnxruntime_runner import OnnxRuntimeRunner
+from backbench_runners.protocol import Runner
 
 DEVICES = ("crash", "hang", "hog", "nan", "shape", "wrong", "elsewhere", "stall", "spike", "sleep")
+DEVICES += ("lazy",)
 
 
 class FaultyRunner(OnnxRuntimeRunner):
     def devices(self):
         return dict.fromkeys(DEVICES, "a faulty device")
+
+    def recipe(self, device, precision):
+        return Runner.recipe(self, device, precision)
 
     def load(self, spec):
         print("a runtime's chatter", flush=True)
@@ -23,6 +28,9 @@ class FaultyRunner(OnnxRuntimeRunner):
 
     def bind(self, inputs):
         infer = super().bind(inputs)
+        if self.fault == "lazy":  # as if it didn't wait for its device
+            result = infer()
+            return lambda: time.sleep(0.002) or result
 
         def call():
             self.calls += 1

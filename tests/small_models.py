@@ -81,3 +81,23 @@ def samples(folder, **columns):
     Path(folder).mkdir()
     for index, values in enumerate(zip(*columns.values(), strict=True)):
         np.savez(Path(folder, f"{index}.npz"), **dict(zip(columns, values, strict=True)))
+
+
+WORKLOADS = {
+    "builtin:vae-decoder?width=128&depth=1": ["side=4"],
+    "builtin:text-encoder?width=128&depth=1&vocab=99": ["seq=8"],
+    "builtin:text-encoder?width=128&depth=1&vocab=99&layout=ane": ["seq=8"],
+    "builtin:action-dit-1b?width=128&depth=2&heads=2&image_tokens=9": [],
+}
+"""Every built-in graph at a small size, with the dimensions to run it at."""
+
+
+def sqnr_db(output, truth):
+    noise = np.sum((np.asarray(output, np.float64) - truth) ** 2)
+    return 10 * np.log10(np.sum(np.square(truth, dtype=np.float64)) / max(noise, 1e-300))
+
+
+def mlp_sqnr_db(row):
+    """Of a row's saved outputs, against NumPy."""
+    with np.load(row.outputs_file) as saved:
+        return sqnr_db(saved["y"], mlp_in_numpy(saved["x"]))

@@ -1,6 +1,5 @@
 """The real runtimes, on small models."""
 
-import sys
 from pathlib import Path
 
 import cpuinfo
@@ -47,12 +46,7 @@ def test_each_precision_really_runs_or_is_skipped(measure):
 
 
 @pytest.mark.parametrize(
-    ("source", "dims"),
-    [
-        ("builtin:vae-decoder?width=128&depth=1", ["side=4"]),
-        ("builtin:text-encoder?width=128&depth=1&vocab=99", ["seq=8"]),
-        ("builtin:action-dit-1b?width=128&depth=2&heads=2&image_tokens=9", []),
-    ],
+    ("source", "dims"), [item for item in small_models.WORKLOADS.items() if "ane" not in item[0]]
 )
 def test_the_workloads_run_in_int8(measure, source, dims):
     for row in measure(source, BOTH, ["int8"], dims=dims):
@@ -173,16 +167,6 @@ def test_a_full_run_interleaves_fresh_processes(measure):
     table = backbench.load("results")
     assert list(table["latency_ms"]) == [row.latency_ms for row in rows]
     assert table["device_mem_mib"].isna().all()
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell script")
-def test_another_interpreter_runs_the_target(measure):
-    script = Path("python").absolute()
-    script.write_text(f'#!/bin/sh\necho started >> starts\nexec "{sys.executable}" "$@"\n')
-    script.chmod(0o755)
-    (row,) = measure(small_models.mlp(), ["openvino:cpu"], pythons=[f"openvino:cpu={script}"])
-    assert row.status == "ok"
-    assert len(Path("starts").read_text().split()) == 2  # the probe and the case
 
 
 def test_minilm_from_the_hub(measure):

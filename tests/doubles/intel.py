@@ -1,0 +1,62 @@
+"""Stands in for two Intel GPUs and an NPU: OpenVINO compiles for the CPU under their names."""
+
+import json
+import os
+
+import openvino as ov
+from openvino.properties.device import Type
+
+from backbench_runners.openvino_runner import OpenVinoRunner as Runner  # noqa: F401
+
+SETTINGS = json.loads(os.environ.get("DOUBLE", "{}"))
+GPU = {
+    "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8"],
+    "GPU_MEMORY_STATISTICS": {"usm_device": 48 * 2**20, "usm_host": 16 * 2**20},
+}
+DEVICES = {
+    "GPU.0": GPU | {"FULL_DEVICE_NAME": "a double (iGPU)", "DEVICE_TYPE": Type.INTEGRATED},
+    "GPU.1": GPU | {"FULL_DEVICE_NAME": "a double (dGPU)", "DEVICE_TYPE": Type.DISCRETE},
+    "NPU": {
+        "FULL_DEVICE_NAME": "a double (NPU)",
+        "DEVICE_TYPE": Type.INTEGRATED,
+        "OPTIMIZATION_CAPABILITIES": ["FP16", "INT8"],
+        "NPU_DEVICE_ALLOC_MEM_SIZE": 2**30,
+    },
+}
+
+
+class Compiled:
+    def __init__(self, real, facts):
+        self.real, self.facts = real, facts
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+    def get_property(self, name):
+        return self.facts[name] if name in self.facts else self.real.get_property(name)
+
+
+class Core(ov.Core):
+    available_devices = ("CPU", *DEVICES)
+
+    def get_property(self, device, name):
+        if device == "CPU":
+            return super().get_property(device, name)
+        facts = DEVICES["GPU.0" if device == "GPU" else device]
+        return dict.fromkeys(facts, "RO") if name == "SUPPORTED_PROPERTIES" else facts[name]
+
+    def compile_model(self, model, device, config):
+        if device == "CPU":
+            return super().compile_model(model, device, config)
+        assert "INFERENCE_NUM_THREADS" not in config  # which only the CPU plugin takes
+        DEVICES["NPU"]["NPU_DEVICE_ALLOC_MEM_SIZE"] += 5 * 2**20
+        ran_on = SETTINGS.get("ran_on", "GPU.0" if device == "GPU" else device)
+        facts = {
+            "EXECUTION_DEVICES": ran_on if ran_on == "NPU" else [ran_on],
+            "INFERENCE_PRECISION_HINT": getattr(ov.Type, config["INFERENCE_PRECISION_HINT"]),
+        }
+        pinned = config | {"INFERENCE_PRECISION_HINT": "f32"}
+        return Compiled(super().compile_model(model, "CPU", pinned), facts)
+
+
+ov.Core = Core
