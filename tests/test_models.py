@@ -44,7 +44,7 @@ def with_external_data():
         ("m.onnx", lambda whole: LFS, "Git LFS pointer.*git lfs pull"),
         ("m.xml", lambda whole: LFS, "Git LFS pointer"),
         ("m.xml", lambda whole: b"<net version='11'><layers>", "not a readable OpenVINO IR"),
-        ("m.pt", lambda whole: whole, "expected an ONNX model"),
+        ("m.pt", lambda whole: whole, "expected a model that ends in .onnx"),
     ],
 )
 def test_a_bad_model_is_named(name, damage, message):

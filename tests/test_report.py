@@ -88,6 +88,15 @@ def test_skipped_cases_take_a_line_per_cause():
     ]
 
 
+def test_only_accelerators_get_the_table_of_devices_with_what_is_known():
+    gpu = case("fp16", [5], target="tensorrt:cuda", device_name="A GPU", energy_mj=12.0)
+    (sheet,) = content.compose([run(FP32, gpu)]).sheets
+    devices = content.tables(sheet)[-1]
+    (entry,) = filter(devices.keeps, sheet.entries)
+    cells = {column.title: column.cell(entry) for column in devices.columns}
+    assert cells == {"Case": "tensorrt:cuda fp16", "Device": "A GPU", "Energy mJ": "12.0"}
+
+
 def test_a_miss_never_reads_as_the_gate():
     assert (wording.cosine(0.9989999), wording.cosine(0.999)) == ("0.998999", "0.999000")
 

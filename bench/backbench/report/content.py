@@ -10,6 +10,7 @@ from backbench.report.answers import Answer, answer
 from backbench.report.standings import Entry, Sheet
 from backbench.report.wording import Column
 from backbench.store.records import Row, Run
+from backbench.targets import device_of
 
 LEGEND = (
     "Brackets hold the 95% interval over processes or, with fewer than three processes, the "
@@ -87,7 +88,8 @@ def tables(sheet: Sheet) -> list[Table]:
 
 def _is_accelerated(entry: Entry) -> bool:
     row = entry.row
-    return not row.is_estimated and (row.ran_device != "cpu" or row.compile_ms is not None)
+    on_cpu = device_of(row.target) == "cpu"
+    return not row.is_estimated and (not on_cpu or row.compile_ms is not None)
 
 
 @dataclass(frozen=True, kw_only=True)
