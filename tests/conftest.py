@@ -13,7 +13,7 @@ from backbench.measure import build as building
 from backbench.measure.run import Settings, run
 from backbench.measure.worker import Limits
 from backbench.models.cache import Cache
-from backbench.scenario import selection
+from backbench.scenario import loading, selection
 from backbench.scenario.plan import make_plans
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -79,7 +79,9 @@ def plan():
     def invoke(text, **flags):
         Path("case.toml").write_text(text, encoding="utf-8")
         chosen = selection.parse(["case.toml"], **flags)
-        return make_plans(chosen, Path(), Cache(), lambda: ["onnxruntime:cpu"])[0]
+        return make_plans(
+            [loading.read(Path("case.toml"))], chosen, Cache(), lambda: ["onnxruntime:cpu"]
+        )[0]
 
     return invoke
 

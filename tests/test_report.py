@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from backbench.errors import printable
-from backbench.report import content, files, wording
+from backbench.report import content, files, rendering, wording
 from made_up_runs import case, run
 
 FP32 = case("fp32", [100, 101, 99], peak_rss_mib=300)
@@ -131,6 +131,6 @@ def test_every_format_is_written_and_users_text_stays_text():
 
 @given(st.text("ab_*`|<>[]()!&;#\\~-+:/. \n", min_size=1).filter(lambda text: text == text.strip()))
 def test_any_text_survives_a_markdown_table(text):
-    rendered = MARKDOWN.render(f"| h |\n|---|\n| {files.markdown_text(text)} |")
+    rendered = MARKDOWN.render(f"| h |\n|---|\n| {rendering.markdown_text(text)} |")
     (cell,) = re.findall(r"<td>(.*)</td>", rendered)
     assert "<" not in cell and html.unescape(cell) == printable(text)

@@ -213,7 +213,8 @@ def test_the_shipped_schema_is_current():
 
 def test_the_default_suite_has_the_large_cases_and_needs_no_network():
     targets = ["onnxruntime:cpu", "openvino:cpu"]
-    plans = make_plans(selection.parse([], suite="default"), Path(), Cache(), lambda: targets)
+    shipped = loading.find([], "default", Path())
+    plans = make_plans(shipped, selection.parse([], suite="default"), Cache(), lambda: targets)
     assert all(plan.scenario.model.startswith("builtin:") for plan in plans)
     assert {case.id for plan in plans for case in plan.cases} >= {
         *(

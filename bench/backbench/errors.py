@@ -33,6 +33,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def nothing_could(verb: str, causes: Iterable[str]) -> BackbenchError:
+    return BackbenchError("\n".join([f"nothing could {verb}", *list(dict.fromkeys(causes))[:10]]))
+
+
 def describe_os_error(error: OSError) -> str:
     where = f"{error.filename}: " if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -1,5 +1,6 @@
 """Tables that users write: how they are checked, and how a mistake in one is told."""
 
+import json
 import reprlib
 import tomllib
 from collections.abc import Callable, Iterator
@@ -73,6 +74,15 @@ def read_toml(path: Path, what: str, root: type[_M]) -> _M:
     except RecursionError as error:
         raise BackbenchError(f"{path}: nested too deeply to be {what}") from error
     return validate(document, root, path)
+
+
+def read_json(path: Path, what: str, max_mib: int) -> Any:
+    try:
+        return json.loads(read_text(path, what, max_mib))
+    except ValueError as error:
+        raise BackbenchError(f"{path}: not valid JSON: {error}") from error
+    except RecursionError as error:
+        raise BackbenchError(f"{path}: nested too deeply to be {what}") from error
 
 
 def validate(document: Any, root: type[_M], path: Path) -> _M:

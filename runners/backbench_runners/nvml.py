@@ -31,6 +31,12 @@ class Monitor:
                 indices = range(pynvml.nvmlDeviceGetCount())
                 self._gpus = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in indices]
 
+    def driver(self) -> str | None:
+        if self._gpus:
+            with contextlib.suppress(self._nvml.NVMLError):
+                return str(self._nvml.nvmlSystemGetDriverVersion())
+        return None
+
     def memory_mib(self) -> float | None:
         """In a container NVML lists the host's process ids, and on Windows no sizes."""
         return sum(map(self._used_bytes, self._gpus)) / MIB or None

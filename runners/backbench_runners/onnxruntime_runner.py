@@ -46,6 +46,9 @@ class OnnxRuntimeRunner(Runner):
         except UnsupportedError as error:
             return str(error)
 
+    def driver(self, device: str) -> str | None:
+        return Monitor().driver() if device in providers.NVIDIA else None
+
     def recipe(self, device: str, precision: str) -> str:
         if precision == "int8":
             return "int8-symmetric" if device in providers.NVIDIA else "int8-asymmetric"

@@ -53,6 +53,11 @@ class OpenVinoRunner(Runner):
         advice = f"it needs {needs}" if needs else f"it finds: {', '.join(self.devices())}"
         return f"OpenVINO finds no {device} device; {advice}"
 
+    def driver(self, device: str) -> str | None:
+        name = f"{device.partition('.')[0].upper()}_DRIVER_VERSION"
+        known = name in self._core.get_property(device.upper(), "SUPPORTED_PROPERTIES")
+        return str(self._core.get_property(device.upper(), name)) if known else None
+
     def recipe(self, device: str, precision: str) -> str:
         if precision not in (*_HINTS, "int8"):
             raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")

@@ -98,6 +98,10 @@ class Runner(ABC):
         """Why a device that `devices` lacks is not usable, and what would fix it."""
         return f"the runtime finds no device {device!r}"
 
+    def driver(self, device: str) -> str | None:
+        """The version of a usable device's driver."""
+        return None
+
     def recipe(self, device: str, precision: str) -> str:
         """How the model must be prepared for a precision; see docs/architecture.md."""
         if precision != "fp32":

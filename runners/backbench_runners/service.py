@@ -49,6 +49,9 @@ class RunnerService:
     def explain_missing(self, device: str) -> str:
         return self._runner.explain_missing(device)
 
+    def driver(self, device: str) -> str | None:
+        return self._runner.driver(device)
+
     def recipe(self, device: str, precision: str) -> str:
         return self._runner.recipe(device, precision)
 

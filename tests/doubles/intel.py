@@ -10,6 +10,7 @@ from backbench_runners.openvino_runner import OpenVinoRunner as Runner  # noqa: 
 
 SETTINGS = json.loads(os.environ.get("DOUBLE", "{}"))
 GPU = {
+    "GPU_DRIVER_VERSION": "1.2",
     "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8"],
     "GPU_MEMORY_STATISTICS": {"usm_device": 48 * 2**20, "usm_host": 16 * 2**20},
 }

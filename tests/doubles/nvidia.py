@@ -108,6 +108,9 @@ DRIVER = {
 process = SimpleNamespace(pid=SETTINGS.get("pid", os.getpid()), usedGpuMemory=300 * 2**20)
 NVML = {
     "nvmlInit": lambda: None,
+    "nvmlDeviceGetCount": lambda: 1,
+    "nvmlDeviceGetHandleByIndex": ["gpu"].__getitem__,
+    "nvmlSystemGetDriverVersion": lambda: "1.2",
     "nvmlDeviceGetHandleByPciBusId": {"0000:01:00.0": "gpu"}.__getitem__,
     "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [process],
     "nvmlDeviceGetTotalEnergyConsumption": lambda _: 7 * gpu.runs,

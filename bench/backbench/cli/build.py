@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from backbench.cli.output import console, note, print_json
-from backbench.errors import BackbenchError, listing, printable
+from backbench.errors import listing, nothing_could, printable
 from backbench.measure import build as building
 from backbench.measure.prebuilt import LIST_FILE, Built
 from backbench.scenario.selection import Selection
@@ -23,8 +23,7 @@ def build(selection: Selection, folder: Path, as_json: bool) -> int:
     else:
         _show(artifacts, folder)
     if all(one.status == "skipped" for one in artifacts):
-        causes = dict.fromkeys(f"{one.target}: {one.reason}" for one in artifacts)
-        raise BackbenchError("\n".join(["nothing could be built", *list(causes)[:10]]))
+        raise nothing_could("be built", (f"{one.target}: {one.reason}" for one in artifacts))
     note(f"List: {folder / LIST_FILE}; `backbench run --artifacts` with that folder uses them")
     return int(any(one.status == "failed" for one in artifacts))
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from backbench.cli import report
 from backbench.cli.output import note
 from backbench.cli.progress import ProgressBar
-from backbench.errors import ABSENT_CODES, BackbenchError
+from backbench.errors import ABSENT_CODES, BackbenchError, nothing_could
 from backbench.measure import run as running
 from backbench.scenario.selection import Selection
-from backbench.store.records import Run
+from backbench.store.records import Row, Run
 
 _log = logging.getLogger(__name__)
 
@@ -41,22 +41,36 @@ def measure(selection: Selection, settings: running.Settings, resume: bool) -> R
         raise
 
 
-def show(run: Run, report_folder: Path | None, as_json: bool) -> None:
-    note(f"Record: {run.path}")
-    report.show([run], report_folder, as_json)
+def measure_on(address: str, selection: Selection, settings: running.Settings) -> list[Run]:
+    try:
+        from backbench.cluster import dispatch
+    except ModuleNotFoundError as error:
+        fix = "`pip install distributed` (the extra `cluster`)"
+        raise BackbenchError(f"--cluster needs Dask, and {error.name} is missing; {fix}") from error
+    with ProgressBar() as bar:
+        return dispatch.run(address, selection.or_default_suite(), settings, bar)
 
 
-def exit_code(run: Run, strict: bool) -> int:
-    rows = [case.row for case in run.cases]
+def show(runs: list[Run], report_folder: Path | None, as_json: bool) -> None:
+    for run in runs:
+        note(f"Record: {run.path}")
+    report.show(runs, report_folder, as_json)
+
+
+def exit_code(runs: list[Run], strict: bool) -> int:
+    rows = [case.row for run in runs for case in run.cases]
     if all(row.status == "skipped" for row in rows):
-        causes = dict.fromkeys(f"{row.target}: {row.reason}" for row in rows)
-        raise BackbenchError("\n".join(["nothing could run", *list(causes)[:10]]))
-    named = run.header.selection.targets if strict else []
+        raise nothing_could("run", (f"{row.target}: {row.reason}" for row in rows))
+    absent = strict and lacks_targets(runs[0].header.selection, rows)
+    return int(absent or any(row.fails_run for row in rows))
+
+
+def lacks_targets(selection: Selection, rows: list[Row]) -> bool:
     absent = {
         row.target: row.reason
         for row in rows
-        if row.target in named and row.reason_code in ABSENT_CODES
+        if row.target in selection.targets and row.reason_code in ABSENT_CODES
     }
     for target, reason in absent.items():
         note(f"--strict: {target} is absent: {reason}")
-    return int(bool(absent) or any(row.fails_run for row in rows))
+    return bool(absent)

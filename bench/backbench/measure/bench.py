@@ -8,7 +8,7 @@ from pathlib import Path
 
 from backbench import targets
 from backbench.errors import CaseError
-from backbench.measure import machine
+from backbench.measure import machine, resources
 from backbench.measure.prebuilt import Prebuilt
 from backbench.measure.prepare import Artifact, Preparer
 from backbench.measure.probe import Probe
@@ -16,6 +16,7 @@ from backbench.measure.worker import Limits
 from backbench.models.cache import Cache, content_key
 from backbench.precisions import AS_BUILT
 from backbench.scenario.cases import Case
+from backbench.scenario.loading import LoadedScenario, find
 from backbench.scenario.plan import Plan, make_plans
 from backbench.scenario.selection import Selection
 from backbench.store.records import Machine
@@ -35,9 +36,16 @@ class Bench:
     prebuilt: Prebuilt | None
     activity: Callable[[str], None]
 
-    def plans(self) -> list[Plan]:
-        probe = self.probe
-        return make_plans(self.selection, Path(), self.cache, probe.usable_targets, probe.describer)
+    def plans(
+        self, scenarios: list[LoadedScenario] | None = None, whole: bool = True
+    ) -> list[Plan]:
+        """Of the selection's scenarios, unless others are given. See `make_plans`."""
+        probe, selection = self.probe, self.selection
+        if scenarios is None:
+            scenarios = find(selection.scenarios, selection.suite, Path())
+        return make_plans(
+            scenarios, selection, self.cache, probe.usable_targets, probe.describer, whole
+        )
 
     def artifact(self, plan: Plan, case: Case, to_run: bool = True) -> Artifact:
         """Raises CaseError for a case that can't run as asked. Only running needs the device."""
@@ -75,7 +83,7 @@ class Bench:
         self.cache.require_space(sum(new_bytes.values()))
 
     def threads(self, case: Case) -> int:
-        return self.selection.threads or case.options.threads or self.machine.usable_cores
+        return self.selection.threads or case.options.threads or resources.usable_cores()
 
     def load_spec(self, plan: Plan, case: Case, path: Path) -> LoadSpec:
         shapes, (low, opt, high) = case.point.shapes, plan.bounds(case)
@@ -120,16 +128,15 @@ def open_bench(
     cache = Cache()
     with cache.lease() as scratch:
         cache.require_space(0)
-        this_machine = machine.describe(cache)
         bench = Bench(
             selection=selection,
             limits=limits,
             cache=cache,
             scratch=scratch,
-            machine=this_machine,
+            machine=machine.describe(cache),
             versions=machine.versions(),
-            probe=Probe(scratch, selection.pythons),
-            preparer=Preparer(cache, scratch, limits, this_machine.usable_cores, activity),
+            probe=Probe(scratch, selection.pythons, selection.python),
+            preparer=Preparer(cache, scratch, limits, resources.usable_cores(), activity),
             prebuilt=Prebuilt(Path(selection.artifacts)) if selection.artifacts else None,
             activity=activity,
         )

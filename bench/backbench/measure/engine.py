@@ -2,16 +2,18 @@
 
 import contextlib
 import dataclasses
+import itertools
 import random
 import secrets
 import statistics
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from backbench.errors import CaseError
 from backbench.measure import resources
@@ -29,19 +31,10 @@ _REWARM_NS = 3 * _MS
 _ACCELERATOR_REWARM_NS = 100 * _MS  # its clocks drop while the others take their turns
 _SHORT_CALL_NS = 100 * _MS  # beyond this, waking threads and filling caches is lost in the call
 _CALLS_PER_BLOCK = 250
-_SAMPLING_NS = 1000 * _MS  # per contender and process
-_MAX_ROUNDS = 20
 _MAX_PROCESSES = 20
 _PATIENCE = 10  # times the budget, which may go into reaching the first interval
 _MEMORY_SHARE = 0.8
 _RUNTIME_MIB = 150
-
-
-@dataclass(frozen=True)
-class Budget:
-    seconds_per_contender: float
-    tolerance: float
-    quick: bool = False
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,6 +62,51 @@ class Measurement:
     error: CaseError | None = None
 
 
+class StopRule(ABC):
+    """How long to sample."""
+
+    sampling_ns: ClassVar[int] = 1000 * _MS
+    """Per contender and process."""
+    block_ns: ClassVar[int] = _BLOCK_NS
+    """On a CPU. An accelerator is too long in waking for shorter ones."""
+    max_rounds: ClassVar[int] = 20
+    anchored: ClassVar[bool] = True
+
+    @abstractmethod
+    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str | None:
+        """Asked each time that every member has had one more process."""
+
+    def own_reason(self, member: Measurement, shared: str) -> str:
+        return shared
+
+
+@dataclass(frozen=True)
+class Budget(StopRule):
+    """Samples until every latency is known to within the tolerance."""
+
+    seconds_per_contender: float
+    tolerance: float
+    quick: bool = False
+
+    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str | None:
+        if self.quick:
+            return "quick"
+        if all(map(self._is_tight, members)):
+            return "precision"
+        processes = len(members[0].processes)
+        each_s, allowed_s = elapsed_s / processes, self.seconds_per_contender * len(members)
+        if processes < MIN_PROCESSES:
+            # One or two processes give no interval, so the third is worth a wait.
+            return "budget" if each_s * MIN_PROCESSES > allowed_s * _PATIENCE else None
+        return "budget" if elapsed_s + each_s > allowed_s or processes == _MAX_PROCESSES else None
+
+    def own_reason(self, member: Measurement, shared: str) -> str:
+        return "precision" if self._is_tight(member) else shared
+
+    def _is_tight(self, member: Measurement) -> bool:
+        return latency_ms(member.blocks).within(self.tolerance)
+
+
 @dataclass(eq=False)
 class _Seat:
     """A contender's current process."""
@@ -78,6 +116,7 @@ class _Seat:
     cold_start: dict[str, Any]
     call_ns: float
     peak_mib: float
+    block_ns: int
 
     @property
     def rewarm_ns(self) -> int:
@@ -88,30 +127,31 @@ class _Seat:
     @property
     def turn_ns(self) -> float:
         """About how long one block takes."""
-        return max(self.call_ns, _BLOCK_NS) + (self.rewarm_ns and max(self.call_ns, self.rewarm_ns))
+        rewarm_ns = self.rewarm_ns and max(self.call_ns, self.rewarm_ns)
+        return max(self.call_ns, self.block_ns) + rewarm_ns
 
 
 Activity = Callable[[str], None]
 
 
 def measure(
-    contenders: Sequence[Contender], budget: Budget, limits: Limits, activity: Activity
+    contenders: Sequence[Contender], rule: StopRule, limits: Limits, activity: Activity
 ) -> Generator[Measurement | AnchorRecord]:
     """Yield each contender as it ends. Those that don't fit in memory together go in groups."""
     waiting, crowded_out = deque(contenders), deque[Contender]()
     while waiting:
-        yield from _Group(budget, limits, activity, crowded_out).run(waiting)
+        yield from _Group(rule, limits, activity, crowded_out).run(waiting)
     for contender in crowded_out:
-        yield from _Group(budget, limits, activity, None).run(deque([contender]))
+        yield from _Group(rule, limits, activity, None).run(deque([contender]))
 
 
 class _Group:
     """Contenders that are in memory together. Each generation gives every one a new process."""
 
     def __init__(
-        self, budget: Budget, limits: Limits, activity: Activity, retry: deque[Contender] | None
+        self, rule: StopRule, limits: Limits, activity: Activity, retry: deque[Contender] | None
     ) -> None:
-        self._budget, self._limits, self._activity, self._retry = budget, limits, activity, retry
+        self._rule, self._limits, self._activity, self._retry = rule, limits, activity, retry
         self._id = secrets.token_hex(4)
         self._members: list[Measurement] = []
         self._seats: list[_Seat] = []
@@ -119,7 +159,7 @@ class _Group:
 
     def run(self, waiting: deque[Contender]) -> Iterator[Measurement | AnchorRecord]:
         started = time.monotonic()
-        for generation in range(_MAX_PROCESSES):
+        for generation in itertools.count():
             with contextlib.ExitStack() as self._workers:
                 if generation:
                     for member in _shuffled(self._members):
@@ -129,12 +169,13 @@ class _Group:
                 yield from self._rounds(generation)
                 for seat in list(self._seats):
                     yield from self._attempt(seat.measurement, self._finish, seat, generation)
-            if stop_reason := self._stop_reason(generation + 1, time.monotonic() - started):
+            stop_reason = self._rule.stop_reason(self._members, time.monotonic() - started) or ""
+            if stop_reason or not self._members:
                 break
         anchor_ms = latency_ms(self._anchor_blocks).value if self._anchor_blocks else None
         for member in self._members:
-            tight = latency_ms(member.blocks).within(self._budget.tolerance)
-            member.stop_reason, member.anchor_ms = "precision" if tight else stop_reason, anchor_ms
+            member.stop_reason = self._rule.own_reason(member, stop_reason)
+            member.anchor_ms = anchor_ms
             yield member
         if self._anchor_blocks:
             yield AnchorRecord(workload=anchor.WORKLOAD, group=self._id, blocks=self._anchor_blocks)
@@ -171,38 +212,42 @@ class _Group:
         worker.suspend()
         call_ns = statistics.median(warm_ns or [first_ms * _MS])
         cold_start["first_call_ms"] = first_ms
-        self._seats.append(_Seat(member, worker, cold_start, call_ns, peak_mib))
+        block_ns = self._rule.block_ns if contender.spec.device == "cpu" else _BLOCK_NS
+        self._seats.append(_Seat(member, worker, cold_start, call_ns, peak_mib, block_ns))
 
     def _rounds(self, generation: int) -> Iterator[Measurement]:
         if not self._seats:
             return
         turn_ns = statistics.mean(seat.turn_ns for seat in self._seats)
-        rounds = max(1, min(round(_SAMPLING_NS / turn_ns), _MAX_ROUNDS))
-        service = f"{anchor.__name__}:{anchor.AnchorService.__name__}"
-        anchor_worker = self._workers.enter_context(Worker(service, Limits()))
-        anchor_worker.call("block")
-        anchor_worker.suspend()
+        rounds = max(1, min(round(self._rule.sampling_ns / turn_ns), self._rule.max_rounds))
+        anchors = [self._start_anchor()] if self._rule.anchored else []
         for number in range(rounds):
             self._activity(f"timing round {number + 1} of {rounds} (process {generation + 1})")
-            for seat in _shuffled([*self._seats, None]):
-                if seat:
+            turns: list[_Seat | Worker] = [*self._seats, *anchors]
+            for turn in _shuffled(turns):
+                if isinstance(turn, _Seat):
                     yield from self._attempt(
-                        seat.measurement, self._block, seat, generation, number
+                        turn.measurement, self._block, turn, generation, number
                     )
                     continue
                 with contextlib.suppress(CaseError):  # losing the anchor is no reason to lose cases
-                    anchor_worker.resume()
-                    self._anchor_blocks.append(
-                        Block(generation, number, anchor_worker.call("block"))
-                    )
-                    anchor_worker.suspend()
+                    turn.resume()
+                    self._anchor_blocks.append(Block(generation, number, turn.call("block")))
+                    turn.suspend()
+
+    def _start_anchor(self) -> Worker:
+        service = f"{anchor.__name__}:{anchor.AnchorService.__name__}"
+        worker = self._workers.enter_context(Worker(service, Limits()))
+        worker.call("block")
+        worker.suspend()
+        return worker
 
     def _block(self, seat: _Seat, generation: int, number: int) -> None:
         seat.worker.resume()
         samples_ns = seat.worker.call(
             "block",
             rewarm_ns=seat.rewarm_ns,
-            duration_ns=_BLOCK_NS,
+            duration_ns=seat.block_ns,
             max_calls=_CALLS_PER_BLOCK,
         )
         seat.worker.suspend()
@@ -240,20 +285,6 @@ class _Group:
                 self._retry.append(member.contender)  # the others may be what filled the memory
             else:
                 yield Measurement(member.contender, self._id, error=error)
-
-    def _stop_reason(self, processes: int, elapsed_s: float) -> str | None:
-        if self._budget.quick:
-            return "quick"
-        if all(latency_ms(m.blocks).within(self._budget.tolerance) for m in self._members):
-            return "precision"
-        allowed_s = self._budget.seconds_per_contender * len(self._members)
-        if processes < MIN_PROCESSES:
-            # One or two processes give no interval, so the third is worth a wait.
-            return (
-                "budget" if elapsed_s / processes * MIN_PROCESSES > allowed_s * _PATIENCE else None
-            )
-        spent = elapsed_s / processes * (processes + 1) > allowed_s
-        return "budget" if spent or processes == _MAX_PROCESSES else None
 
 
 def _shuffled(items: Sequence[_T]) -> list[_T]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import platform
 import re
 import subprocess
@@ -25,8 +26,10 @@ def describe(cache: Cache) -> Machine:
     memory_mib = psutil.virtual_memory().total >> 20
     hardware = (cpu, _cpu(cache).get("flags"), psutil.cpu_count(), round(memory_mib / 1024))
     battery = psutil.sensors_battery()
+    name = os.environ.get("BACKBENCH_MACHINE", "").strip() or None
     return Machine(
-        machine_id=content_key(platform.node(), cpu, platform.system())[:12],
+        machine_id=content_key(name or platform.node(), cpu, platform.system())[:12],
+        name=name,
         hardware_id=content_key(*hardware, platform.system())[:12],
         cpu=cpu,
         architecture=platform.machine(),

@@ -1,6 +1,9 @@
 """Judges a case's outputs: are they sound, how close are they, and do they pass the gate?"""
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from backbench.errors import CaseError
 from backbench.scenario.schema import Gate
@@ -27,6 +30,11 @@ def check_finite(outputs: Tensors, reference: Tensors | None) -> None:
                 raise CaseError(
                     "nan", f"the fp32 reference of {name!r} holds NaN; check the inputs"
                 )
+
+
+def alike(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """Whether two outputs have one shape, and their numbers in the same places."""
+    return np.array_equal(np.isfinite(one), np.isfinite(other))
 
 
 def compare(

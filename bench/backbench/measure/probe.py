@@ -64,8 +64,8 @@ def _remembered(method: Callable[..., _T]) -> Callable[..., _T]:
 class Probe:
     """Asks a worker per backend, since the parent never loads a runner."""
 
-    def __init__(self, scratch: Path, pythons: dict[str, str]) -> None:
-        self._scratch, self._pythons = scratch, pythons
+    def __init__(self, scratch: Path, pythons: dict[str, str], python: str | None = None) -> None:
+        self._scratch, self._pythons, self._python = scratch, pythons, python or sys.executable
         self._workers: dict[tuple[str, str], tuple[Worker, Backend]] = {}
         self.answers: dict[tuple[str, ...], object] = {}
 
@@ -74,7 +74,7 @@ class Probe:
         for name in targets.runners():
             with contextlib.suppress(CaseError):
                 found += [
-                    f"{name}:{device}" for device in self._backend(name, sys.executable).devices
+                    f"{name}:{device}" for device in self._backend(name, self._python).devices
                 ]
         return list(dict.fromkeys([*found, *self._pythons]))
 
@@ -112,6 +112,10 @@ class Probe:
     def toolchain(self, target: str) -> str:
         return str(self._ask(target, "toolchain"))
 
+    @_remembered
+    def driver(self, target: str) -> str | None:
+        return cast(str | None, self._ask(target, "driver"))
+
     def describer(self, readers: list[str]) -> Describe:
         def describe(backend: str, path: Path) -> Interface:
             names = (*readers, *self._pythons, *targets.WELL_KNOWN)
@@ -137,7 +141,7 @@ class Probe:
         return worker.call(method, device=targets.device_of(target), **arguments)
 
     def _address(self, target: str) -> tuple[str, str]:
-        return targets.backend_of(target), self._pythons.get(target, sys.executable)
+        return targets.backend_of(target), self._pythons.get(target, self._python)
 
     @_remembered
     def _backend(self, name: str, python: str) -> Backend:

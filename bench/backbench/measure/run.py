@@ -5,15 +5,14 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
-from backbench import targets
 from backbench.errors import BackbenchError, CaseError
-from backbench.measure import engine, machine
+from backbench.measure import engine
 from backbench.measure.bench import Bench, open_bench
+from backbench.measure.header import describe_run
 from backbench.measure.reference import References
 from backbench.measure.trial import Trial
 from backbench.measure.worker import Limits
-from backbench.models.cache import content_key
-from backbench.scenario.plan import Contest, Plan
+from backbench.scenario.plan import Plan
 from backbench.scenario.selection import Selection
 from backbench.store import reader, writer
 from backbench.store.records import SUFFIX, AnchorRecord, CaseRecord, Event, Header, Row, Run
@@ -53,7 +52,7 @@ def run(
         if bench.prebuilt:
             bench.prebuilt.require_any(plans)
         bench.require_space(plans)
-        header = _header(bench, plans, path.stem)
+        header = describe_run(bench, plans, path.stem)
         with writer.appending(path) as append:
             if resumed:
                 earlier = reader.read_run(path)
@@ -64,18 +63,13 @@ def run(
                 to_do = set(header.case_ids)
                 append(header)
             progress.start(path, len(header.case_ids), len(header.case_ids) - len(to_do))
-            for plan in plans:
-                for contest in plan.contests:
-                    trials = [
-                        Trial(bench, plan, contest, case, header.run_id, settings.save_outputs)
-                        for case in contest.cases
-                        if case.id in to_do
-                    ]
-                    with contextlib.closing(_measure(bench, plan, contest, trials)) as records:
-                        for record in records:
-                            append(record)
-                            if isinstance(record, CaseRecord):
-                                progress.finished(record.row)
+            with contextlib.closing(
+                measure_cases(bench, plans, to_do, header.run_id, settings.save_outputs)
+            ) as records:
+                for record in records:
+                    append(record)
+                    if isinstance(record, CaseRecord):
+                        progress.finished(record.row)
             append(Event(kind="finished", time=writer.now()))
     return reader.read_run(path)
 
@@ -92,54 +86,48 @@ def find_resumable(results: Path, selection: Selection | None) -> Run | None:
     return latest
 
 
-def _measure(
-    bench: Bench, plan: Plan, contest: Contest, trials: list[Trial]
+def measure_cases(
+    bench: Bench, plans: list[Plan], case_ids: set[str], run_id: str, save_to: Path | None = None
 ) -> Generator[CaseRecord | AnchorRecord]:
-    references = References(bench, plan, contest)
+    for plan in plans:
+        sampling = plan.scenario.sampling
+        budget = engine.Budget(sampling.budget_s, sampling.tolerance, bench.selection.quick)
+        for contest in plan.contests:
+            references = References(bench, plan, contest)
+            trials = [
+                Trial(bench, plan, contest, case, run_id, save_to)
+                for case in contest.cases
+                if case.id in case_ids
+            ]
+            for _, record in measure_together(dict.fromkeys(trials, references), budget, [bench]):
+                yield record
+
+
+def measure_together(
+    trials: dict[Trial, References], rule: engine.StopRule, benches: list[Bench]
+) -> Generator[tuple[Trial | None, CaseRecord | AnchorRecord]]:
+    """Prepare the trials, and interleave those that can be timed. The anchor's has no trial."""
     ready = {}
-    for trial in trials:
+    for trial, references in trials.items():
         try:
             if trial.is_emulated:
-                yield trial.emulate(references)
+                yield trial, trial.emulate(references)
             else:
                 ready[trial.prepare(references)] = trial
         except CaseError as error:
-            yield trial.ended(error)
-    bench.rest()
-    sampling = plan.scenario.sampling
-    budget = engine.Budget(sampling.budget_s, sampling.tolerance, bench.selection.quick)
+            yield trial, trial.ended(error)
+    for bench in benches:
+        bench.rest()
     with contextlib.closing(
-        engine.measure(list(ready), budget, bench.limits, bench.activity)
+        engine.measure(list(ready), rule, bench.limits, bench.activity)
     ) as ends:
         for end in ends:
-            yield end if isinstance(end, AnchorRecord) else ready[end.contender].measured(end)
-    bench.preparer.forget_samples()
-
-
-def _header(bench: Bench, plans: list[Plan], run_id: str) -> Header:
-    cases = [case for plan in plans for case in plan.cases]
-    devices, versions = {}, dict(bench.versions)
-    for target in dict.fromkeys(case.target for case in cases):
-        with contextlib.suppress(CaseError):
-            backend = bench.probe.backend(target)
-            devices[target] = backend.devices[targets.device_of(target)]
-            if target in bench.selection.pythons or targets.backend_of(target) not in versions:
-                versions[target] = backend.version
-    return Header(
-        run_id=run_id,
-        started=writer.now(),
-        machine=bench.machine,
-        versions=versions,
-        devices=devices,
-        git=machine.git_state(Path()),
-        selection=bench.selection,
-        scenarios={
-            plan.name: plan.scenario.model_dump(by_alias=True, exclude_defaults=True)
-            for plan in plans
-        },
-        case_ids=[case.id for case in cases],
-        plan_digest=content_key([plan.digest for plan in plans]),
-    )
+            if isinstance(end, AnchorRecord):
+                yield None, end
+            else:
+                yield ready[end.contender], ready[end.contender].measured(end)
+    for bench in benches:
+        bench.preparer.forget_samples()
 
 
 def _check_unchanged(earlier: Run, now: Header) -> None:

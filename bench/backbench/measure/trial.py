@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import shutil
 import statistics
 from pathlib import Path
 from typing import Any
@@ -35,10 +36,12 @@ class Trial:
         contest: Contest,
         case: Case,
         run_id: str,
-        save_to: Path | None,
+        save_to: Path | None = None,
+        keep_as: Path | None = None,
     ) -> None:
+        """`save_to` is the user's folder. `keep_as` gets the first outputs, for the caller."""
         self._bench, self._plan, self._contest, self._case = bench, plan, contest, case
-        self._save_to = save_to
+        self._save_to, self._keep_as = save_to, keep_as
         self._outputs = bench.scratch / f"outputs-{content_key(case.id)[:16]}.npz"
         self._gate = plan.scenario.accuracy.gate(case.precision)
         same_model = case.model is plan.model
@@ -167,6 +170,8 @@ class Trial:
             raise unsound
 
     def _save_outputs(self) -> None:
+        if self._keep_as:
+            shutil.copyfile(self._outputs, self._keep_as)
         if not self._save_to:
             return
         stem = re.sub(r"[^\w=.-]+", "_", self._case.id)[:120]

@@ -68,7 +68,7 @@ def tune(
     start = _start(selection)
     selection = selection.model_copy(update={"targets": [EMULATOR], "precisions": [start]})
     with open_bench(selection, Limits(), progress.activity) as bench:
-        (plan,) = make_plans(selection, Path(), bench.cache, list)
+        (plan,) = make_plans(find(selection.scenarios, None, Path()), selection, bench.cache, list)
         # Generated samples have one shape, and errors tend to grow with it.
         contest = plan.contests[-1]
         case = contest.cases[0]

@@ -29,7 +29,7 @@ def _gate(entry: Entry) -> str:
 def _sampling(row: Row) -> str:
     if row.is_estimated:
         return "none: estimated"
-    return f"{row.samples} in {row.processes} ({row.stop_reason})"
+    return f"{row.samples} in {row.processes} ({row.stop_reason or 'imported'})"
 
 
 _CASE = Column[Entry]("Case", lambda e: e.label, numeric=False)
@@ -130,8 +130,8 @@ def footnotes(sheet: Sheet) -> list[str]:
     entries = sheet.entries
     rows = [entry.row for entry in entries]
     notes = [
-        f"Weights are {listing(row.weights for row in rows)}; "
-        f"inputs are {listing(row.inputs for row in rows)}."
+        f"Weights are {listing(row.weights or 'unknown' for row in rows)}; "
+        f"inputs are {listing(row.inputs or 'unknown' for row in rows)}."
     ]
     if references := [row.reference for row in rows if row.reference]:
         notes.append(f"Accuracy is the worst output's, against {listing(references)}.")
@@ -144,7 +144,8 @@ def footnotes(sheet: Sheet) -> list[str]:
     for entry in entries:
         row = entry.row
         sqnr = "" if row.min_sqnr_db is None else f" and SQNR {row.min_sqnr_db:g} dB"
-        gates[f"cosine {row.min_cosine}{sqnr}"].append(row.precision)
+        if row.min_cosine is not None:
+            gates[f"cosine {row.min_cosine}{sqnr}"].append(row.precision)
         if row.recipe and row.recipe != "as stored" and not row.is_estimated:
             remarks[row.recipe].append(entry.label)
     notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
@@ -192,9 +193,10 @@ def _provenance(run: Run) -> str:
     header, machine, git = run.header, run.header.machine, run.header.git
     threads = sorted({case.row.threads for case in run.cases if case.row.threads})
     facts = [
+        header.imported_from and f"imported from {header.imported_from}",
         standings.machine_name(header),
         f"threads: {listing(map(str, threads))}" if threads else None,
-        f"{machine.memory_mib / 1024:.0f} GiB",
+        f"{machine.memory_mib / 1024:.0f} GiB" if machine.memory_mib else None,
         machine.os,
         *(f"{t} is {name}" for t, name in header.devices.items() if not t.endswith(":cpu")),
         machine.power_mode and f"power mode {machine.power_mode}",

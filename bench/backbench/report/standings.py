@@ -79,7 +79,10 @@ class Sheet:
 
 
 def speedup(case: CaseRecord, baseline: CaseRecord) -> Speedup:
-    paired = case.row.group == baseline.row.group
+    if not (case.blocks and baseline.blocks):  # imported without their samples
+        assert case.row.latency_ms and baseline.row.latency_ms
+        return Speedup(Estimate(baseline.row.latency_ms / case.row.latency_ms), False, baseline.row)
+    paired = case.row.group is not None and case.row.group == baseline.row.group
     ratio = (paired_ratio if paired else unpaired_ratio)(baseline.blocks, case.blocks)
     return Speedup(ratio, paired, baseline.row)
 
@@ -111,7 +114,8 @@ def sheets(runs: Sequence[Run]) -> list[Sheet]:
 
 def machine_name(header: Header) -> str:
     machine = header.machine
-    return f"{machine.cpu or machine.architecture} ({machine.machine_id[:6]})"
+    kind = machine.cpu or machine.architecture or "an unknown machine"
+    return f"{machine.name}: " * bool(machine.name) + f"{kind} ({machine.machine_id[:6]})"
 
 
 def _sheet(title: str, cases: list[CaseRecord]) -> Sheet:

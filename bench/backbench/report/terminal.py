@@ -1,8 +1,8 @@
 """The report in a terminal."""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console
@@ -17,6 +17,7 @@ from backbench.report.content import COMPARISON, LEGEND, Report, caveats
 from backbench.report.standings import Standing
 from backbench.report.wording import Column
 
+_T = TypeVar("_T")
 _WORST_NODES = 5
 _LAST_SPACE = re.compile(r" (?=[(\[]|\S+$)")
 
@@ -65,10 +66,14 @@ def _show_nodes(title: str, section: nodes.Section, console: Console) -> None:
     for line in (*section.findings, *section.notes):
         console.print(Padding.indent(_text(line), 2))
     if section.entry.row.status != "ok":
-        table = _empty_table(nodes.BRIEF)
-        for node in section.worst[:_WORST_NODES]:
-            table.add_row(*(_text(column.cell(node)) for column in nodes.BRIEF))
-        console.print(table)
+        console.print(table(nodes.BRIEF, section.worst[:_WORST_NODES]))
+
+
+def table(columns: Sequence[Column[_T]], items: Iterable[_T]) -> Table:
+    filled = _empty_table(columns)
+    for item in items:
+        filled.add_row(*(_text(column.cell(item)) for column in columns))
+    return filled
 
 
 def _empty_table(columns: Sequence[Column[Any]]) -> Table:

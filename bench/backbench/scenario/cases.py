@@ -35,6 +35,10 @@ class Case:
     npu: NpuSetup | None = None
 
     @property
+    def shape(self) -> str:
+        return self.point.label
+
+    @property
     def id(self) -> str:
         parts = (self.scenario, self.target, self.precision, self.point.label, self.variant)
         return "/".join(filter(None, parts))

@@ -28,13 +28,17 @@ class LoadedScenario:
 def find(arguments: Sequence[str], suite: str | None, folder: Path) -> list[LoadedScenario]:
     """What the command line names, or the shipped scenarios. `folder` is its working directory."""
     named = dict.fromkeys(arguments or [str(SHIPPED)])
-    found = [loaded for argument in named for loaded in _resolve(argument, folder)]
+    found = [loaded for argument in named for loaded in resolve(argument, folder)]
     if suite:
         tags = sorted({tag for loaded in found for tag in loaded.scenario.tags})
         found = [loaded for loaded in found if suite in loaded.scenario.tags]
         if not found:
             raise BackbenchError(f"no scenario is tagged {suite!r}; {suggest(suite, tags)}")
-    # Exporters call every model `model.onnx`, and then the folder tells them apart.
+    return told_apart(found)
+
+
+def told_apart(found: list[LoadedScenario]) -> list[LoadedScenario]:
+    """Exporters call every model `model.onnx`, and then the folder tells them apart."""
     counts = Counter(loaded.name for loaded in found)
     found = [
         replace(one, name=f"{Path(one.origin).parent.name}/{one.name}")
@@ -54,7 +58,7 @@ def read(path: Path) -> LoadedScenario:
     return LoadedScenario(scenario.name or path.stem, scenario, str(path), path.absolute().parent)
 
 
-def _resolve(argument: str, folder: Path) -> list[LoadedScenario]:
+def resolve(argument: str, folder: Path) -> list[LoadedScenario]:
     path = folder / Path(argument).expanduser()
     shipped = {file.stem: file for file in sorted(SHIPPED.glob("*.toml"))}
     if sources.is_builtin(argument):
@@ -63,7 +67,7 @@ def _resolve(argument: str, folder: Path) -> list[LoadedScenario]:
         name = "/".join(argument.split("/")[3:]).removesuffix(".onnx").removesuffix("/onnx/model")
     elif path.suffix.casefold() in sources.SUFFIXES:
         name = path.stem
-    elif path.is_dir() and (files := [f for f in path.iterdir() if _is_scenario(f)]):
+    elif path.is_dir() and (files := [f for f in path.iterdir() if is_scenario(f)]):
         return [read(file) for file in sorted(files)]
     elif path.is_file() and path.suffix.casefold() == ".toml":
         return [read(path)]
@@ -80,6 +84,6 @@ def _resolve(argument: str, folder: Path) -> list[LoadedScenario]:
     return [LoadedScenario(name, Scenario(model=argument), argument, folder)]
 
 
-def _is_scenario(path: Path) -> bool:
+def is_scenario(path: Path) -> bool:
     hidden = path.name.startswith(".")
     return path.suffix.casefold() == ".toml" and path.name != "pyproject.toml" and not hidden

@@ -15,7 +15,7 @@ from backbench.precisions import EMULATED_ONLY
 from backbench.scenario import generate, profile, samples, signature
 from backbench.scenario.cases import Case, expand
 from backbench.scenario.inputs import Inputs, Sample
-from backbench.scenario.loading import LoadedScenario, find
+from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.profile import Point, Profile
 from backbench.scenario.schema import Scenario
 from backbench.scenario.selection import Selection
@@ -69,24 +69,26 @@ class Plan:
 
 
 def make_plans(
+    scenarios: list[LoadedScenario],
     selection: Selection,
-    folder: Path,
     cache: Cache,
     usable_targets: Callable[[], list[str]],
     describer: Describer = lambda _: None,
+    whole: bool = True,
 ) -> list[Plan]:
+    """Unless the scenarios are the `whole` selection, a flag may be meant for another one."""
     opened = []
-    for loaded in find(selection.scenarios, selection.suite, folder):
+    for loaded in scenarios:
         with _naming(loaded):
             opened.append(_open(loaded, selection, cache, describer))
-    if not any(one.model.unread for one in opened):
+    if whole and not any(one.model.unread for one in opened):
         _check_flags(selection, [one.signature for one in opened])
     plans = []
     for one in opened:
         with _naming(one.loaded):
             plans.append(_plan(one, selection, cache, usable_targets, describer))
     count = sum(len(plan.cases) for plan in plans)
-    if not 1 <= count <= _MAX_CASES:
+    if count > _MAX_CASES or (whole and not count):
         raise BackbenchError(f"that selects {count} cases; expected 1 to {_MAX_CASES}")
     return plans
 

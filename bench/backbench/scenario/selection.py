@@ -28,8 +28,19 @@ class Selection(BaseModel):
     suite: str | None = None
     quick: bool = False
     pythons: dict[str, str] = {}
+    python: str | None = None
+    """The interpreter of the targets that `pythons` doesn't name."""
     quant_config: str | None = None
     artifacts: str | None = None
+
+    def under(self, flag: str, texts: list[str]) -> Self:
+        """With the interpreters that a flag gives as PATH or TARGET=PATH."""
+        whole = [text for text in texts if "=" not in text or shutil.which(text)]
+        if len(whole) > 1:
+            raise BackbenchError(f"{flag}: found {len(whole)} paths without a target; expected one")
+        pythons = self.pythons | parse_pythons((t for t in texts if t not in whole), flag)
+        python = _interpreter(flag, whole[0]) if whole else None
+        return self.model_copy(update={"python": python, "pythons": pythons})
 
     def or_default_suite(self) -> Self:
         named = self.scenarios or self.suite
@@ -81,18 +92,20 @@ def parse_shapes(texts: Iterable[str]) -> dict[str, list[list[int]]]:
     return dict(shapes)
 
 
-def parse_pythons(texts: Iterable[str]) -> dict[str, str]:
+def parse_pythons(texts: Iterable[str], flag: str = "--python") -> dict[str, str]:
     pythons = {}
     for text in texts:
         target, _, path = text.partition("=")
         if not path:
-            raise BackbenchError(f"--python: found {text!r}; expected TARGET=PATH")
-        if not shutil.which(path):
-            raise BackbenchError(
-                f"--python: {path} is not a program; expected a Python interpreter"
-            )
-        pythons[_parse_each("--python", parse_target, [target])[0]] = path
+            raise BackbenchError(f"{flag}: found {text!r}; expected TARGET=PATH")
+        pythons[_parse_each(flag, parse_target, [target])[0]] = _interpreter(flag, path)
     return pythons
+
+
+def _interpreter(flag: str, path: str) -> str:
+    if not shutil.which(path):
+        raise BackbenchError(f"{flag}: {path} is not a program; expected a Python interpreter")
+    return path
 
 
 def _parse_each(flag: str, parse: Callable[[str], str], texts: Iterable[str]) -> list[str]:

@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 
 MIN_PROCESSES = 3
 _CONFIDENCE = 0.95
+_FARTHEST = 50.0
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its 95% interval, which is None when there are too few processes."""
+    """A value and its interval, which is None when there are too few processes."""
 
     value: float
     lo: float | None = None
@@ -37,7 +38,8 @@ class Estimate:
 
 def latency_ms(blocks: Sequence[Block]) -> Estimate:
     """The median of the processes' medians, with a t interval on their logarithms."""
-    median, mean = float(np.median(_process_medians(blocks))) / 1e6, _mean(_process_logs(blocks))
+    median = float(np.median(_process_medians(blocks))) / 1e6
+    mean = mean_ratio(_process_logs(blocks))
     if mean.lo is None or mean.hi is None:
         return Estimate(median)
     return Estimate(median, min(mean.lo / 1e6, median), max(mean.hi / 1e6, median))
@@ -52,14 +54,19 @@ def percentile_ms(blocks: Sequence[Block], share: float) -> float | None:
 
 
 def paired_ratio(top: Sequence[Block], bottom: Sequence[Block]) -> Estimate:
-    """The ratio of two interleaved contenders' times. Drift cancels within each round."""
+    """The ratio of two interleaved contenders' times."""
+    return mean_ratio(paired_logs(top, bottom))
+
+
+def paired_logs(top: Sequence[Block], bottom: Sequence[Block]) -> list[float]:
+    """The ratio's logarithm in each pair of processes. Drift cancels within each round."""
     below = {(block.process, block.round): block for block in bottom}
     by_process = defaultdict(list)
     for block in top:
         if other := below.get((block.process, block.round)):
             ratio = _log_median(block.samples_ns) - _log_median(other.samples_ns)
             by_process[block.process].append(ratio)
-    return _mean([float(np.median(ratios)) for ratios in by_process.values()])
+    return [float(np.median(ratios)) for ratios in by_process.values()]
 
 
 def unpaired_ratio(top: Sequence[Block], bottom: Sequence[Block]) -> Estimate:
@@ -73,6 +80,12 @@ def unpaired_ratio(top: Sequence[Block], bottom: Sequence[Block]) -> Estimate:
     return _interval(
         centre, math.sqrt(sum(variances)), sum(variances) ** 2 / spread if spread else 1
     )
+
+
+def standard_error(blocks: Sequence[Block]) -> float | None:
+    """Of the latency's logarithm."""
+    logs = _process_logs(blocks)
+    return float(np.std(logs, ddof=1)) / math.sqrt(len(logs)) if logs[MIN_PROCESSES - 1 :] else None
 
 
 def _log_median(samples_ns: Sequence[float]) -> float:
@@ -90,13 +103,23 @@ def _process_medians(blocks: Sequence[Block]) -> list[float]:
     return [float(np.median(samples)) for samples in by_process.values()]
 
 
-def _mean(logs: Sequence[float]) -> Estimate:
+def mean_ratio(logs: Sequence[float], alpha: float = 1 - _CONFIDENCE) -> Estimate:
+    """A t interval, for a number of logarithms that was not chosen by looking at them."""
     centre = float(np.mean(logs))
     if len(logs) < MIN_PROCESSES:
         return Estimate(math.exp(centre))
-    return _interval(centre, float(np.std(logs, ddof=1)) / math.sqrt(len(logs)), len(logs) - 1)
+    error = float(np.std(logs, ddof=1)) / math.sqrt(len(logs))
+    return _interval(centre, error, len(logs) - 1, alpha)
 
 
-def _interval(centre: float, standard_error: float, freedom: float) -> Estimate:
-    reach = float(stdtrit(freedom, (1 + _CONFIDENCE) / 2)) * standard_error
+def _interval(
+    centre: float, standard_error: float, freedom: float, alpha: float = 1 - _CONFIDENCE
+) -> Estimate:
+    return around(centre, float(stdtrit(freedom, 1 - alpha / 2)) * standard_error)
+
+
+def around(centre: float, reach: float) -> Estimate:
+    """From logarithms. An interval that reaches everywhere is none."""
+    if reach > _FARTHEST:
+        return Estimate(math.exp(centre))
     return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))

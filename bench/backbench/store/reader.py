@@ -7,7 +7,16 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from backbench.errors import BackbenchError
-from backbench.store.records import FORMAT, SUFFIX, AnchorRecord, CaseRecord, Header, Line, Run
+from backbench.store.records import (
+    FORMAT,
+    SUFFIX,
+    AnchorRecord,
+    CaseRecord,
+    Event,
+    Header,
+    Line,
+    Run,
+)
 
 _log = logging.getLogger(__name__)
 _LINE: TypeAdapter[Line] = TypeAdapter(Line)
@@ -36,7 +45,7 @@ def read_header(path: Path) -> Header:
 def read_run(path: Path) -> Run:
     """A damaged line costs only its own case, and is reported."""
     header = read_header(path)
-    cases, anchors = {}, []
+    cases, anchors, handed_over = {}, [], []
     with path.open("rb") as file:
         lines = iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
         next(lines)
@@ -51,9 +60,11 @@ def read_run(path: Path) -> Run:
                 cases[line.row.case_id] = line
             elif isinstance(line, AnchorRecord):
                 anchors.append(line)
+            elif isinstance(line, Event):
+                handed_over += line.case_ids
     order = {case_id: index for index, case_id in enumerate(header.case_ids)}
     in_order = sorted(cases.values(), key=lambda case: order.get(case.row.case_id, len(order)))
-    return Run(path, header, in_order, anchors)
+    return Run(path, header, in_order, anchors, frozenset(handed_over))
 
 
 def list_runs(folder: Path) -> list[tuple[Path, Header]]:

@@ -24,14 +24,16 @@ class Record(BaseModel):
 class Machine(Record):
     machine_id: str
     """Differs between machines."""
+    name: str | None = None
+    """The user's own for it. A host name is never stored."""
     hardware_id: str
     """The same for machines whose results can be compared."""
     cpu: str | None
-    architecture: str
+    architecture: str | None
     logical_cpus: int | None
-    usable_cores: int
-    memory_mib: int
-    os: str
+    usable_cores: int | None
+    memory_mib: int | None
+    os: str | None
     power_mode: str | None
     on_battery: bool | None
 
@@ -54,6 +56,8 @@ class Header(Record):
     scenarios: dict[str, dict[str, Any]]
     case_ids: list[str]
     plan_digest: str
+    imported_from: str | None = None
+    """The tool that measured it, where that was not backbench."""
 
 
 class Row(Record):
@@ -83,8 +87,8 @@ class Row(Record):
     fallback_nodes: int | None = None
     fallback_ops: str | None = None
     timing: Literal["measured", "estimated"] | None = None
-    weights: Literal["real", "synthetic"]
-    inputs: Literal["real", "synthetic"]
+    weights: Literal["real", "synthetic"] | None
+    inputs: Literal["real", "synthetic"] | None
     latency_ms: float | None = None
     latency_lo_ms: float | None = None
     latency_hi_ms: float | None = None
@@ -160,6 +164,8 @@ class CaseRecord(Record):
     blocks: list[Block] = []
     emulation: Emulation | None = None
     off_device: list[Operation] | None = None
+    imported_stats: dict[str, int | float | str] | None = None
+    """pytest-benchmark's own summary, which is all that most of its files keep."""
 
 
 class AnchorRecord(Record):
@@ -170,8 +176,10 @@ class AnchorRecord(Record):
 
 
 class Event(Record):
-    kind: Literal["resumed", "finished"]
+    kind: Literal["resumed", "finished", "handed_over"]
     time: str
+    case_ids: list[str] = []
+    """Those that another machine's record has taken."""
 
 
 Line = Annotated[Header | CaseRecord | AnchorRecord | Event, Field(discriminator="kind")]
@@ -183,8 +191,9 @@ class Run:
     header: Header
     cases: list[CaseRecord]
     anchors: list[AnchorRecord]
+    handed_over: frozenset[str] = frozenset()
 
     @property
     def missing(self) -> list[str]:
-        done = {case.row.case_id for case in self.cases}
+        done = {case.row.case_id for case in self.cases} | self.handed_over
         return [case_id for case_id in self.header.case_ids if case_id not in done]

@@ -88,6 +88,9 @@ class TensorRtRunner(CompilingRunner):
             raise UnsupportedError(f"{precision} needs an Ampere GPU or later, not a {gpu.name}")
         return _RECIPES[precision]
 
+    def driver(self, device: str) -> str | None:
+        return Monitor().driver()
+
     def toolchain(self, device: str) -> str:
         if gpu := _find_gpu(device):
             return f"TensorRT {library.VERSION} for {gpu.name}"

@@ -1,0 +1,93 @@
+"""Measures base and head now, case by case, and keeps a record of each."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from backbench.changes import duel, judging
+from backbench.changes.duel import Entrant, Terms
+from backbench.changes.records import Outcome, Thresholds
+from backbench.errors import CaseError
+from backbench.measure.bench import open_bench
+from backbench.measure.header import describe_run
+from backbench.measure.run import Progress, Settings
+from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.selection import Selection
+from backbench.stats.verdict import ALPHA
+from backbench.store import reader, writer
+from backbench.store.records import SUFFIX, Event, Git, Header, Run
+
+FOLDER = "ab"
+"""Within the results. These records are no part of the history."""
+
+
+@dataclass(frozen=True)
+class Side:
+    label: str
+    scenarios: list[LoadedScenario]
+    selection: Selection
+    git: Git | None
+    from_git: bool = False
+    """It may then lack what head has, and is matched with it by name alone."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def measure(
+    base: Side,
+    head: Side,
+    settings: Settings,
+    thresholds: Thresholds,
+    budget_s: float,
+    progress: Progress,
+) -> tuple[Outcome, Run]:
+    """Also returns head's run."""
+    stem = writer.new_run_id()
+    paths = [settings.results / FOLDER / f"{stem}-{side}{SUFFIX}" for side in ("base", "head")]
+    pairs, comparisons = [], []
+    with contextlib.ExitStack() as stack:
+        head_header, after = stack.enter_context(_opened(head, paths[1].stem, settings, progress))
+        base_header, before = stack.enter_context(_opened(base, paths[0].stem, settings, progress))
+        matches, removed = judging.match(
+            {one: one.case for one in before}, {one: one.case for one in after}, base.from_git
+        )
+        count = sum(bool(old) and _may_run(new) for old, new in matches)
+        terms = Terms(thresholds, budget_s, ALPHA / max(count, 1))
+        to_base, to_head = (stack.enter_context(writer.appending(path)) for path in paths)
+        to_base(base_header.model_copy(update={"case_ids": [o.case.id for o, _ in matches if o]}))
+        to_head(head_header)
+        progress.start(paths[1], len(matches), 0)
+        for old, new in matches:
+            if old:
+                pair, found = duel.fight(old, new, terms)
+                to_base(pair.base)
+                pairs.append(pair)
+                comparisons += found
+            record = pair.head if old else duel.alone(new)  # an added case must not fail
+            to_head(record)
+            progress.finished(record.row)
+        for append in to_base, to_head:
+            append(Event(kind="finished", time=writer.now()))
+    runs = reader.read_run(paths[0]), reader.read_run(paths[1])
+    warnings = base.warnings + judging.differences(*runs, pairs)
+    outcome = judging.conclude("ab", runs, (base.label, head.label), pairs, comparisons, warnings)
+    return outcome.model_copy(update={"removed": [one.case.id for one in removed]}), runs[1]
+
+
+@contextlib.contextmanager
+def _opened(
+    side: Side, run_id: str, settings: Settings, progress: Progress
+) -> Iterator[tuple[Header, list[Entrant]]]:
+    with open_bench(side.selection, settings.limits, progress.activity) as bench:
+        progress.activity(f"reading {side.label}")
+        plans = bench.plans(side.scenarios, whole=not side.from_git)
+        bench.require_space(plans)
+        header = describe_run(bench, plans, run_id).model_copy(update={"git": side.git})
+        yield header, duel.entrants(bench, plans, run_id)
+
+
+def _may_run(one: Entrant) -> bool:
+    try:
+        one.bench.artifact(one.plan, one.case)
+    except CaseError:
+        return False
+    return True

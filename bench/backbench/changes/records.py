@@ -1,0 +1,88 @@
+"""What `ab` and `compare` find."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+
+from backbench.stats.verdict import Verdict
+from backbench.store.records import Record, Status
+
+Metric = Literal["latency", "memory", "accuracy", "status"]
+Ratio = Annotated[float, Field(gt=0)]
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Smaller changes don't matter. All but the MiB are shares of the base's figure."""
+
+    latency: float = 0.02
+    memory: float = 0.05
+    memory_mib: float = 10.0
+    accuracy: float = 0.25
+
+    def for_memory(self, base_mib: float) -> float:
+        return max(self.memory, self.memory_mib / base_mib)
+
+
+class Comparison(Record):
+    scenario: str
+    target: str
+    precision: str
+    shape: str
+    variant: str
+    case_id: str
+    run_id: str
+    machine_id: str
+    status: Status
+    base_status: Status
+    metric: Metric
+    verdict: Verdict
+    ratio: Ratio | None = None
+    """Head over base, so above 1 is worse."""
+    ratio_lo: Ratio | None = None
+    ratio_hi: Ratio | None = None
+    threshold: Annotated[float, Field(ge=0)] | None = None
+    base: float | None = None
+    head: float | None = None
+    unit: str | None = None
+    timing: Literal["measured", "estimated"] | None = None
+    reason: str | None = None
+    processes: int | None = None
+    stop_reason: str | None = None
+    output_cosine: float | None = None
+    """Of head's outputs against base's, on the same inputs. Likewise the next two."""
+    output_sqnr_db: float | None = None
+    output_max_abs_err: float | None = None
+
+
+class Side(Record):
+    label: str
+    run_id: str
+    commit: str | None
+
+
+class Outcome(Record):
+    format: Literal[1] = 1
+    method: Literal["ab", "compare"]
+    verdict: Verdict
+    base: Side
+    head: Side
+    machine: str
+    comparisons: list[Comparison]
+    added: list[str]
+    removed: list[str]
+    failed: list[str]
+    """Head's cases that failed, or missed a required gate, whatever base's did."""
+    skipped: list[str]
+    """On both sides."""
+    warnings: list[str]
+
+    @property
+    def fails(self) -> bool:
+        return self.verdict == "regressed" or bool(self.failed)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=get_args(Verdict).index, default="inconclusive")

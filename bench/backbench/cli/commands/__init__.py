@@ -1,0 +1,1 @@
+"""Commands and their flags. Each imports its work late, so that `--help` stays quick."""

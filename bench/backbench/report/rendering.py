@@ -1,0 +1,44 @@
+"""Fills templates. In a page, in Markdown and in a spreadsheet, users' text stays text."""
+
+import base64
+import re
+
+import jinja2
+
+from backbench.errors import printable
+
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
+# GitHub finds mentions, issue numbers and emoji after it has undone Markdown's escapes.
+_GITHUB = re.compile(r"@(?=\w)|#(?=\d)|(?i:\bgh-)(?=\d)|:(?=[\w+-]+:)")
+_FORMULA = re.compile(r"^(?=\s*[-+=@]|[\t\r])")
+
+
+class Fenced(str):
+    """A line of a code block, where Markdown has no escapes. It must not look like a fence."""
+
+
+def markdown_text(value: object) -> str:
+    text = printable(str(value))
+    if isinstance(value, Fenced):
+        return text
+    return _MARKDOWN.sub(r"\\\g<0>", _GITHUB.sub("\\g<0>\N{WORD JOINER}", text))
+
+
+def spreadsheet_text(text: str) -> str:
+    """Spreadsheets run a cell that looks like a formula, unless an apostrophe leads it."""
+    return _FORMULA.sub("'", text)
+
+
+def render(name: str, **values: object) -> str:
+    is_page = name.endswith(".html")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=is_page,
+        finalize=(lambda value: printable(str(value))) if is_page else markdown_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    return environment.get_template(f"{name}.jinja").render(**values)

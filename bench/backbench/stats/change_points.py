@@ -1,0 +1,131 @@
+"""Finds the runs at which a series steps to another level. Values are logarithms."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from ruptures import KernelCPD
+from scipy.ndimage import median_filter
+from scipy.special import stdtrit
+
+from backbench.stats.drift import STEEPEST
+
+Values = NDArray[np.float64]
+
+LEAST_RUNS = 3
+"""On each side of a step. Fewer are an outlier."""
+_ALPHA = 0.002  # of a false step in a series, by the test that follows the search
+_LEAST_NOISE = 1e-3
+_WINDOW = 1000  # where nothing changes, the search takes quadratic time
+_MARGIN = 100
+_MOST_PERSISTENCE = 0.9
+
+
+@dataclass(frozen=True)
+class Steps:
+    starts: list[int]
+    """The first index of each level but the first."""
+    levels: list[float]
+    corrected: Values
+    """The series, less the part that the anchor explains."""
+
+
+def find(values: Values, threshold: float, anchors: Values | None = None) -> Steps:
+    """Steps of at least `threshold`. With anchors, those of the machine itself are left out."""
+    drift = np.zeros_like(values) if anchors is None else anchors - np.median(anchors)
+    corrected = values - _slope(values, drift) * drift
+    starts: list[int] = []
+    if len(values) >= 2 * LEAST_RUNS:
+        noise = _noise(corrected)
+        local = median_filter(corrected, 2 * LEAST_RUNS - 1, mode="mirror")
+        tamed = np.clip(corrected, local - 3 * noise, local + 3 * noise)
+        starts = _confirm(tamed, _search(tamed / noise), math.log1p(threshold))
+        around = zip([0, *starts], starts, [*starts[1:], len(values)], strict=False)
+        starts = [
+            start
+            for low, start, high in around
+            if not _is_machines(values[low:high], corrected[low:high], drift[low:high], start - low)
+        ]
+    return Steps(
+        starts, [float(np.median(part)) for part in np.split(corrected, starts)], corrected
+    )
+
+
+def _slope(values: Values, drift: Values) -> float:
+    """How far the series follows the anchor. A step is one wild difference, and is set aside."""
+    rises, runs = np.diff(values), np.diff(drift)
+    if len(runs) < 2 * LEAST_RUNS - 1 or not runs.any():
+        return 0.0
+    slopes = np.linspace(0, STEEPEST, 41)
+    sample = slice(-_WINDOW, None)
+    rough = slopes[np.abs(rises[sample] - np.outer(slopes, runs[sample])).sum(axis=1).argmin()]
+    misses = np.abs(rises - rough * runs)
+    usual = misses <= 5 * np.median(misses)
+    leverage = runs[usual] @ runs[usual]
+    return float(np.clip(rises[usual] @ runs[usual] / leverage, 0, STEEPEST)) if leverage else 0.0
+
+
+def _noise(values: Values) -> float:
+    jumps = np.abs(np.diff(values))
+    usual = jumps[jumps <= 5 * np.median(jumps)]
+    return max(math.sqrt(float(np.mean(usual**2)) / 2), _LEAST_NOISE)
+
+
+def _search(scaled: Values) -> list[int]:
+    """PELT, in overlapping windows."""
+    starts: set[int] = set()
+    for first in range(0, len(scaled), _WINDOW):
+        low = max(first - _MARGIN, 0)
+        window = scaled[low : first + _WINDOW + _MARGIN]
+        search = KernelCPD("linear", min_size=LEAST_RUNS).fit(window - window.mean())
+        found = (low + int(end) for end in search.predict(pen=3 * math.log(len(window)))[:-1])
+        # A step at a window's edge may be placed on either side of it. `_confirm` drops a twin.
+        starts.update(s for s in found if first - LEAST_RUNS <= s < first + _WINDOW + LEAST_RUNS)
+    return sorted(starts)
+
+
+def _confirm(values: Values, candidates: list[int], least: float) -> list[int]:
+    """Drop the weakest steps until each is significant, and large enough to matter."""
+    starts = np.array(candidates, int)
+    while len(starts):
+        edges = np.array([0, *starts, len(values)])
+        sizes = np.diff(edges)
+        means = np.add.reduceat(values, edges[:-1]) / sizes
+        residuals = values - np.repeat(means, sizes)
+        freedom = len(values) - len(sizes)
+        variance = max(float(residuals @ residuals) / freedom, _LEAST_NOISE**2)
+        # Noise that lasts from one run to the next makes a level look surer than it is.
+        lasting = float(residuals[1:] @ residuals[:-1]) / freedom / variance
+        lasting = min(max(lasting, 0) * (1 + 2 * len(sizes) / freedom), _MOST_PERSISTENCE)
+        variance *= (1 + lasting) / (1 - lasting)
+        steps = np.abs(np.diff(means))
+        needed = stdtrit(freedom, 1 - _ALPHA / 2 / (len(values) - 2 * LEAST_RUNS + 1))
+        errors = np.sqrt(variance * (1 / sizes[1:] + 1 / sizes[:-1]))
+        strength = np.minimum(steps / errors / needed, steps / max(least, _LEAST_NOISE))
+        if strength.min() >= 1:
+            break
+        beside = np.pad(strength, 1, constant_values=np.inf)
+        starts = starts[(strength >= 1) | (strength > beside[:-2]) | (strength >= beside[2:])]
+    return [int(start) for start in starts]
+
+
+def _is_machines(values: Values, corrected: Values, drift: Values, start: int) -> bool:
+    """Whether the anchor stepped too, and so either explains the step or has made it."""
+    parts = drift[:start], drift[start:]
+    error = math.sqrt(
+        sum(float(np.var(part, ddof=1)) / len(part) for part in parts if part[1:].size)
+    )
+
+    def step(series: Values) -> float:
+        return float(np.mean(series[start:]) - np.mean(series[:start]))
+
+    if abs(step(drift)) <= 3 * error or not step(corrected):
+        return False
+    return any(step(other) / step(corrected) < 0.5 for other in (values, values - drift))
+
+
+def spans(steps: Steps) -> list[range]:
+    edges = [0, *steps.starts, len(steps.corrected)]
+    return list(itertools.starmap(range, itertools.pairwise(edges)))
