@@ -38,11 +38,13 @@ def _install_project(session: nox.Session, *others: str, extras: Sequence[str] =
 def bench(session: nox.Session) -> None:
     """Measure the default suite into results/ and reports/.
 
-    `--extra NAME` installs an extra first. Other arguments go to `backbench run`.
+    `--extra NAME` installs an extra first. Other arguments go to `backbench run` or, with
+    `--base-ref REF`, to `backbench ab`.
     """
     extras, arguments = _extras(session)
     _install_project(session, extras=extras)
-    session.run("backbench", "run", "--report", "reports", *arguments)
+    against_git = any(argument.partition("=")[0] == "--base-ref" for argument in arguments)
+    session.run("backbench", "ab" if against_git else "run", "--report", "reports", *arguments)
 
 
 @nox.session
@@ -51,7 +53,8 @@ def tests(session: nox.Session) -> None:
     extras, arguments = _extras(session)
     if sys.platform != "darwin" and platform.machine() in ("x86_64", "AMD64"):
         extras += ["tensorrt-rtx"] * ("tensorrt" not in extras)
-    _install_project(session, *_group("tests"), extras=[*extras, "coreml", "webgpu"])
+    extras += ["cluster", "coreml", "pytest", "webgpu"]
+    _install_project(session, *_group("tests"), extras=extras)
     session.run("pytest", "--numprocesses=2", *arguments)
 
 

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agreement, harness, npu, wall_time
+from benchmarks import agreement, harness, npu, regressions, wall_time
 
 CHECKS = {
     "help": wall_time.help_page,
@@ -20,6 +20,9 @@ CHECKS = {
     "npu_vae": npu.vae,
     "npu_1b": npu.action_1b,
     "npu_tune": npu.tune,
+    "verdicts": regressions.verdicts,
+    "trend_size": regressions.trend_size,
+    "trend_steps": regressions.trend_steps,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

@@ -58,6 +58,19 @@ def cli():
 
 
 @pytest.fixture
+def git(monkeypatch):
+    """With none of the user's settings."""
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+    def invoke(*arguments):
+        command = ["git", "-c", "user.name=test", "-c", "user.email=", *map(str, arguments)]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    return invoke
+
+
+@pytest.fixture
 def measure():
     """A run in this process, quick unless asked otherwise. Returns its rows."""
 

@@ -46,10 +46,10 @@ def case(precision, times_ms=(), target="openvino:cpu", size=8, **fields):
     )
 
 
-def run(*cases, run_id="r1", machine_id="m1", folder="results"):
+def run(*cases, run_id="r1", machine_id="m1", folder="results", hardware_id="h", **fields):
     machine = Machine(
         machine_id=machine_id,
-        hardware_id="h",
+        hardware_id=hardware_id,
         cpu="A CPU",
         architecture="x86_64",
         logical_cpus=2,
@@ -73,7 +73,7 @@ def run(*cases, run_id="r1", machine_id="m1", folder="results"):
     )
     path = Path(folder, f"{run_id}.jsonl")
     with writer.appending(path) as append:
-        append(header)
+        append(header.model_copy(update=fields))
         for one in cases:
             row = one.row.model_copy(update={"run_id": run_id, "machine_id": machine_id})
             append(one.model_copy(update={"row": row}))

@@ -39,6 +39,14 @@ def mlp(path="mlp.onnx", rows="8", opset=17):
     return save(path, text, opset, **MLP_WEIGHTS)
 
 
+def chain(path, layers, size=256):
+    """Its time is in proportion to its layers."""
+    steps = "\n".join(f"m{i} = MatMul(h{i}, w)\nh{i + 1} = Tanh(m{i})" for i in range(layers))
+    text = f"chain (float[{size}, {size}] h0) => (float[{size}, {size}] y) {{ {steps}\n"
+    text += f"y = Neg(h{layers}) }}"
+    return save(path, text, w=normal(size, size, scale=size**-0.5))
+
+
 def mlp_in_numpy(x):
     w = MLP_WEIGHTS
     return np.maximum(x.astype(np.float64) @ w["w1"] + w["b1"], 0) @ w["w2"] + w["b2"]

@@ -95,7 +95,8 @@ def validate(document: Any, root: type[_M], path: Path) -> _M:
 
 def _explain(details: ErrorDetails, root: type[BaseModel]) -> str:
     location = details["loc"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    key = key.removeprefix(".")
     lead = f"`{key}`: " if key else ""
     if details["type"] == "extra_forbidden":
         name, tables = str(location[-1]), dict(_tables(root, ()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from backbench.changes import duel, judging
 from backbench.changes.duel import Entrant, Terms
 from backbench.changes.records import Outcome, Thresholds
-from backbench.errors import CaseError
+from backbench.errors import BackbenchError, CaseError, listing
 from backbench.measure.bench import open_bench
 from backbench.measure.header import describe_run
 from backbench.measure.run import Progress, Settings
@@ -50,6 +50,9 @@ def measure(
         matches, removed = judging.match(
             {one: one.case for one in before}, {one: one.case for one in after}, base.from_git
         )
+        if not base.from_git and not any(old for old, _ in matches):
+            has = (listing((one.case.id for one in side), 2) for side in (before, after))
+            raise BackbenchError("no case is in both sides: base has {}; head has {}".format(*has))
         count = sum(bool(old) and _may_run(new) for old, new in matches)
         terms = Terms(thresholds, budget_s, ALPHA / max(count, 1))
         to_base, to_head = (stack.enter_context(writer.appending(path)) for path in paths)

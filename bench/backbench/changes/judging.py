@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
-from backbench.changes.conditions import conditions
 from backbench.changes.records import Comparison, Metric, Outcome, Side, Thresholds, worst
 from backbench.errors import ABSENT_CODES, listing, nothing_could
 from backbench.report.standings import machine_name
 from backbench.stats import accuracy
 from backbench.stats.latency import Estimate
 from backbench.stats.verdict import Verdict, judge
+from backbench.store.history import conditions
 from backbench.store.records import CaseRecord, Row, Run
 
 ERROR_FLOOR = 1e-5
@@ -199,11 +199,11 @@ def conclude(
             "verdict": worst(one.verdict for one in comparisons),
             "base": side(base, labels[0]),
             "head": side(head, labels[1]),
-            "machine": machine_name(head.header),
+            "machine": machine_name(head.header.machine),
             "comparisons": comparisons,
             "added": unpaired(head, {pair.head.row.case_id for pair in pairs}),
             "removed": unpaired(base, {pair.base.row.case_id for pair in pairs}),
-            "failed": [case.row.case_id for case in head.cases if case.row.fails_run],
+            "failed": {c.row.case_id: c.row.reason or "" for c in head.cases if c.row.fails_run},
             "skipped": [pair.head.row.case_id for pair in pairs if pair.is_skipped],
             "warnings": warnings,
         }

@@ -1,4 +1,4 @@
-"""What `ab` and `compare` find."""
+"""What `ab`, `compare` and `trend` find."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -73,8 +73,8 @@ class Outcome(Record):
     comparisons: list[Comparison]
     added: list[str]
     removed: list[str]
-    failed: list[str]
-    """Head's cases that failed, or missed a required gate, whatever base's did."""
+    failed: dict[str, str]
+    """Head's cases that failed, or missed a required gate, whatever base's did, and why."""
     skipped: list[str]
     """On both sides."""
     warnings: list[str]
@@ -82,6 +82,29 @@ class Outcome(Record):
     @property
     def fails(self) -> bool:
         return self.verdict == "regressed" or bool(self.failed)
+
+
+class ChangePoint(Record):
+    machine_id: str
+    machine: str
+    case_id: str
+    metric: Metric
+    verdict: Literal["regressed", "improved"]
+    timing: Literal["measured", "estimated"] | None
+    device_kind: str | None
+    run_id: str
+    """The first run at the new level."""
+    started: str
+    previous_run_id: str
+    commit_before: str | None
+    commit_after: str | None
+    before: float | None
+    after: float | None
+    ratio: float | None
+    unit: str | None
+    causes: list[str]
+    """What else changed there."""
+    reason: str | None = None
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:

@@ -1,6 +1,7 @@
 """Where a command's results go: text for people, one JSON document, or a folder."""
 
 import json
+import logging
 import os
 import sys
 from pathlib import Path
@@ -29,6 +30,16 @@ def require_writable(*folders: Path | None) -> None:
             raise BackbenchError(f"{nearest}: found a file; expected a folder")
         if not os.access(nearest, os.W_OK):
             raise BackbenchError(f"{nearest}: the folder can't be written to")
+
+
+def append_to(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8", newline="\n") as file:
+        file.write(f"{text}\n")
+
+
+def warn(text: str) -> None:
+    logging.getLogger(__name__).warning("%s", text)
 
 
 def note(text: str) -> None:

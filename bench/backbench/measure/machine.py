@@ -28,7 +28,7 @@ def describe(cache: Cache) -> Machine:
     battery = psutil.sensors_battery()
     name = os.environ.get("BACKBENCH_MACHINE", "").strip() or None
     return Machine(
-        machine_id=content_key(name or platform.node(), cpu, platform.system())[:12],
+        machine_id=machine_id(name or platform.node(), cpu, platform.system()),
         name=name,
         hardware_id=content_key(*hardware, platform.system())[:12],
         cpu=cpu,
@@ -42,6 +42,10 @@ def describe(cache: Cache) -> Machine:
         if not battery or battery.power_plugged is None
         else not battery.power_plugged,
     )
+
+
+def machine_id(name: str | None, cpu: str | None, system: str | None) -> str:
+    return content_key(name, cpu, system)[:12]
 
 
 def int8_saturates(cache: Cache) -> bool:

@@ -149,6 +149,8 @@ class LoadedConfig:
     config: QuantConfig
     origin: str
     notes: list[str] = field(default_factory=list)
+    included: Path | None = None
+    """The JSON file that a compiler's YAML names."""
 
 
 def uniform(precision: str) -> LoadedConfig:
@@ -198,6 +200,7 @@ def _read_compiler_file(path: Path) -> LoadedConfig:
     section = document.get("calibration_parameters") if isinstance(document, dict) else None
     if not isinstance(section, dict) or (given := section.get("quant_config")) is None:
         raise BackbenchError(f"{path}: found no `calibration_parameters.quant_config`")
+    other = None
     if not isinstance(given, str):
         config = validate(given, QuantConfig, path)
     elif given.lstrip().startswith("{"):
@@ -210,4 +213,4 @@ def _read_compiler_file(path: Path) -> LoadedConfig:
         for key in _CALIBRATION_KEYS
         if key in section
     ]
-    return LoadedConfig(config, str(path), notes)
+    return LoadedConfig(config, str(path), notes, other)

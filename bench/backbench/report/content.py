@@ -194,7 +194,7 @@ def _provenance(run: Run) -> str:
     threads = sorted({case.row.threads for case in run.cases if case.row.threads})
     facts = [
         header.imported_from and f"imported from {header.imported_from}",
-        standings.machine_name(header),
+        standings.machine_name(machine),
         f"threads: {listing(map(str, threads))}" if threads else None,
         f"{machine.memory_mib / 1024:.0f} GiB" if machine.memory_mib else None,
         machine.os,

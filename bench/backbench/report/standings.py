@@ -7,7 +7,7 @@ from math import prod
 
 from backbench.precisions import precision_rank
 from backbench.stats.latency import Estimate, paired_ratio, unpaired_ratio
-from backbench.store.records import CaseRecord, Header, Row, Run
+from backbench.store.records import CaseRecord, Machine, Row, Run
 
 # One process can differ from the next by this much, so a smaller gap needs an interval.
 _UNPROVEN_GAP = 1.10
@@ -101,7 +101,7 @@ def sheets(runs: Sequence[Run]) -> list[Sheet]:
     for run in runs:
         for case in run.cases:
             grouped[case.row.scenario, case.row.machine_id, case.source_hash].append(case)
-    machines = {run.header.machine.machine_id: run.header for run in runs}
+    machines = {run.header.machine.machine_id: run.header.machine for run in runs}
     models = Counter(key[:2] for key in grouped)
     found = []
     for (scenario, machine, model), cases in grouped.items():
@@ -112,8 +112,7 @@ def sheets(runs: Sequence[Run]) -> list[Sheet]:
     return found
 
 
-def machine_name(header: Header) -> str:
-    machine = header.machine
+def machine_name(machine: Machine) -> str:
     kind = machine.cpu or machine.architecture or "an unknown machine"
     return f"{machine.name}: " * bool(machine.name) + f"{kind} ({machine.machine_id[:6]})"
 

@@ -48,6 +48,15 @@ def speedup(gain: Speedup) -> str:
     return f"{ratio.value:.2f}× ({interval}{'' if gain.paired else ', unpaired'})"
 
 
+def change(ratio: float | None, lo: float | None = None, hi: float | None = None) -> str:
+    def rise(value: float) -> str:
+        return f"{value - 1:+.1%}" if value < 3 else f"{number(value)}×"
+
+    if ratio is None:
+        return ""
+    return rise(ratio) + (f" ({rise(lo)} to {rise(hi)})" if lo and hi and lo != hi else "")
+
+
 def cosine(value: float | None) -> str:
     return UNKNOWN if value is None else floored_cosine(value)
 

@@ -32,12 +32,16 @@ class SampleFile:
 
 def scan(folder: Path, model: Model) -> list[SampleFile]:
     """Read the files' headers, and none of their data."""
+    return [_scan_file(path, model) for path in files(folder)]
+
+
+def files(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise BackbenchError(f"{folder}: no such folder; expected one with .npz samples")
     paths = [p for p in folder.iterdir() if p.suffix.casefold() == ".npz" and p.name[0] != "."]
     if not 1 <= len(paths) <= _MAX_FILES:
         raise BackbenchError(f"{folder}: found {len(paths)} .npz files; expected 1 to {_MAX_FILES}")
-    return [_scan_file(path, model) for path in sorted(paths)]
+    return sorted(paths)
 
 
 def read(sample: SampleFile, model: Model) -> Tensors:

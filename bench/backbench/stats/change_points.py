@@ -37,10 +37,10 @@ def find(values: Values, threshold: float, anchors: Values | None = None) -> Ste
     drift = np.zeros_like(values) if anchors is None else anchors - np.median(anchors)
     corrected = values - _slope(values, drift) * drift
     starts: list[int] = []
-    if len(values) >= 2 * LEAST_RUNS:
+    if len(values) >= 2 * LEAST_RUNS and np.ptp(corrected) >= math.log1p(threshold):
         noise = _noise(corrected)
         local = median_filter(corrected, 2 * LEAST_RUNS - 1, mode="mirror")
-        tamed = np.clip(corrected, local - 3 * noise, local + 3 * noise)
+        tamed = np.where(np.abs(corrected - local) > 4 * noise, local, corrected)
         starts = _confirm(tamed, _search(tamed / noise), math.log1p(threshold))
         around = zip([0, *starts], starts, [*starts[1:], len(values)], strict=False)
         starts = [

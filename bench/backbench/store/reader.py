@@ -1,10 +1,13 @@
 """Reads run records."""
 
-import json
+import contextlib
 import logging
+from collections.abc import Generator, Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from backbench.errors import BackbenchError
 from backbench.store.records import (
@@ -21,6 +24,12 @@ from backbench.store.records import (
 _log = logging.getLogger(__name__)
 _LINE: TypeAdapter[Line] = TypeAdapter(Line)
 _MAX_LINE_BYTES = 64 * 2**20
+_BUFFER_BYTES = 2**16
+
+
+class _Version(BaseModel):
+    kind: Literal["run"]
+    format: int
 
 
 class _NotARecordError(BackbenchError):
@@ -28,17 +37,20 @@ class _NotARecordError(BackbenchError):
 
 
 def read_header(path: Path) -> Header:
-    with path.open("rb") as file:
-        first = file.readline(_MAX_LINE_BYTES)
+    with contextlib.closing(lines(path)) as numbered:
+        return _parse_header(path, next(numbered, (1, b""))[1])
+
+
+def _parse_header(path: Path, text: bytes) -> Header:
     try:
-        fields = json.loads(first)
-        if fields["kind"] == "run" and fields["format"] > FORMAT:
+        version = _Version.model_validate_json(text).format
+        if version > FORMAT:
             raise BackbenchError(
-                f"{path}: the record has format {fields['format']}, and this backbench reads up to "
+                f"{path}: the record has format {version}, and this backbench reads up to "
                 f"format {FORMAT}; upgrade backbench"
             )
-        return Header.model_validate(fields)
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        return Header.model_validate_json(text)
+    except ValidationError as error:
         raise _NotARecordError(f"{path}: not a run record, or its first line is damaged") from error
 
 
@@ -46,36 +58,47 @@ def read_run(path: Path) -> Run:
     """A damaged line costs only its own case, and is reported."""
     header = read_header(path)
     cases, anchors, handed_over = {}, [], []
-    with path.open("rb") as file:
-        lines = iter(lambda: file.readline(_MAX_LINE_BYTES), b"")
-        next(lines)
-        for number, text in enumerate(lines, start=2):
-            try:
-                line = _LINE.validate_json(text) if text.strip() else None
-            except ValidationError:
-                state = "is damaged" if text.endswith(b"\n") else "was cut off"
-                _log.warning("%s: line %d %s, and is left out", path, number, state)
-                continue
-            if isinstance(line, CaseRecord):
-                cases[line.row.case_id] = line
-            elif isinstance(line, AnchorRecord):
-                anchors.append(line)
-            elif isinstance(line, Event):
-                handed_over += line.case_ids
+    for number, text in islice(lines(path), 1, None):
+        line = parse(path, number, text)
+        if isinstance(line, CaseRecord):
+            cases[line.row.case_id] = line
+        elif isinstance(line, AnchorRecord):
+            anchors.append(line)
+        elif isinstance(line, Event):
+            handed_over += line.case_ids
     order = {case_id: index for index, case_id in enumerate(header.case_ids)}
     in_order = sorted(cases.values(), key=lambda case: order.get(case.row.case_id, len(order)))
     return Run(path, header, in_order, anchors, frozenset(handed_over))
 
 
+def lines(path: Path) -> Generator[tuple[int, bytes]]:
+    with path.open("rb", buffering=_BUFFER_BYTES) as file:
+        yield from enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), start=1)
+
+
+def parse(path: Path, number: int, text: bytes) -> Line | None:
+    try:
+        return _LINE.validate_json(text) if text.strip() else None
+    except ValidationError:
+        state = "is damaged" if text.endswith(b"\n") else "was cut off"
+        _log.warning("%s: line %d %s, and is left out", path, number, state)
+        return None
+
+
+def records(folder: Path) -> Iterator[tuple[Path, Header, Iterator[tuple[int, bytes]]]]:
+    """Each with its other lines, which can be read until the next record is asked for."""
+    for path in folder.glob(f"*{SUFFIX}"):
+        with contextlib.closing(lines(path)) as numbered:
+            try:
+                yield path, _parse_header(path, next(numbered, (1, b""))[1]), numbered
+            except _NotARecordError as error:
+                _log.warning("%s; it is left out", error)
+
+
 def list_runs(folder: Path) -> list[tuple[Path, Header]]:
     """A folder's records, oldest first. Of two copies of one run, the longer counts."""
-    found = {}
-    for path in sorted(folder.glob(f"*{SUFFIX}"), key=lambda path: path.stat().st_size):
-        try:
-            header = read_header(path)
-            found[header.run_id] = path, header
-        except _NotARecordError as error:
-            _log.warning("%s; it is left out", error)
+    by_size = sorted(records(folder), key=lambda record: record[0].stat().st_size)
+    found = {header.run_id: (path, header) for path, header, _ in by_size}
     return sorted(found.values(), key=lambda pair: pair[1].started)
 
 
@@ -85,11 +108,18 @@ def read_runs(path: Path) -> list[Run]:
     return [read_run(file) for file, _ in require_runs(path)]
 
 
-def require_runs(folder: Path) -> list[tuple[Path, Header]]:
+def require_any(folder: Path) -> None:
     if not folder.is_dir():
-        raise BackbenchError(f"{folder}: no such file or folder")
-    if not (runs := list_runs(folder)):
+        raise BackbenchError(
+            f"{folder}: {'not a' if folder.exists() else 'no such file or'} folder"
+        )
+    if not any(records(folder)):
         raise BackbenchError(f"{folder}: the folder has no run records; `backbench run` makes one")
+
+
+def require_runs(folder: Path) -> list[tuple[Path, Header]]:
+    if not (runs := list_runs(folder)):
+        require_any(folder)
     return runs
 
 
