@@ -1,5 +1,6 @@
 """Reads run records."""
 
+import codecs
 import contextlib
 import logging
 from collections.abc import Generator, Iterator
@@ -42,6 +43,7 @@ def read_header(path: Path) -> Header:
 
 
 def _parse_header(path: Path, text: bytes) -> Header:
+    text = text.removeprefix(codecs.BOM_UTF8)
     try:
         version = _Version.model_validate_json(text).format
         if version > FORMAT:
