@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agreement, harness, npu, regressions, wall_time
+from benchmarks import agreement, explaining, harness, npu, regressions, wall_time
 
 CHECKS = {
     "help": wall_time.help_page,
@@ -23,6 +23,9 @@ CHECKS = {
     "verdicts": regressions.verdicts,
     "trend_size": regressions.trend_size,
     "trend_steps": regressions.trend_steps,
+    "profile": explaining.coverage,
+    "culprit": explaining.culprit,
+    "inspect": explaining.inspection,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

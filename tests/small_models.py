@@ -47,6 +47,19 @@ def chain(path, layers, size=256):
     return save(path, text, w=normal(size, size, scale=size**-0.5))
 
 
+def overflowing(path="overflowing.onnx"):
+    """Only /square and what follows it are beyond fp16, though the output is not."""
+    text = """m (float[1, 8, 64] x) => (float[1, 8, 128] y) {
+        wide = MatMul(x, w1)
+        large = Mul(wide, gain)
+        square = Mul(large, large)
+        sum = Add(square, square)
+        root = Sqrt(sum)
+        y = Div(root, gain)
+    }"""
+    return save(path, text, w1=MLP_WEIGHTS["w1"], gain=np.array(300, np.float32))
+
+
 def mlp_in_numpy(x):
     w = MLP_WEIGHTS
     return np.maximum(x.astype(np.float64) @ w["w1"] + w["b1"], 0) @ w["w2"] + w["b2"]

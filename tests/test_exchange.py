@@ -23,10 +23,14 @@ CALLS = [{"h2dMs": 0.5, "computeMs": ms, "d2hMs": 0, "latencyMs": ms + 0.5} for 
 STATS = {"median": 0.002, "min": 0.001, "max": 0.004, "rounds": 9, "mean": 0.0021}
 
 
+def imported(path, **labels):
+    return importing.read(importing.load(path), path, Labels(**labels))
+
+
 def read(document, **labels):
     text = document if isinstance(document, str) else json.dumps(document)
     Path("in.json").write_text(text, encoding="utf-8")
-    return importing.read(Path("in.json"), Labels(**labels))
+    return imported(Path("in.json"), **labels)
 
 
 def run_pytest(*arguments):
@@ -99,14 +103,14 @@ def test_any_json_is_read_or_refused(document):
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="the public samples are not here")
 def test_real_files():
     for path in SAMPLES.glob("trtexec*timing.json"):
-        (case,) = importing.read(path, Labels())[1]
+        (case,) = imported(path)[1]
         times = [call["latencyMs"] for call in json.loads(path.read_bytes())]
         assert (case.row.latency_ms, case.row.upload_ms) == (statistics.median(times), None)
     for path in SAMPLES.glob("pytest-benchmark*"):
         medians = [
             1e3 * one["stats"]["median"] for one in json.loads(path.read_bytes())["benchmarks"]
         ]
-        assert [case.row.latency_ms for case in importing.read(path, Labels())[1]] == medians
+        assert [case.row.latency_ms for case in imported(path)[1]] == medians
 
 
 @pytest.fixture

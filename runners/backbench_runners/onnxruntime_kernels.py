@@ -1,9 +1,11 @@
-"""Reads each kernel's device, precision and work from an ONNX Runtime profile."""
+"""Reads each kernel's device, precision, work and time from an ONNX Runtime profile."""
 
 import math
+import statistics
+from collections import defaultdict
 from typing import Any
 
-from backbench_runners.protocol import Kernel, Operation
+from backbench_runners.protocol import Kernel, Operation, Step
 
 _PRECISIONS = {
     "double": "fp64",
@@ -16,6 +18,8 @@ _PRECISIONS = {
 _MOVES = ("Cast", "Memcpy", "Reorder", "QuantizeLinear", "DequantizeLinear", "Shape", "Reshape")
 _CONTAINERS = ("If", "Loop", "Scan")  # their bodies have events of their own
 _UNCOUNTED_WORK = ("Attention", "LSTM", "GRU", "RNN", "Einsum")
+_FREE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape")
+_MOST_OVERHEAD_US = 10
 
 
 def device_of(provider: str) -> str:
@@ -59,6 +63,39 @@ def kernels(events: list[dict[str, Any]], allows_tf32: bool = False) -> list[Ker
             if allows_tf32 and (device, precision) == ("cuda", "fp32") and macs != 0:
                 precision = "tf32"
             found.append(Kernel(device=device, precision=precision, macs=macs))
+    return found
+
+
+def steps(events: list[dict[str, Any]], allows_tf32: bool) -> list[Step]:
+    """A loop or a branch is one step, which holds the time of its body."""
+    nodes = (e for e in events if e["cat"] == "Node" and "provider" in e.get("args", {}))
+    by_name, busy_until = defaultdict(list), 0
+    for event in sorted(nodes, key=lambda e: (e["ts"], e["args"]["op_name"] not in _CONTAINERS)):
+        if event["ts"] >= busy_until:
+            by_name[event["name"].removesuffix("_kernel_time")].append(event)
+            if event["args"]["op_name"] in _CONTAINERS:
+                busy_until = event["ts"] + event["dur"]
+    times_us = {
+        name: statistics.median(call["dur"] for call in calls[2:] or calls[-1:])
+        for name, calls in by_name.items()
+    }
+    # The profiler's own work is within each time. A kernel that only renames a tensor shows it.
+    idle = any(calls[0]["args"]["op_name"] in _FREE for calls in by_name.values())
+    overhead_us = min(_MOST_OVERHEAD_US, *times_us.values()) if idle else 0
+    found = []
+    for name, calls in by_name.items():
+        details, kernel = calls[-1]["args"], kernels(calls[-1:], allows_tf32)
+        first_type = next((kind for one in details.get("input_type_shape", []) for kind in one), "")
+        found.append(
+            Step(
+                name=name,
+                op_type=details["op_name"],
+                time_ms=(times_us[name] - overhead_us) / 1e3,
+                precision=kernel[0].precision if kernel else _PRECISIONS.get(first_type),
+                device=device_of(details["provider"]),
+                origins=[name],
+            )
+        )
     return found
 
 

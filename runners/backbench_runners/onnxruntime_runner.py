@@ -14,17 +14,19 @@ import onnxruntime as ort
 from backbench_runners import onnxruntime_providers as providers
 from backbench_runners import onnxruntime_webgpu as webgpu
 from backbench_runners.nvml import Monitor
-from backbench_runners.onnxruntime_kernels import kernels, operations
+from backbench_runners.onnxruntime_kernels import kernels, operations, steps
 from backbench_runners.protocol import (
     DeviceFigures,
     LoadSpec,
     Placement,
     Runner,
+    Steps,
     Tensors,
     UnsupportedError,
 )
 
 _SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
+_NODE_BY_NODE = ("cpu", "cuda", "webgpu")  # a provider that compiles subgraphs can't save them
 
 
 class OnnxRuntimeRunner(Runner):
@@ -60,7 +62,15 @@ class OnnxRuntimeRunner(Runner):
 
     def load(self, spec: LoadSpec) -> None:
         self._spec = spec
-        self._session = self._open(self._options())
+        options, self._graph = self._options(), None
+        if spec.profile:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(spec.profile, "profile"))
+        if spec.profile and spec.device in _NODE_BY_NODE:
+            self._graph = options.optimized_model_filepath = str(Path(spec.profile, "model.onnx"))
+            apart = "session.optimized_model_external_initializers_file_name"
+            options.add_session_config_entry(apart, "weights.bin")
+        self._session = self._open(options)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         return functools.partial(self._session.run, self._spec.output_names, inputs)
@@ -76,6 +86,11 @@ class OnnxRuntimeRunner(Runner):
     def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
         on_nvidia = self._spec.device in providers.NVIDIA
         return DeviceFigures(energy_mj=Monitor().energy_mj(call) if on_nvidia else None)
+
+    def profile(self) -> Steps:
+        cuda = self._session.get_provider_options().get("CUDAExecutionProvider", {})
+        events = json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False)
+        return Steps(steps=steps(events, cuda.get("use_tf32") == "1"), graph=self._graph)
 
     def placement(self, inputs: Tensors) -> Placement:
         """Only the profiler tells each kernel's provider and types, so load once more with it."""

@@ -56,12 +56,7 @@ def kernels(source: Any, runtime: Any, device: str) -> list[Kernel]:
     for layer in runtime.get_ordered_ops():
         info = layer.get_rt_info()
         kind = info["layerType"].astype(str).lower()
-        # runtimePrecision is the narrowest input's, which may be that of compressed weights.
-        # The kernel's name, such as brgemm_avx512_f32, ends with the type that it computes in.
-        # On a GPU two underscores set the type off: in bfyx_f16, f16 is a block of 16 features.
-        separator = "_" if device == "cpu" else "__"
-        suffix = info["primitiveType"].astype(str).lower().rpartition(separator)[2]
-        precision = PRECISIONS.get(suffix) or PRECISIONS.get(info["runtimePrecision"].astype(str))
+        precision = layer_precision(info, device)
         if any(word in kind for word in _COMPUTE_LAYERS):
             origins = info["originalLayersNames"].astype(str).split(",")
             by_origin |= dict.fromkeys([layer.get_friendly_name(), *origins], precision)
@@ -73,6 +68,15 @@ def kernels(source: Any, runtime: Any, device: str) -> list[Kernel]:
         if (work := macs(op)) != 0
     ]
     return heavy if any(kernel.precision for kernel in heavy) else light
+
+
+def layer_precision(info: Any, device: str) -> str | None:
+    # runtimePrecision is the narrowest input's, which may be that of compressed weights.
+    # The kernel's name, such as brgemm_avx512_f32, ends with the type that it computes in.
+    # On a GPU two underscores set the type off: in bfyx_f16, f16 is a block of 16 features.
+    separator = "_" if device == "cpu" else "__"
+    suffix = info["primitiveType"].astype(str).lower().rpartition(separator)[2]
+    return PRECISIONS.get(suffix) or PRECISIONS.get(info["runtimePrecision"].astype(str))
 
 
 def _precision(op: Any, by_origin: dict[str, str | None]) -> str | None:

@@ -8,12 +8,14 @@ import numpy as np
 import openvino as ov
 
 from backbench_runners.memory import MIB
+from backbench_runners.openvino_counters import Counters
 from backbench_runners.openvino_kernels import PRECISIONS, kernels, reshape
 from backbench_runners.protocol import (
     Kernel,
     LoadSpec,
     Placement,
     Runner,
+    Steps,
     Tensors,
     UnsupportedError,
 )
@@ -79,12 +81,15 @@ class OpenVinoRunner(Runner):
         if self._supports("DYNAMIC_QUANTIZATION_GROUP_SIZE"):
             config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
         self._npu_bytes_before = self._npu_bytes()
-        if spec.compile_cache:
+        if spec.profile:
+            config["PERF_COUNT"] = True
+        elif spec.compile_cache:
             config["CACHE_DIR"] = spec.compile_cache
         model = self._core.read_model(spec.model)
         reshape(model, spec.min_shapes, spec.max_shapes)
         self._compiled = self._core.compile_model(model, spec.device.upper(), config | spec.options)
         self._request = self._compiled.create_infer_request()
+        self._counters = Counters(self._request, spec.device)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         for port in self._compiled.inputs:
@@ -92,7 +97,8 @@ class OpenVinoRunner(Runner):
             self._request.set_tensor(port, ov.Tensor(inputs[name]))
         # The base class's method: the Python wrapper around it adds tens of microseconds.
         infer = ov.InferRequest.__mro__[1].infer
-        return functools.partial(infer, self._request, {}, True, False)
+        call = functools.partial(infer, self._request, {}, True, False)
+        return self._counters.counting(call) if self._spec.profile else call
 
     def outputs(self, result: Any) -> Tensors:
         ports = self._compiled.outputs
@@ -112,6 +118,11 @@ class OpenVinoRunner(Runner):
         if self._npu_mib is None:
             self._npu_mib = max(self._npu_bytes() - self._npu_bytes_before, 0) / MIB
         return self._npu_mib or None
+
+    def profile(self) -> Steps:
+        has_layers = not self._spec.device.startswith("npu")
+        runtime = self._compiled.get_runtime_model() if has_layers else None
+        return Steps(steps=self._counters.steps(runtime))
 
     def placement(self, inputs: Tensors) -> Placement:
         reported = self._compiled.get_property("EXECUTION_DEVICES")

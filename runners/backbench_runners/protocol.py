@@ -35,6 +35,8 @@ class LoadSpec:
     """A folder for compiled models, where the scenario asks to reuse them."""
     built_from: str | None = None
     """The file that `model` was compiled from, where backbench had that done ahead of time."""
+    profile: str | None = None
+    """A scratch folder, where the runtime's profiler should be on. These calls give no latency."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +80,31 @@ class DeviceFigures:
     compute_ms: float | None = None
     download_ms: float | None = None
     energy_mj: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """One kernel in a typical call."""
+
+    name: str
+    op_type: str | None
+    time_ms: float
+    precision: str | None = None
+    device: str | None = None
+    origins: list[str] = field(default_factory=list)
+    """The source nodes or tensors that it stands for. A name may have been added to."""
+    reads: list[str] = field(default_factory=list)
+    """The steps whose results it takes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Steps:
+    steps: list[Step]
+    """In the order in which they run."""
+    are_weights: bool = False
+    """Whether the times are only the runtime's estimates of each step's part in the call."""
+    graph: str | None = None
+    """An ONNX file whose nodes are the steps, from which their `origins` and `reads` follow."""
 
 
 class Runner(ABC):
@@ -129,6 +156,10 @@ class Runner(ABC):
     def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
         """A pass of its own after the timing, with the latest call from `bind`."""
         return DeviceFigures()
+
+    def profile(self) -> Steps:
+        """Of the calls so far, where the spec asked for it. This is a worker's last act."""
+        raise UnsupportedError("the backend has no profiler")
 
     @abstractmethod
     def placement(self, inputs: Tensors) -> Placement:

@@ -11,7 +11,7 @@ import numpy as np
 
 from backbench_runners import memory
 from backbench_runners.compiling import CompilingRunner, Interface
-from backbench_runners.protocol import DeviceFigures, LoadSpec, Placement, Runner, Tensors
+from backbench_runners.protocol import DeviceFigures, LoadSpec, Placement, Runner, Steps, Tensors
 from backbench_runners.timing import time_calls
 
 _UNLIMITED_CALLS = 10**9
@@ -112,6 +112,9 @@ class RunnerService:
 
     def device_figures(self) -> DeviceFigures:
         return self._runner.device_figures(self._call)
+
+    def profile(self) -> Steps:
+        return self._runner.profile()
 
     def placement(self) -> Placement:
         del self._call  # so that a runner which loads the model again can free the first copy

@@ -156,24 +156,31 @@ class Engine:
     def create_execution_context(self, config=None):
         return Context(self)
 
+    def _layers(self):
+        nodes = onnx.load(self._spec["model"], load_external_data=False).graph.node
+        heavy = [node for node in nodes if node.op_type in ("MatMul", "Gemm", "Conv")]
+        return {f"__myl_Fc_myl0_{at}": node for at, node in enumerate(heavy)}
+
     def create_engine_inspector(self):
         spelling = SETTINGS.get("layers") or {"fp16": "FP16", "int8": "Int8"}.get(
             self._spec["precision"], "FP32"
         )
         layers = [
             {
+                "Name": name,
                 "LayerType": "gemm",
                 "Inputs": [{"Format/Datatype": f"Row major linear {spelling}"}],
                 "TacticName": "sm80_xmma_gemm" + "_tf32" * (self._spec["precision"] == "tf32"),
                 "Metadata": f"[ONNX Layer: {node.name}]",
             }
-            for node in onnx.load(self._spec["model"], load_external_data=False).graph.node
-            if node.op_type in ("MatMul", "Gemm", "Conv")
+            for name, node in self._layers().items()
         ]
         return SimpleNamespace(get_engine_information=lambda _: json.dumps({"Layers": layers}))
 
 
 class Context:
+    profiler = None
+
     def __init__(self, engine):
         self._engine, self._shapes, self._addresses, self._allocators = engine, {}, {}, {}
 
@@ -196,6 +203,8 @@ class Context:
 
     def execute_async_v3(self, stream):
         enqueue("compute", self._run)
+        for ms, name in enumerate(self._engine._layers() if self.profiler else [], start=1):
+            self.profiler.report_layer_time(name, ms)
         if self._allocators:  # TensorRT itself waits, to learn the sizes
             synchronize(stream)
         return True

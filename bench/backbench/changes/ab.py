@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from backbench.changes import duel, judging
-from backbench.changes.duel import Entrant, Terms
-from backbench.changes.records import Outcome, Thresholds
+from backbench.changes.duel import Terms
+from backbench.changes.records import Comparison, Outcome, Thresholds
 from backbench.errors import BackbenchError, CaseError, listing
 from backbench.measure.bench import open_bench
+from backbench.measure.entrant import Entrant, entrants
 from backbench.measure.header import describe_run
 from backbench.measure.run import Progress, Settings
+from backbench.profiling import passes, totals
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.selection import Selection
 from backbench.stats.verdict import ALPHA
@@ -19,6 +21,7 @@ from backbench.store.records import SUFFIX, Event, Git, Header, Run
 
 FOLDER = "ab"
 """Within the results. These records are no part of the history."""
+_MOST_OPERATORS = 5
 
 
 @dataclass(frozen=True)
@@ -38,12 +41,13 @@ def measure(
     settings: Settings,
     thresholds: Thresholds,
     budget_s: float,
+    explains: bool,
     progress: Progress,
 ) -> tuple[Outcome, Run]:
     """Also returns head's run."""
     stem = writer.new_run_id()
     paths = [settings.results / FOLDER / f"{stem}-{side}{SUFFIX}" for side in ("base", "head")]
-    pairs, comparisons = [], []
+    pairs, comparisons = [], list[Comparison]()
     with contextlib.ExitStack() as stack:
         head_header, after = stack.enter_context(_opened(head, paths[1].stem, settings, progress))
         base_header, before = stack.enter_context(_opened(base, paths[0].stem, settings, progress))
@@ -64,7 +68,7 @@ def measure(
                 pair, found = duel.fight(old, new, terms)
                 to_base(pair.base)
                 pairs.append(pair)
-                comparisons += found
+                comparisons += (_explained(one, old, new) if explains else one for one in found)
             record = pair.head if old else duel.alone(new)  # an added case must not fail
             to_head(record)
             progress.finished(record.row)
@@ -85,7 +89,20 @@ def _opened(
         plans = bench.plans(side.scenarios, whole=not side.from_git)
         bench.require_space(plans)
         header = describe_run(bench, plans, run_id).model_copy(update={"git": side.git})
-        yield header, duel.entrants(bench, plans, run_id)
+        yield header, entrants(bench, plans, run_id)
+
+
+def _explained(comparison: Comparison, base: Entrant, head: Entrant) -> Comparison:
+    """The profiler runs once the verdict is in, and in processes of its own."""
+    if (comparison.metric, comparison.verdict) != ("latency", "regressed"):
+        return comparison
+    before, after = (done.profile for done in passes.run([base, head], passes.Brief()))
+    found = totals.differences(before.ops, after.ops) if before.ops and after.ops else []
+    if after.timing != comparison.timing:  # estimates can't account for a measurement
+        found = []
+    least_ms = max([one.delta_ms for one in found], default=0) / 10
+    slower = [one for one in found[:_MOST_OPERATORS] if one.delta_ms > max(least_ms, 0)]
+    return comparison.model_copy(update={"operators": slower})
 
 
 def _may_run(one: Entrant) -> bool:

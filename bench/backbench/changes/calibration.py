@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from backbench.changes import duel
-from backbench.changes.duel import Entrant, Terms
+from backbench.changes.duel import Terms
 from backbench.errors import BackbenchError
 from backbench.measure.bench import Bench, open_bench
+from backbench.measure.entrant import Entrant, entrants
 from backbench.measure.worker import Limits, Worker
 from backbench.models import sources
 from backbench.scenario.loading import LoadedScenario
@@ -139,7 +140,7 @@ def _entrant(bench: Bench, depth: int, tokens: int) -> Entrant:
         {"model": "model.onnx", "weights": "synthetic", "dims": {"seq": tokens}}
     )
     plans = bench.plans([LoadedScenario("calibration", scenario, "the calibration", folder)])
-    return duel.entrants(bench, plans, "calibration")[0]
+    return entrants(bench, plans, "calibration")[0]
 
 
 def _tokens(bench: Bench) -> int:

@@ -11,28 +11,14 @@ from backbench.changes import judging
 from backbench.changes.judging import MEMORIES, Evidence, Pair
 from backbench.changes.records import Comparison, Thresholds
 from backbench.measure import engine, outputs
-from backbench.measure.bench import Bench
+from backbench.measure.entrant import Entrant
 from backbench.measure.reference import References
 from backbench.measure.run import measure_together
-from backbench.measure.trial import Trial
-from backbench.scenario.cases import Case
-from backbench.scenario.plan import Contest, Plan
 from backbench.stats import accuracy
 from backbench.stats.latency import Estimate, paired_logs
 from backbench.stats.verdict import judge, sequential_ratio
 from backbench.store.records import CaseRecord, Process
 from backbench_runners.service import read_tensors
-
-
-@dataclass(frozen=True, eq=False)
-class Entrant:
-    """A case, with all that measuring it takes."""
-
-    bench: Bench
-    plan: Plan
-    contest: Contest
-    case: Case
-    run_id: str
 
 
 @dataclass(frozen=True)
@@ -65,27 +51,11 @@ class Terms(engine.StopRule):
         return sequential_ratio(logs, self.alpha, is_last)
 
 
-class _Once(engine.StopRule):
-    anchored = False
-
-    def stop_reason(self, members: list[engine.Measurement], elapsed_s: float) -> str:
-        return "quick"
-
-
-def entrants(bench: Bench, plans: list[Plan], run_id: str) -> list[Entrant]:
-    return [
-        Entrant(bench, plan, contest, case, run_id)
-        for plan in plans
-        for contest in plan.contests
-        for case in contest.cases
-    ]
-
-
 def alone(one: Entrant) -> CaseRecord:
     """In one process, for about a second."""
-    trial = Trial(one.bench, one.plan, one.contest, one.case, one.run_id)
+    trial = one.trial()
     references = References(one.bench, one.plan, one.contest)
-    ends = list(measure_together({trial: references}, _Once(), [one.bench]))
+    ends = list(measure_together({trial: references}, engine.Once(), [one.bench]))
     return next(record for _, record in ends if isinstance(record, CaseRecord))
 
 
@@ -94,7 +64,7 @@ def fight(base: Entrant, head: Entrant, terms: Terms) -> tuple[Pair, list[Compar
     trials = {}
     for one, path in zip((base, head), kept, strict=True):
         path.unlink(missing_ok=True)
-        trial = Trial(one.bench, one.plan, one.contest, one.case, one.run_id, keep_as=path)
+        trial = one.trial(keep_as=path)
         trials[trial] = References(one.bench, one.plan, one.contest)
     with contextlib.closing(measure_together(trials, terms, [base.bench, head.bench])) as ends:
         records = {trial: record for trial, record in ends if isinstance(record, CaseRecord)}

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
+from backbench.profiling.records import Difference
 from backbench.stats.verdict import Verdict
 from backbench.store.records import Record, Status
 
@@ -55,6 +56,8 @@ class Comparison(Record):
     """Of head's outputs against base's, on the same inputs. Likewise the next two."""
     output_sqnr_db: float | None = None
     output_max_abs_err: float | None = None
+    operators: list[Difference] = []
+    """For a regression in latency: those that slowed down most."""
 
 
 class Side(Record):

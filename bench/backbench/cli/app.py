@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 import backbench
-from backbench.cli.commands import changes, exchange, measuring
+from backbench.cli.commands import changes, exchange, explaining, measuring
 from backbench.errors import BackbenchError, describe_os_error, printable
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for group in measuring, changes, exchange:
+for group in measuring, explaining, changes, exchange:
     app.add_typer(group.app)
 
 

@@ -30,6 +30,7 @@ def ab(
     settings: Settings,
     thresholds: Thresholds,
     budget_s: float,
+    explains: bool,
     strict: bool,
 ) -> tuple[Outcome, bool]:
     """Also says whether a target that `strict` demands is absent."""
@@ -47,7 +48,9 @@ def ab(
             raise BackbenchError(f"ab: {found}; expected BASE and HEAD, --base-ref or --calibrate")
         bar = stack.enter_context(ProgressBar())
         try:
-            outcome, run = measuring.measure(before, after, settings, thresholds, budget_s, bar)
+            outcome, run = measuring.measure(
+                before, after, settings, thresholds, budget_s, explains, bar
+            )
         except KeyboardInterrupt:
             if bar.record:
                 note(f"Stopped. The finished cases are in {bar.record.parent}.")

@@ -9,9 +9,10 @@ from backbench.cli import report
 from backbench.cli.comparison import JSON_FILE
 from backbench.cli.output import note, print_json, require_writable
 from backbench.errors import BackbenchError
-from backbench.formats import exporting, importing
+from backbench.formats import exporting, importing, trtexec_layers
 from backbench.formats.foreign import Labels
 from backbench.hosting import github, results_branch
+from backbench.profiling import documents
 from backbench.report import comparison
 from backbench.report.wording import count
 from backbench.store.reader import find_runs
@@ -22,7 +23,21 @@ _NO_VERDICT = "## backbench: No verdict\n\nThe latest benchmark job ended withou
 
 def import_files(files: list[Path], labels: Labels, results: Path, as_json: bool) -> None:
     require_writable(results)
-    read = [importing.read(file, labels) for file in files]  # all, before any is stored
+    read, layers = [], []
+    for file in files:  # all, before any is stored
+        if trtexec_layers.is_one(document := importing.load(file)):
+            layers.append(trtexec_layers.read(document, file, labels))
+        else:
+            read.append(importing.read(document, file, labels))
+    if read and layers:
+        raise BackbenchError("import trtexec's layer profiles apart from the other files")
+    if layers:
+        from backbench.cli import profiling
+
+        for one in layers:
+            note(f"Profile: {documents.store([one], results)}")
+        profiling.show(layers, [], documents.DEPTH, None, as_json)
+        return
     runs = [importing.store(header, cases, results) for header, cases in read]
     for run in runs:
         note(f"Record: {run.path}")

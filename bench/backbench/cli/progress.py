@@ -43,7 +43,7 @@ class ProgressBar(Progress):
         if not self._bar.disable:
             self._bar.stop()
 
-    def start(self, record: Path, total: int, done: int) -> None:
+    def start(self, record: Path | None, total: int, done: int) -> None:
         self.record = record
         self._bar.update(self._task, total=total, completed=done, refresh=True)
         self._log(f"{total - done} of {total} cases to go")

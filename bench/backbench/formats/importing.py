@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from backbench.errors import BackbenchError
 from backbench.formats import pytest_benchmark, trtexec_times
@@ -16,18 +17,20 @@ from backbench.validation import read_json
 _MAX_MIB = 256
 
 
-def read(path: Path, labels: Labels) -> tuple[Header, list[CaseRecord]]:
-    match document := read_json(path, "a results file", _MAX_MIB):
+def load(path: Path) -> Any:
+    return read_json(path, "a results file", _MAX_MIB)
+
+
+def read(document: Any, path: Path, labels: Labels) -> tuple[Header, list[CaseRecord]]:
+    match document:
         case {"benchmarks": []} | []:
             raise BackbenchError(f"{path}: the file holds no results")
         case {"benchmarks": _}:
             results = pytest_benchmark.read(document, path, labels)
         case [{"latencyMs": _} | {"computeMs": _}, *_]:
             results = trtexec_times.read(document, path, labels)
-        case [{"count": _} | {"averageMs": _}, *_]:
-            raise BackbenchError(f"{path}: found trtexec's layer profile; expected --exportTimes")
         case _:
-            expected = "pytest-benchmark's JSON, or trtexec's --exportTimes"
+            expected = "pytest-benchmark's JSON, or trtexec's --exportTimes or --exportProfile"
             raise BackbenchError(f"{path}: found another kind of JSON; expected {expected}")
     ids = [case.row.case_id for case in results.cases]
     if (most := Counter(ids).most_common(1)[0])[1] > 1:

@@ -26,12 +26,15 @@ class _Calls(RootModel[list[_Call]]):
     pass
 
 
-def read(document: Any, path: Path, labels: Labels) -> Results:
-    calls = validate(document, _Calls, path).root
+def precision_of(labels: Labels) -> str:
     try:
-        precision = parse_precision(labels.precision or AS_BUILT)
+        return parse_precision(labels.precision or AS_BUILT)
     except ValueError as error:
         raise BackbenchError(f"--precision: {error}") from error
+
+
+def read(document: Any, path: Path, labels: Labels) -> Results:
+    calls = validate(document, _Calls, path).root
     latencies = [call.latency for call in calls]
     # With --noDataTransfers they are 0, which means that they were not timed.
     upload, download = (median(getattr(c, key) for c in calls) for key in ("upload", "download"))
@@ -39,7 +42,7 @@ def read(document: Any, path: Path, labels: Labels) -> Results:
         latencies,
         scenario=labels.scenario or path.stem,
         target="tensorrt:cuda",
-        precision=precision,
+        precision=precision_of(labels),
         latency_ms=median(latencies),
         min_ms=min(latencies),
         max_ms=max(latencies),

@@ -30,7 +30,6 @@ _BLOCK_NS = 50 * _MS
 _REWARM_NS = 3 * _MS
 _ACCELERATOR_REWARM_NS = 100 * _MS  # its clocks drop while the others take their turns
 _SHORT_CALL_NS = 100 * _MS  # beyond this, waking threads and filling caches is lost in the call
-_CALLS_PER_BLOCK = 250
 _MAX_PROCESSES = 20
 _PATIENCE = 10  # times the budget, which may go into reaching the first interval
 _MEMORY_SHARE = 0.8
@@ -69,6 +68,7 @@ class StopRule(ABC):
     """Per contender and process."""
     block_ns: ClassVar[int] = _BLOCK_NS
     """On a CPU. An accelerator is too long in waking for shorter ones."""
+    calls_per_block: ClassVar[int] = 250
     max_rounds: ClassVar[int] = 20
     anchored: ClassVar[bool] = True
 
@@ -78,6 +78,13 @@ class StopRule(ABC):
 
     def own_reason(self, member: Measurement, shared: str) -> str:
         return shared
+
+
+class Once(StopRule):
+    anchored = False
+
+    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str:
+        return "quick"
 
 
 @dataclass(frozen=True)
@@ -248,7 +255,7 @@ class _Group:
             "block",
             rewarm_ns=seat.rewarm_ns,
             duration_ns=seat.block_ns,
-            max_calls=_CALLS_PER_BLOCK,
+            max_calls=self._rule.calls_per_block,
         )
         seat.worker.suspend()
         seat.measurement.blocks.append(Block(generation, number, samples_ns))

@@ -83,6 +83,9 @@ class Worker:
         importing = method == "open"  # not the model's doing, so not held to its time limit
         return self._reply(method, max(self._limits.timeout_s, _START_S * importing))
 
+    def rss_mib(self) -> float:
+        return self._process.memory_info().rss / 2**20
+
     def suspend(self) -> None:
         """Runtimes spin their thread pools while they wait, which would slow the timed one."""
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -138,7 +141,7 @@ class Worker:
     def _check_memory(self) -> None:
         limit_mib = self._limits.memory_mib
         with contextlib.suppress(psutil.Error):
-            if limit_mib and self._process.memory_info().rss > limit_mib * 2**20:
+            if limit_mib and self.rss_mib() > limit_mib:
                 self.close()
                 raise over_limit(limit_mib)
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from backbench.errors import CaseError
+from backbench.models.nodes import Graph
 from backbench_runners.protocol import Shapes
 
 Axis = int | str
@@ -57,6 +58,7 @@ class Model:
     outline: onnx.ModelProto | None = None
     """An ONNX model's graph, without its large tensors."""
     analyse: Callable[[Shapes], Analysis]
+    graph: Callable[[Shapes], Graph | None] = lambda _: None
     files: tuple[Path, ...] = ()
     """`path` and its weights, or all that is in it."""
     default_shapes: Shapes = field(default_factory=dict)

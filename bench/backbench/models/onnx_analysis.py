@@ -15,6 +15,7 @@ from onnx.reference import ReferenceEvaluator
 
 from backbench.models import weights
 from backbench.models.model import Analysis
+from backbench.models.nodes import Graph, Node
 from backbench_runners.protocol import Shapes
 
 Shape = tuple[int, ...]
@@ -38,22 +39,59 @@ def analyse(model: onnx.ModelProto, inputs: Shapes) -> Analysis:
         macs=None if None in counts else sum(filter(None, counts)),
         fixed_outputs=frozenset(value.name for value in model.graph.output if value.name in shapes),
         node_macs={
-            node.name or f"node_of_{node.output[0]}": count  # as TensorRT names a nameless one
+            _name(node): count
             for node, count in zip(model.graph.node, counts, strict=True)
             if count
         },
     )
 
 
+def graph_at(model: onnx.ModelProto, inputs: Shapes) -> Graph:
+    types = _infer_types(model, inputs)
+    shapes = _shapes(types)
+    nodes = [
+        Node(
+            name=_name(node),
+            op_type=node.op_type,
+            inputs=[*node.input, *_captured(node)],
+            outputs=list(node.output),
+            macs=node_macs(node, shapes),
+        )
+        for node in model.graph.node
+    ]
+    floats = (
+        name for name, t in types.items() if t.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    )
+    elements = {name: math.prod(shape) for name, shape in shapes.items()}
+    return Graph(nodes, frozenset(inputs), elements, frozenset(floats))
+
+
+def _name(node: onnx.NodeProto) -> str:
+    return str(node.name or f"node_of_{node.output[0]}")  # as TensorRT names a nameless one
+
+
+def _captured(node: onnx.NodeProto) -> list[str]:
+    parts = [part for body in weights.bodies(node) for part in weights.graphs(body)]
+    return [name for part in parts for inner in part.node for name in inner.input]
+
+
 def infer_shapes(model: onnx.ModelProto, inputs: Shapes) -> dict[str, Shape]:
     """Every tensor whose shape follows from the inputs' shapes."""
+    return _shapes(_infer_types(model, inputs))
+
+
+def _shapes(types: dict[str, onnx.TypeProto]) -> dict[str, Shape]:
+    return {name: shape for name, t in types.items() if (shape := _static(t)) is not None}
+
+
+def _infer_types(model: onnx.ModelProto, inputs: Shapes) -> dict[str, onnx.TypeProto]:
     walk = _Walk(model, inputs)
     for node in model.graph.node:
         # What onnx can't infer or evaluate, for whatever reason, stays unknown.
         with contextlib.suppress(Exception):
             walk.infer(node)
             walk.evaluate(node)
-    return {name: shape for name, t in walk.types.items() if (shape := _static(t)) is not None}
+    return walk.types
 
 
 def node_macs(node: onnx.NodeProto, shapes: dict[str, Shape]) -> int | None:

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from backbench.errors import BackbenchError
 from backbench.models import weights
 from backbench.models.model import Axis, Model, ModelInput, axis_name
-from backbench.models.onnx_analysis import analyse
+from backbench.models.onnx_analysis import analyse, graph_at
 
 _MAX_FILE_BYTES = 2**31  # protobuf's limit
 _RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
@@ -60,8 +60,8 @@ def describe(
     model: onnx.ModelProto, source: str, path: Path | None, digest: str, size_bytes: int
 ) -> Model:
     graph = model.graph
-    _check_wiring(graph, source)
-    outline = _without_large_tensors(model, path)
+    check_wiring(graph, source)
+    outline = without_large_tensors(model, path)
     return Model(
         source=source,
         format="onnx",
@@ -78,6 +78,7 @@ def describe(
         has_unnamed_dims=name_dims(outline.graph),
         outline=outline,
         analyse=functools.partial(analyse, outline),
+        graph=functools.partial(graph_at, outline),
     )
 
 
@@ -92,13 +93,13 @@ def name_dims(graph: onnx.GraphProto) -> bool:
     changed = False
     for value in real_inputs(graph):
         for index, dim in enumerate(value.type.tensor_type.shape.dim):
-            axis = _axis(value.name, index, dim)
-            if isinstance(axis, str) and axis != dim.dim_param:
-                dim.dim_param, changed = axis, True
+            name = axis(value.name, index, dim)
+            if isinstance(name, str) and name != dim.dim_param:
+                dim.dim_param, changed = name, True
     return changed
 
 
-def _axis(input_name: str, index: int, dim: onnx.TensorShapeProto.Dimension) -> Axis:
+def axis(input_name: str, index: int, dim: onnx.TensorShapeProto.Dimension) -> Axis:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return int(dim.dim_value)
     return axis_name(input_name, index) if dim.dim_param in _PLACEHOLDER_DIMS else dim.dim_param
@@ -112,12 +113,12 @@ def _input(value: onnx.ValueInfoProto, graph: onnx.GraphProto, source: str) -> M
         raise BackbenchError(
             f"{source}: input {value.name!r} is {kind}; expected a float, integer or bool tensor"
         )
-    axes = tuple(_axis(value.name, index, dim) for index, dim in enumerate(tensor.shape.dim))
-    table_size = _table_size(value.name, graph) if dtype.kind != "b" else None
-    return ModelInput(value.name, dtype, axes if tensor.HasField("shape") else None, table_size)
+    axes = tuple(axis(value.name, index, dim) for index, dim in enumerate(tensor.shape.dim))
+    rows = table_size(value.name, graph) if dtype.kind != "b" else None
+    return ModelInput(value.name, dtype, axes if tensor.HasField("shape") else None, rows)
 
 
-def _table_size(name: str, graph: onnx.GraphProto) -> int | None:
+def table_size(name: str, graph: onnx.GraphProto) -> int | None:
     tables = {tensor.name: tensor.dims for tensor in graph.initializer}
     carriers, sizes = {name}, []
     for node in graph.node:
@@ -140,7 +141,7 @@ def _table_size(name: str, graph: onnx.GraphProto) -> int | None:
     return min(sizes, default=None)
 
 
-def _check_wiring(graph: onnx.GraphProto, source: str) -> None:
+def check_wiring(graph: onnx.GraphProto, source: str) -> None:
     known = {"", *(value.name for value in graph.input), *(t.name for t in graph.initializer)}
     known |= {sparse.values.name for sparse in graph.sparse_initializer}
     known |= {name for node in graph.node for name in node.output}
@@ -186,7 +187,7 @@ def _random_outputs(model: onnx.ModelProto) -> frozenset[str]:
     return frozenset(value.name for value in model.graph.output if value.name in tainted)
 
 
-def _without_large_tensors(model: onnx.ModelProto, path: Path | None) -> onnx.ModelProto:
+def without_large_tensors(model: onnx.ModelProto, path: Path | None) -> onnx.ModelProto:
     for tensor in weights.tensors(model):
         if math.prod(tensor.dims) > weights.SMALL_ELEMENTS:
             weights.refer(tensor, 0, 0)

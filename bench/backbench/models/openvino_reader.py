@@ -10,6 +10,7 @@ import numpy as np
 
 from backbench.errors import BackbenchError
 from backbench.models.model import Analysis, Model, ModelInput, axis_name
+from backbench.models.nodes import Graph, Node
 from backbench_runners.protocol import Shapes
 
 _KEEPS_VALUES = ("Convert", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "StridedSlice", "Slice")
@@ -43,6 +44,7 @@ def describe(path: Path, source: str, digest: str, size_bytes: int) -> Model:
             if port.get_node().get_name() in tainted
         ),
         analyse=functools.partial(_analyse, path, outputs),
+        graph=functools.partial(_graph, path),
     )
 
 
@@ -93,6 +95,30 @@ def _table_sizes(port: Any) -> Iterator[int]:
                 yield list(op.input(0).get_shape())[axis.get_data().item()]
         elif op.get_type_name() in _KEEPS_VALUES and reader.get_index() == 0:
             yield from _table_sizes(op.output(0))
+
+
+def _graph(path: Path, shapes: Shapes) -> Graph:
+    from backbench_runners.openvino_kernels import macs, reshape
+
+    def tensor(port: Any) -> str:
+        return f"{port.get_node().get_name()}:{port.get_index()}"
+
+    reshape(model := _read(path), shapes, shapes)
+    ops = model.get_ordered_ops()
+    nodes = [
+        Node(
+            name=op.get_friendly_name(),
+            op_type=op.get_type_name(),
+            inputs=list(map(tensor, op.input_values())),
+            outputs=list(map(tensor, op.outputs())),
+            macs=macs(op),
+        )
+        for op in ops
+        if op.get_type_name() not in ("Constant", "Parameter", "Result")
+    ]
+    static = (port for op in ops for port in op.outputs() if port.get_partial_shape().is_static)
+    elements = {tensor(port): math.prod(port.get_shape()) for port in static}
+    return Graph(nodes, frozenset(map(tensor, model.inputs)), elements)
 
 
 def _analyse(path: Path, outputs: list[str], shapes: Shapes) -> Analysis:

@@ -40,17 +40,17 @@ def open_model(
     if path.suffix.casefold() in native_reader.FORMATS:
         files = files_of(path)
         for file in files:
-            _check_file(file, "the model", int(file == path))
+            check_file(file, "the model", int(file == path))
         found = native_reader.read(path, source, hash_files(files), _size(files), describe)
         return dataclasses.replace(found, files=tuple(files))
 
-    _check_file(path, "the model", 1)
+    check_file(path, "the model", 1)
     if path.suffix.casefold() == ".xml":
         binary = path.with_suffix(".bin")
         if on_hub:
             hub.fetch(source, cache, binary.name)
         files = [path, binary] if binary.exists() else [path]
-        _check_file(files[-1], "the model's weights", 0)
+        check_file(files[-1], "the model's weights", 0)
         found = openvino_reader.describe(path, source, hash_files(files), _size(files))
         return dataclasses.replace(found, files=tuple(files))
 
@@ -62,7 +62,7 @@ def open_model(
         if on_hub:
             hub.fetch(source, cache, location)
         files.append(path.parent / location)
-        _check_file(files[-1], f"the external data of {path.name}", least_bytes)
+        check_file(files[-1], f"the external data of {path.name}", least_bytes)
     try:
         found = onnx_reader.describe(model, source, path, hash_files(files), _size(files))
     except (IndexError, KeyError, ValueError) as error:
@@ -90,7 +90,7 @@ def _size(paths: list[Path]) -> int:
     return sum(path.stat().st_size for path in paths)
 
 
-def _check_file(path: Path, role: str, least_bytes: int) -> None:
+def check_file(path: Path, role: str, least_bytes: int) -> None:
     if not path.is_file():
         raise BackbenchError(
             f"{path}: {'not a file' if path.exists() else 'no such file'} ({role})"

@@ -94,7 +94,7 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
             "low_ms": entry.row.latency_lo_ms or entry.row.min_ms or entry.latency_ms,
             "high_ms": entry.row.latency_hi_ms or entry.row.max_ms or entry.latency_ms,
             "has_interval": entry.row.latency_lo_ms is not None,
-            "colour": _colour(entry.row.precision),
+            "colour": colour(entry.row.precision),
         }
         for index, standing in enumerate(sheet.standings)
         for entry in standing.entries
@@ -107,7 +107,7 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
     return cases
 
 
-def _colour(precision: str) -> str:
+def colour(precision: str) -> str:
     return PRECISIONS[precision].colour if precision in PRECISIONS else GREY
 
 
@@ -177,8 +177,8 @@ def _shapes(cases: pd.DataFrame) -> Figure:
     latency, memory = figure.subplots(1, 2)
     axis = cases["axis"].iloc[0]
     for _, series in cases.sort_values("x").groupby("label"):
-        colour, marker, line = series.iloc[0][["colour", "marker", "line"]]
-        style = {"color": colour, "linestyle": line if axis else "none", "linewidth": 1.2}
+        shade, marker, line = series.iloc[0][["colour", "marker", "line"]]
+        style = {"color": shade, "linestyle": line if axis else "none", "linewidth": 1.2}
         latency.errorbar(series["x"], series["latency_ms"], _whiskers(series), **style)
         memory.plot(series["x"], series["memory_mib"], **style)
         for axes, column in (latency, "latency_ms"), (memory, "memory_mib"):
@@ -196,7 +196,7 @@ def _shapes(cases: pd.DataFrame) -> Figure:
         axes.grid()
     latency.set(yscale="log", ylabel="latency, ms")
     latency.set_title(textwrap.fill(f"Latency ({_whisker_note(cases)})", 56), loc="left")
-    _label_log(latency.yaxis, *latency.get_ylim())
+    label_log(latency.yaxis, *latency.get_ylim())
     memory.set(ylabel="MiB", ylim=(0, None))
     title = "Peak RSS, loading included" + ", or estimated device memory" * any(cases["estimated"])
     memory.set_title(textwrap.fill(title, 44), loc="left")
@@ -212,10 +212,8 @@ def _accuracy(cases: pd.DataFrame) -> Figure:
     for axes, panel in zip(grid[0], panels, strict=True):
         for _, case in panel.groupby("label"):
             error = (1 - case["cosine"]).clip(lower=_LEAST_ERROR)
-            colour, marker = case.iloc[0][["colour", "marker"]]
-            axes.errorbar(
-                case["latency_ms"], error, xerr=_whiskers(case), color=colour, linewidth=1
-            )
+            shade, marker = case.iloc[0][["colour", "marker"]]
+            axes.errorbar(case["latency_ms"], error, xerr=_whiskers(case), color=shade, linewidth=1)
             axes.scatter(case["latency_ms"], error, marker=marker, **_fill(case))
         _draw_gates(axes, panel)
         axes.set(yscale="log", xlabel="latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
@@ -248,7 +246,7 @@ def _fill(cases: pd.DataFrame) -> dict[str, Any]:
 
 def _legend(figure: Figure, cases: pd.DataFrame) -> None:
     precisions = sorted(cases["precision"].unique(), key=precision_rank)
-    handles = [Line2D([], [], color=_colour(name), linewidth=6, label=name) for name in precisions]
+    handles = [Line2D([], [], color=colour(name), linewidth=6, label=name) for name in precisions]
     for case in cases.drop_duplicates("engine").sort_values("engine").to_dict("records"):
         label = short(case["engine"])
         handles.append(Line2D([], [], color=GREY, marker=case["marker"], ls="none", label=label))
@@ -262,7 +260,7 @@ def _plain(value: float, _: object = None) -> str:
     return f"{value:,.10g}"
 
 
-def _label_log(axis: Any, low: float, high: float) -> None:
+def label_log(axis: Any, low: float, high: float) -> None:
     steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 5 * low else None
     axis.set_major_locator(ticker.LogLocator(subs=steps) if steps else ticker.MaxNLocator(6))
     axis.set_major_formatter(_plain)

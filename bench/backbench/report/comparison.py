@@ -8,6 +8,7 @@ from typing import get_args
 
 from backbench.changes.records import Comparison, Outcome, worst
 from backbench.errors import listing
+from backbench.profiling.records import Difference
 from backbench.report import ratio_chart, wording
 from backbench.report.rendering import render
 from backbench.report.wording import Column
@@ -87,7 +88,8 @@ def section(outcome: Outcome, most_rows: int) -> Section:
         clip(side.label) + (f" ({side.commit[:10]})" if side.commit else "")
         for side in (outcome.base, outcome.head)
     ]
-    notes = [
+    notes = [_culprits(one) for one in rows[:most_rows] if one.operators]
+    notes += [
         f"{lead}: {listing(map(clip, ids), max(most_rows // 3, 1))}."
         for lead, ids in (
             ("Failing in head", [f"{name} ({why})" for name, why in outcome.failed.items()]),
@@ -146,6 +148,17 @@ def _rank(one: Comparison) -> tuple[int, float]:
     if one.verdict == "improved" and one.ratio:
         size = -size
     return get_args(Verdict).index(one.verdict), -size
+
+
+def _culprits(one: Comparison) -> str:
+    def named(op: Difference) -> str:
+        change = f"{op.op_type}, {'new, ' * (op.base_ms is None)}+{wording.number(op.delta_ms)} ms"
+        return clip(f"{op.node or 'what maps to no node'} ({change})")
+
+    operators = ", ".join(map(named, one.operators[:5]))
+    return (
+        f"Slower in {clip(one.case_id)}{' (estimated)' * (one.timing == 'estimated')}: {operators}."
+    )
 
 
 def _drift(outcome: Outcome) -> list[str]:

@@ -1,15 +1,19 @@
 """Finds scenarios by path or name, and reads them."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from backbench.errors import BackbenchError, suggest
+from backbench.errors import BackbenchError, listing, suggest
 from backbench.models import sources
 from backbench.scenario.schema import Scenario
-from backbench.validation import read_toml
+from backbench.validation import read_text, read_toml
 
+BLANK = "FILL IN"
+"""What `init` writes where only the user knows."""
+_BLANK = re.compile(rf'\w+ = "{BLANK}"')
 _PACKAGE = Path(__file__).parents[1]
 _IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "shipped", _PACKAGE.parents[1] / "scenarios"
 SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
@@ -54,6 +58,9 @@ def told_apart(found: list[LoadedScenario]) -> list[LoadedScenario]:
 
 
 def read(path: Path) -> LoadedScenario:
+    text = read_text(path, "a scenario file", 1)
+    if blanks := [str(n) for n, line in enumerate(text.split("\n"), 1) if _BLANK.match(line)]:
+        raise BackbenchError(f'{path}: replace "{BLANK}" in line {listing(blanks, 20)}')
     scenario = read_toml(path, "a scenario file", Scenario)
     return LoadedScenario(scenario.name or path.stem, scenario, str(path), path.absolute().parent)
 

@@ -12,7 +12,7 @@ from backbench.models import sources
 from backbench.scenario.loading import LoadedScenario
 
 _M = TypeVar("_M", bound=BaseModel)
-_KEYS = ("model", "data", "calibration", "quant_config", "device_profile")
+_KEYS = ("model", "data", "calibration", "shape_ranges", "quant_config", "device_profile")
 
 Move = Callable[[str, Path], str]
 """From a key and its absolute path to the path that takes its place."""

@@ -12,7 +12,7 @@ from backbench.models.cache import Cache, content_key
 from backbench.models.model import Analysis, Model
 from backbench.models.native_reader import Describer
 from backbench.precisions import EMULATED_ONLY
-from backbench.scenario import generate, profile, samples, signature
+from backbench.scenario import generate, profile, ranges, samples, signature
 from backbench.scenario.cases import Case, expand
 from backbench.scenario.inputs import Inputs, Sample
 from backbench.scenario.loading import LoadedScenario
@@ -123,9 +123,11 @@ def _open(
             raise BackbenchError(f"{model.path}: {model.unread.reason}")
         # Its cases will be skipped, and what the scenario says of its inputs can't be checked.
         blank = Scenario(model=scenario.model)
-        keys = "dims", "inputs", "suite", "data", "calibration", "shape_mode"
+        keys = "dims", "inputs", "suite", "data", "calibration", "shape_mode", "shape_ranges"
         scenario = scenario.model_copy(update={key: getattr(blank, key) for key in keys})
         loaded = replace(loaded, scenario=scenario)
+    scenario = ranges.applied(loaded, model)
+    loaded = replace(loaded, scenario=scenario)
     data = samples.scan(folder / Path(scenario.data).expanduser(), model) if scenario.data else []
     ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
     return _Opened(loaded, model, data, signature.resolve(scenario, model, selection, ranks))

@@ -106,6 +106,8 @@ class InputSpec(Table):
     """The least value of a uniform or index fill."""
     high: float | None = None
     """The bound that a uniform or index fill stays below."""
+    range_of: Name | None = None
+    """Its name in `shape_ranges`, where that is another."""
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
@@ -214,6 +216,8 @@ class Scenario(Table):
     """A folder of .npz files, one per sample, keyed by input name."""
     calibration: Name | None = None
     """Likewise, for quantization."""
+    shape_ranges: Name | None = None
+    """A Paddle shape-range file, or a file with trtexec's shape flags, that gives the profile."""
     seed: Annotated[int, Field(ge=0)] = 0
     dims: dict[
         str, Annotated[Dim, BeforeValidator(_dim, json_schema_input_type=Dim | int | list[int])]

@@ -13,7 +13,15 @@ from coremltools.models.compute_plan import MLComputePlan
 
 from backbench_runners.coreml import arithmetic
 from backbench_runners.coreml.description import Description, default_function
-from backbench_runners.protocol import Kernel, Operation, Placement, Shapes
+from backbench_runners.protocol import (
+    Kernel,
+    Operation,
+    Placement,
+    Shapes,
+    Step,
+    Steps,
+    UnsupportedError,
+)
 
 DEVICES = {
     compute_device.MLNeuralEngineComputeDevice: "ane",
@@ -54,6 +62,28 @@ def read(compiled: Path, device: str, model: Description) -> Placement:
         )
     elsewhere = [one.operation for one in planned if one.operation.device != device]
     return Placement(kernels=kernels, off_device=elsewhere if planned else None)
+
+
+def costs(compiled: Path, device: str, model: Description) -> Steps:
+    plan = MLComputePlan.load_from_path(str(compiled), UNITS[device])
+    steps = []
+    for one in _walk(plan, plan.model_structure, model.function):
+        operation = one.operation
+        own = model.steps.get(operation.name)
+        steps.append(
+            Step(
+                name=operation.name,
+                op_type=operation.op_type,
+                time_ms=one.cost or 0.0,
+                precision=arithmetic.precision(own, model.steps) if own else None,
+                device=operation.device,
+                origins=[operation.name],
+                reads=list(own.operands.values()) if own else [],
+            )
+        )
+    if not any(step.time_ms for step in steps):
+        raise UnsupportedError("Core ML's compute plan has no costs for it")
+    return Steps(steps=steps, are_weights=True)
 
 
 def read_at(package: Path, shapes: Shapes, device: str, model: Description) -> Placement:

@@ -14,7 +14,7 @@ from backbench_runners.compiling import CompilingRunner, Interface, as_type, mat
 from backbench_runners.coreml import arithmetic, plan
 from backbench_runners.coreml.compiled import read_compiled
 from backbench_runners.coreml.description import Description, read_package
-from backbench_runners.protocol import Kernel, LoadSpec, Placement, Tensors, UnsupportedError
+from backbench_runners.protocol import Kernel, LoadSpec, Placement, Steps, Tensors, UnsupportedError
 
 _PRECISIONS = ("fp32", "fp16", "int8-weights")
 _LEAST_MACOS = (14, 4)  # the first with compute plans
@@ -128,9 +128,17 @@ class CoreMlRunner(CompilingRunner):
         tensors = {name: np.array(result[own]) for name, own in self._outputs.items()}
         return {name: t.reshape(()) if name in scalars else t for name, t in tensors.items()}
 
+    def profile(self) -> Steps:
+        if not self._at_default:
+            raise UnsupportedError("Core ML's costs are for the model's default shapes alone")
+        return plan.costs(Path(self._spec.model), self._spec.device, self._described)
+
+    @property
+    def _at_default(self) -> bool:
+        return all(port.shape == self._shapes[port.name] for port in self._ports.values())
+
     def placement(self, inputs: Tensors) -> Placement:
-        spec, model = self._spec, self._described
-        at_default = all(port.shape == self._shapes[port.name] for port in self._ports.values())
+        spec, model, at_default = self._spec, self._described, self._at_default
         placement = Placement(kernels=[])
         if at_default or spec.device == "cpu":
             placement = plan.read(Path(spec.model), spec.device, model)

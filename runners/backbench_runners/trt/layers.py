@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from backbench_runners.protocol import Kernel
+from backbench_runners.protocol import Kernel, Step
 
 # Version 10 spells a type within a sentence about the format, and version 11 by itself.
 _TYPES = {
@@ -35,9 +35,36 @@ def kernels(report: str, device: str, allows_tf32: bool) -> list[Kernel]:
     return known or [Kernel(device=device, precision=None, macs=None)]
 
 
+def steps(report: str, times_ms: dict[str, float], device: str, allows_tf32: bool) -> list[Step]:
+    layers = json.loads(report, strict=False)["Layers"]
+    by_name = {layer.get("Name"): layer for layer in layers if isinstance(layer, dict)}
+    return [
+        Step(
+            name=name,
+            op_type=(layer := by_name.get(name, {})).get("LayerType"),
+            time_ms=time_ms,
+            precision=_kernel(layer, device, allows_tf32).precision,
+            device=device,
+            origins=_onnx_nodes(layer) or origins(name),
+        )
+        for name, time_ms in times_ms.items()
+    ]
+
+
+def origins(name: str) -> list[str]:
+    """The ONNX nodes in a layer's name, such as `conv + PWN(PWN(sigmoid), mul)`."""
+    name = re.sub(r"^Reformatting CopyNode for \w+ Tensor \d+ to ", "", name)
+    parts = re.split(r" \+ | \|\| |PWN\(|, |\)|\{ForeignNode\[|\.\.\.|\]\}", name)
+    return [part for part in parts if part.strip() and not part.startswith(("(Unnamed", "__my"))]
+
+
+def _onnx_nodes(layer: dict[str, Any]) -> list[str]:
+    return re.findall(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)", layer.get("Metadata", ""))
+
+
 def _kernel(layer: dict[str, Any], device: str, allows_tf32: bool) -> Kernel:
     kind, tactic = layer.get("LayerType", ""), layer.get("TacticName", "")
-    nodes = re.findall(r"\[ONNX Layer: (.*?)\](?=[\x1e\x1f]|\[ONNX|$)", layer.get("Metadata", ""))
+    nodes = _onnx_nodes(layer)
     if kind == "Myelin":  # a whole subgraph, whose inputs say nothing of the types within
         return Kernel(device=device, precision=None, macs=None, nodes=nodes)
     precision = next(filter(None, map(_type, layer.get("Inputs", []))), None)

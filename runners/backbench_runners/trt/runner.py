@@ -9,10 +9,18 @@ import numpy as np
 
 from backbench_runners.compiling import CompilingRunner, Interface, match_names
 from backbench_runners.nvml import Monitor
-from backbench_runners.protocol import DeviceFigures, LoadSpec, Placement, Tensors, UnsupportedError
+from backbench_runners.protocol import (
+    DeviceFigures,
+    LoadSpec,
+    Placement,
+    Steps,
+    Tensors,
+    UnsupportedError,
+)
 from backbench_runners.trt import builder, cuda, layers, library, options
 from backbench_runners.trt.engine import Engine
 from backbench_runners.trt.execution import Execution
+from backbench_runners.trt.profiler import Profiler
 
 _RECIPES = {
     "fp32": "source",
@@ -128,6 +136,8 @@ class TensorRtRunner(CompilingRunner):
         self._output_names = match_names(spec.output_names, engine.outputs, "output")
         profile = engine.profile_for({own: spec.shapes[n] for n, own in self._input_names.items()})
         self._context, self._stream = engine.new_context(), cuda.Stream()
+        if spec.profile:
+            self._context.profiler = self._profiler = Profiler()
         if profile and not self._context.set_optimization_profile_async(
             profile, self._stream.handle
         ):
@@ -137,10 +147,14 @@ class TensorRtRunner(CompilingRunner):
         if self._execution:
             self._execution.close()
         renamed = {own: inputs[name] for name, own in self._input_names.items()}
-        self._execution = Execution(
-            self._engine, self._context, self._stream, renamed, bool(self._options.cuda_graph)
-        )
-        return self._execution
+        as_graph = bool(self._options.cuda_graph) and not self._spec.profile  # it hides the layers
+        self._execution = Execution(self._engine, self._context, self._stream, renamed, as_graph)
+        return self._profiled_call if self._spec.profile else self._execution
+
+    def _profiled_call(self) -> None:
+        assert self._execution
+        self._execution()
+        self._profiler.calls += 1
 
     def outputs(self, result: Any) -> Tensors:
         assert self._execution
@@ -163,10 +177,19 @@ class TensorRtRunner(CompilingRunner):
             upload_ms=upload_ms, compute_ms=compute_ms, download_ms=download_ms, energy_mj=energy_mj
         )
 
+    def profile(self) -> Steps:
+        report, times_ms = self._engine.layer_report(self._context), self._profiler.medians_ms()
+        if not times_ms:
+            raise UnsupportedError("TensorRT's profiler reported no layer")
+        return Steps(steps=layers.steps(report, times_ms, self._spec.device, self._allows_tf32))
+
+    @property
+    def _allows_tf32(self) -> bool:
+        return not self._spec.built_from or self._spec.precision == "tf32"
+
     def placement(self, inputs: Tensors) -> Placement:
-        allows_tf32 = not self._spec.built_from or self._spec.precision == "tf32"
         report = self._engine.layer_report(self._context)
         return Placement(
-            kernels=layers.kernels(report, self._spec.device, allows_tf32),
+            kernels=layers.kernels(report, self._spec.device, self._allows_tf32),
             device_kind="integrated" if self._gpu.integrated else "discrete",
         )

@@ -78,6 +78,7 @@ def ab(
     base_python: Annotated[flags.Texts, _interpreters("--base-python")] = None,
     head_python: Annotated[flags.Texts, _interpreters("--head-python")] = None,
     quant_config: flags.QuantConfig = None,
+    profile: Annotated[bool, Option(help="Find the operators behind a regression.")] = True,
     strict: flags.Strict = False,
     timeout: flags.Timeout = 900,
     memory_limit: flags.MemoryLimit = None,
@@ -118,7 +119,9 @@ def ab(
     settings = Settings(results=results, limits=Limits(timeout, memory_limit))
     base = selected.under("--base-python", base_python or [])
     head = selected.under("--head-python", head_python or [])
-    outcome, absent = comparison.ab(base, head, base_ref, settings, thresholds, budget, strict)
+    outcome, absent = comparison.ab(
+        base, head, base_ref, settings, thresholds, budget, profile, strict
+    )
     comparison.show(outcome, report, summary, as_json)
     raise typer.Exit(int(outcome.fails or absent))
 

@@ -15,7 +15,7 @@ app = typer.Typer()
 def import_results(
     files: Annotated[
         list[Path],
-        Argument(metavar="FILE...", help="pytest-benchmark's JSON, or trtexec's --exportTimes."),
+        Argument(metavar="FILE...", help="pytest-benchmark's JSON, or trtexec's."),
     ],
     scenario: Annotated[
         str | None, Option(metavar="NAME", help="For trtexec. By default, the file's name.")

@@ -1,0 +1,1 @@
+"""Where a model's time goes, and where a reduced precision goes wrong."""
