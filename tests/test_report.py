@@ -3,12 +3,14 @@ import html
 import re
 from pathlib import Path
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from backbench.errors import printable
-from backbench.report import content, files, rendering, wording
+from backbench.report import content, files, rendering, tables, wording
+from backbench.report.constraints import Constraints
 from made_up_runs import case, run
 
 FP32 = case("fp32", [100, 101, 99], peak_rss_mib=300)
@@ -91,10 +93,59 @@ def test_skipped_cases_take_a_line_per_cause():
 def test_only_accelerators_get_the_table_of_devices_with_what_is_known():
     gpu = case("fp16", [5], target="tensorrt:cuda", device_name="A GPU", energy_mj=12.0)
     (sheet,) = content.compose([run(FP32, gpu)]).sheets
-    devices = content.tables(sheet)[-1]
-    (entry,) = filter(devices.keeps, sheet.entries)
-    cells = {column.title: column.cell(entry) for column in devices.columns}
+    devices = tables.of_sheet(sheet)[-1]
+    (entry,) = devices.rows
+    cells = {column.title: column.cell(entry) for column in devices.columns[1:]}
     assert cells == {"Case": "tensorrt:cuda fp16", "Device": "A GPU", "Energy mJ": "12.0"}
+
+
+@pytest.mark.parametrize(
+    ("demands", "use", "note"),
+    [
+        ({}, "bf16", "its cosine 0.9 is below the gate"),
+        ({"min_cosine": 0.8}, "int8", ""),
+        ({"min_sqnr_db": 50}, "fp32", "SQNR 37.0 dB is below the gate of 50 dB"),
+        ({"max_memory_mib": 400, "min_cosine": 0.8}, "fp32", "peak of 450.0 MiB is over 400 MiB"),
+        ({"max_latency_ms": 50}, "bf16", "interval reaches past 50 ms"),
+        ({"max_latency_ms": 30}, None, "No case passes the accuracy gate with at most 30 ms"),
+    ],
+)
+def test_constraints_change_the_recommendation(demands, use, note):
+    stored = run(
+        case("fp32", [100, 101, 99], peak_rss_mib=300, sqnr_db=120),
+        case("bf16", [50, 50.5, 49.5], device_mem_mib=500),
+        case("int8", [20, 20, 20], peak_rss_mib=450, **MISSES),
+    )
+    report = content.compose([stored], Constraints(**demands))
+    assert report.answers[0].use == (use and f"openvino:cpu {use}")
+    assert note in " ".join(report.answers[0].notes) and not report.problems
+
+
+def test_constraints_take_units_and_reach_the_json(cli):
+    run(FP32, case("bf16", [50, 50, 50], peak_rss_mib=2000))
+    for limit, precision in ("2GiB", "bf16"), ("2 gb", "fp32"), ("100", None):
+        found = cli("report", "--max-memory", limit, "--max-latency", "0.2s", "--json").json
+        assert [one["precision"] for one in found["recommendations"]] == [precision]
+    assert "expected a number of ms" in cli("report", "--max-latency", "1,5").stderr
+
+
+def test_the_cost_of_dynamic_shapes_and_machines_side_by_side():
+    first = run(FP32, case("fp32", [120, 121.2, 118.8], variant="dynamic"))
+    second = run(case("int8", [5]), run_id="r2", machine_id="m2")
+    sheets = content.compose([first, second]).sheets
+
+    def cells(table):
+        return [[column.cell(row) for column in table.columns] for row in table.rows]
+
+    assert cells(tables.of_sheet(sheets[0])[1])[0][4] == "1.20× (1.20–1.20)"
+    assert cells(tables.side_by_side(sheets)) == [
+        [
+            "model",
+            "n=8",
+            "100 ms (97.5–103), openvino:cpu fp32",
+            "5.00 ms (1 sample), openvino:cpu int8",
+        ]
+    ]
 
 
 def test_a_miss_never_reads_as_the_gate():
@@ -112,12 +163,10 @@ def test_every_format_is_written_and_users_text_stays_text():
     page = files.write(content.compose(runs), runs, Path("out")).read_text(encoding="utf-8")
     rendered = MARKDOWN.render(Path("out/report.md").read_text(encoding="utf-8"))
     for document in page, rendered:
-        assert "<script" not in document and "<img src=x" not in document
+        assert "<script>alert" not in document and "<img src=x" not in document
         assert printable(name) in html.unescape(document)
-        assert document.count("<table") == 3
-    assert [source[:22] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == [
-        "data:image/png;base64,"
-    ] * 3
+    assert (page.count("<table"), rendered.count("<table")) == (5, 4)
+    assert re.findall(r'src="([^",]*)', page) == ["data:image/svg+xml;base64"] * 3
     for source in re.findall(r'src="([^"]*)', rendered):
         assert Path("out", source).read_bytes().startswith(b"\x89PNG")
     with Path("out/cases.csv").open(encoding="utf-8", newline="") as file:

@@ -8,7 +8,7 @@ from backbench.errors import suggest
 @dataclass(frozen=True)
 class Precision:
     aliases: tuple[str, ...]
-    colour: str  # from Okabe and Ito's palette and Tol's, which colour-blind readers can tell apart
+    colour: str  # from Okabe and Ito's palette, Tol's and IBM's, for colour-blind readers
     default_for: tuple[str, ...] = ()
     """The backends that try it when nothing names the precisions. "" is any that none lists."""
 
@@ -18,7 +18,7 @@ AS_BUILT = "as-built"
 EMULATED_ONLY = ("int16", "dual-int16", "config")
 PRECISIONS = {
     "fp32": Precision(("float32", "f32", "float", "single"), "#0072B2", ("", "tensorrt", "coreml")),
-    "tf32": Precision(("tensorfloat32",), "#332288", ("tensorrt",)),
+    "tf32": Precision(("tensorfloat32",), "#785EF0", ("tensorrt",)),
     "fp16": Precision(("float16", "f16", "half"), "#009E73", ("", "tensorrt", "coreml")),
     "bf16": Precision(("bfloat16",), "#CC79A7", ("", "tensorrt")),
     "int8-weights": Precision(("int8_weights", "w8", "w8a16"), "#999933", ("coreml",)),
@@ -41,6 +41,10 @@ def parse_precision(text: str) -> str:
         if spelling in (name, *precision.aliases):
             return name
     raise ValueError(f"unknown precision {text!r}; {suggest(text, PRECISIONS)}")
+
+
+def colour_of(name: str | None) -> str:
+    return PRECISIONS[name or ""].colour if name in PRECISIONS else "#555555"
 
 
 def precision_rank(name: str) -> int:

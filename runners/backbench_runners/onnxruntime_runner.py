@@ -75,6 +75,11 @@ class OnnxRuntimeRunner(Runner):
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         return functools.partial(self._session.run, self._spec.output_names, inputs)
 
+    def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
+        if self._spec.device in ("dml", "webgpu"):
+            raise UnsupportedError(f"ONNX Runtime runs one call at a time on {self._spec.device}")
+        return self.bind(inputs)
+
     def outputs(self, result: Any) -> Tensors:
         named = zip(self._spec.output_names, result, strict=True)
         return {name: value for name, value in named if isinstance(value, np.ndarray)}

@@ -75,6 +75,14 @@ class OpenVinoRunner(Runner):
         # Unpinned, a CPU with bf16 instructions runs bf16. Around int8 layers, it is fp32.
         hint = _HINTS.get(spec.precision, "f32" if on_cpu else "f16")
         config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
+        if spec.requests:
+            config["PERFORMANCE_HINT"] = "THROUGHPUT"
+            config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(spec.requests)
+        if spec.streams:
+            del config["PERFORMANCE_HINT_NUM_REQUESTS"]
+            config["NUM_STREAMS"] = str(spec.streams)
+        if spec.requests and not spec.device.startswith(("cpu", "npu")):
+            config["ALLOW_AUTO_BATCHING"] = False  # it would run another batch than the case's
         if on_cpu:
             config["INFERENCE_NUM_THREADS"] = spec.threads
         # By default, activations that meet compressed weights are quantized unannounced.
@@ -92,13 +100,27 @@ class OpenVinoRunner(Runner):
         self._counters = Counters(self._request, spec.device)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
-        for port in self._compiled.inputs:
-            name = next(name for name in inputs if name in port.get_names())
-            self._request.set_tensor(port, ov.Tensor(inputs[name]))
+        self._feed(self._request, inputs)
         # The base class's method: the Python wrapper around it adds tens of microseconds.
         infer = ov.InferRequest.__mro__[1].infer
         call = functools.partial(infer, self._request, {}, True, False)
         return self._counters.counting(call) if self._spec.profile else call
+
+    def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
+        """Asynchronous, so that it runs on one of the model's streams and not in the caller."""
+        self._feed(request := self._compiled.create_infer_request(), inputs)
+        start = ov.InferRequest.__mro__[1].start_async
+
+        def call() -> None:
+            start(request, {}, None)
+            request.wait()
+
+        return call
+
+    def _feed(self, request: Any, inputs: Tensors) -> None:
+        for port in self._compiled.inputs:
+            name = next(name for name in inputs if name in port.get_names())
+            request.set_tensor(port, ov.Tensor(inputs[name]))
 
     def outputs(self, result: Any) -> Tensors:
         ports = self._compiled.outputs
@@ -138,7 +160,10 @@ class OpenVinoRunner(Runner):
         reshape(source, self._spec.shapes, self._spec.shapes)
         threads = self._compiled.get_property("INFERENCE_NUM_THREADS") if device == "cpu" else None
         found = kernels(source, self._compiled.get_runtime_model(), device)
-        return Placement(kernels=found, threads=threads, device_kind=kind)
+        streams = (
+            int(str(self._compiled.get_property("NUM_STREAMS"))) if self._spec.requests else None
+        )
+        return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
 
     def _property(self, name: str) -> Any:
         return self._core.get_property(self._spec.device.upper(), name)

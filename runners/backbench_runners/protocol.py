@@ -37,6 +37,9 @@ class LoadSpec:
     """The file that `model` was compiled from, where backbench had that done ahead of time."""
     profile: str | None = None
     """A scratch folder, where the runtime's profiler should be on. These calls give no latency."""
+    requests: int | None = None
+    """For a case under load: how many calls will be in flight."""
+    streams: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +68,7 @@ class Placement:
 
     kernels: list[Kernel]
     threads: int | None = None
+    streams: int | None = None
     device_name: str | None = None
     """Where the runtime chooses among adapters: the one that it took."""
     device_kind: Literal["integrated", "discrete", "software"] | None = None
@@ -141,6 +145,10 @@ class Runner(ABC):
     @abstractmethod
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         """Return the call to time: it blocks until the outputs are ready, and does no more."""
+
+    def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
+        """One more call, for a thread of its own. It must release the GIL while it waits."""
+        raise UnsupportedError("the backend can't have several requests in flight")
 
     @abstractmethod
     def outputs(self, result: Any) -> Tensors:

@@ -12,7 +12,7 @@ import numpy as np
 from backbench_runners import memory
 from backbench_runners.compiling import CompilingRunner, Interface
 from backbench_runners.protocol import DeviceFigures, LoadSpec, Placement, Runner, Steps, Tensors
-from backbench_runners.timing import time_calls
+from backbench_runners.timing import time_calls, time_concurrently
 
 _UNLIMITED_CALLS = 10**9
 
@@ -34,6 +34,7 @@ class RunnerService:
     _runner: Runner
     _inputs: Tensors
     _call: Callable[[], Any]
+    _concurrent: list[Callable[[], Any]]
 
     def open(self, runner: str) -> dict[str, Any]:
         self._runner = pkgutil.resolve_name(runner)()
@@ -77,6 +78,7 @@ class RunnerService:
         start = perf_counter_ns()
         self._runner.load(LoadSpec(**spec))
         load_ms = (perf_counter_ns() - start) / 1e6
+        self._requests, self._concurrent = LoadSpec(**spec).requests or 1, []
         return {"load_ms": load_ms, "cache_hit": self._runner.cache_hit()}
 
     def infer(self, inputs: str, outputs: str | None) -> float:
@@ -102,6 +104,16 @@ class RunnerService:
             time_calls(self._call, rewarm_ns, _UNLIMITED_CALLS)
         return time_calls(self._call, duration_ns, max_calls)
 
+    def loaded_block(
+        self, rewarm_ns: int, duration_ns: int, max_calls: int
+    ) -> tuple[list[int], float]:
+        if not self._concurrent:
+            bind = self._runner.bind_concurrent
+            self._concurrent = [bind(self._inputs) for _ in range(self._requests)]
+            for _ in range(self._runner.warm_calls):
+                time_concurrently(self._concurrent, 0, 0, 1)
+        return time_concurrently(self._concurrent, rewarm_ns, duration_ns, max_calls)
+
     def memory(self) -> dict[str, float | None]:
         steady_mib = memory.rss_mib()
         return {
@@ -117,5 +129,5 @@ class RunnerService:
         return self._runner.profile()
 
     def placement(self) -> Placement:
-        del self._call  # so that a runner which loads the model again can free the first copy
+        del self._call, self._concurrent  # so that a runner which loads again can free its model
         return self._runner.placement(self._inputs)

@@ -1,7 +1,9 @@
 """The one timing loop."""
 
 import gc
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter_ns
 
 
@@ -23,3 +25,38 @@ def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> 
         if collecting:
             gc.enable()
     return samples_ns
+
+
+def time_concurrently(
+    calls: Sequence[Callable[[], object]], rewarm_ns: int, duration_ns: int, max_calls: int
+) -> tuple[list[int], float]:
+    """Each call in a loop of its own. Returns the samples, and the calls per second of them all.
+
+    Every loop runs before any is timed, and until all are done, so each sample had the full load.
+    """
+    warm, done = ([threading.Event() for _ in calls] for _ in range(2))
+
+    def loop(at: int) -> tuple[list[int], float]:
+        call = calls[at]
+        try:
+            time_calls(call, rewarm_ns, 10**9)
+            warm[at].set()
+            while not all(one.is_set() for one in warm):
+                call()
+            start = perf_counter_ns()
+            samples_ns = time_calls(call, duration_ns, max(max_calls // len(calls), 1))
+            rate = len(samples_ns) * 1e9 / (perf_counter_ns() - start)
+        finally:
+            warm[at].set()
+            done[at].set()
+        while not all(one.is_set() for one in done):
+            call()
+        return samples_ns, rate
+
+    gc.disable()
+    try:
+        with ThreadPoolExecutor(len(calls)) as pool:
+            loops = list(pool.map(loop, range(len(calls))))
+    finally:
+        gc.enable()
+    return [ns for samples_ns, _ in loops for ns in samples_ns], sum(rate for _, rate in loops)

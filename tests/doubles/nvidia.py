@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import json
 import os
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -27,6 +28,7 @@ STAGE_MS = {"upload": 0.25, "compute": 3.0, "download": 0.5}
 BUILT = Path(os.environ["BACKBENCH_CACHE"], "double-engines")
 gpu = SimpleNamespace(queue=[], clock_ms=0.0, runs=0, captured=None, memory={}, events={})
 handles = itertools.count(1)
+BUSY = threading.Lock()
 
 
 def enqueue(stage, work):
@@ -34,10 +36,11 @@ def enqueue(stage, work):
 
 
 def synchronize(stream):
-    for took_ms, work in gpu.queue:
-        gpu.clock_ms += took_ms
-        work()
-    gpu.queue.clear()
+    with BUSY:
+        while gpu.queue:
+            took_ms, work = gpu.queue.pop(0)
+            gpu.clock_ms += took_ms
+            work()
 
 
 def allocate(size, where):

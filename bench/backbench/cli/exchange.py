@@ -41,7 +41,7 @@ def import_files(files: list[Path], labels: Labels, results: Path, as_json: bool
     runs = [importing.store(header, cases, results) for header, cases in read]
     for run in runs:
         note(f"Record: {run.path}")
-    report.show(runs, None, as_json)
+    report.show(runs, None, as_json, results)
 
 
 def export(

@@ -1,5 +1,8 @@
 """The flags that several commands share."""
 
+import math
+import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -48,6 +51,41 @@ def finite(seconds: float | None) -> float | None:
     return seconds
 
 
+def _amount(units: dict[str, float]) -> Callable[[str], float]:
+    """A bare number is in the first unit."""
+
+    def parse(text: str) -> float:
+        known = {unit.casefold(): size for unit, size in units.items()} | {"": 1}
+        found = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*([a-zµ]*)\s*", text, re.I)
+        if not found or found[2].casefold() not in known or not float(found[1]):
+            raise typer.BadParameter(f"found {text!r}; expected a number of {', '.join(units)}")
+        return float(found[1]) * known[found[2].casefold()]
+
+    return parse
+
+
+def _not_nan(value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise typer.BadParameter("found nan; expected a number")
+    return value
+
+
+_mib = _amount({"MiB": 1, "GiB": 1024, "MB": 1e6 / 2**20, "GB": 1e9 / 2**20})
+_ms = _amount({"ms": 1, "s": 1000, "us": 0.001, "µs": 0.001})
+MaxMemory = Annotated[
+    float | None, Option(parser=_mib, metavar="MIB", help="Recommend nothing with a higher peak.")
+]
+MaxLatency = Annotated[
+    float | None,
+    Option(parser=_ms, metavar="MS", help="Recommend nothing slower; under load, at its p99."),
+]
+_GATE = "Recommend by this gate, in place of the scenario's."
+MinCosine = Annotated[
+    float | None, Option(min=-1, max=1, callback=_not_nan, metavar="X", help=_GATE)
+]
+MinSqnr = Annotated[
+    float | None, Option(min=-200, max=200, callback=_not_nan, metavar="DB", help=_GATE)
+]
 Timeout = Annotated[
     float, Option(callback=finite, metavar="S", help="The most that a load or call may take.")
 ]

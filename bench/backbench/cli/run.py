@@ -2,9 +2,7 @@
 
 import contextlib
 import logging
-from pathlib import Path
 
-from backbench.cli import report
 from backbench.cli.output import note
 from backbench.cli.progress import ProgressBar
 from backbench.errors import ABSENT_CODES, BackbenchError, nothing_could
@@ -49,12 +47,6 @@ def measure_on(address: str, selection: Selection, settings: running.Settings) -
         raise BackbenchError(f"--cluster needs Dask, and {error.name} is missing; {fix}") from error
     with ProgressBar() as bar:
         return dispatch.run(address, selection.or_default_suite(), settings, bar)
-
-
-def show(runs: list[Run], report_folder: Path | None, as_json: bool) -> None:
-    for run in runs:
-        note(f"Record: {run.path}")
-    report.show(runs, report_folder, as_json)
 
 
 def exit_code(runs: list[Run], strict: bool) -> int:

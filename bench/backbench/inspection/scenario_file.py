@@ -29,6 +29,6 @@ def read(source: str, selection: Selection) -> Inspection:
         outputs=[Tensor(name=name) for name in plan.model.outputs],
         details={
             "model": plan.scenario.model,
-            "shapes": [contest.point.label for contest in plan.contests],
+            "shapes": list(dict.fromkeys(contest.point.label for contest in plan.contests)),
         },
     )

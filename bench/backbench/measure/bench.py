@@ -113,6 +113,8 @@ class Bench:
             output_names=list(case.model.outputs),
             options=case.options.options,
             compile_cache=compiled,
+            requests=case.load.requests if case.load else None,
+            streams=case.load.streams if case.load else None,
         )
 
     def rest(self) -> None:

@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 _MS = 10**6
 _WARM_NS = 100 * _MS
 _BLOCK_NS = 50 * _MS
+_LOADED_BLOCK_NS = 400 * _MS  # long enough for queues to form
+_LOADED_CALLS = 5000  # of all requests in a block, so that a record stays small
 _REWARM_NS = 3 * _MS
 _ACCELERATOR_REWARM_NS = 100 * _MS  # its clocks drop while the others take their turns
 _SHORT_CALL_NS = 100 * _MS  # beyond this, waking threads and filling caches is lost in the call
@@ -220,13 +222,16 @@ class _Group:
         call_ns = statistics.median(warm_ns or [first_ms * _MS])
         cold_start["first_call_ms"] = first_ms
         block_ns = self._rule.block_ns if contender.spec.device == "cpu" else _BLOCK_NS
+        block_ns = _LOADED_BLOCK_NS if contender.spec.requests else block_ns
         self._seats.append(_Seat(member, worker, cold_start, call_ns, peak_mib, block_ns))
 
     def _rounds(self, generation: int) -> Iterator[Measurement]:
         if not self._seats:
             return
         turn_ns = statistics.mean(seat.turn_ns for seat in self._seats)
-        rounds = max(1, min(round(self._rule.sampling_ns / turn_ns), self._rule.max_rounds))
+        is_loaded = self._seats[0].measurement.contender.spec.requests  # a p99 takes 299 samples
+        sampling_ns = self._rule.sampling_ns * (2 if is_loaded else 1)
+        rounds = max(1, min(round(sampling_ns / turn_ns), self._rule.max_rounds))
         anchors = [self._start_anchor()] if self._rule.anchored else []
         for number in range(rounds):
             self._activity(f"timing round {number + 1} of {rounds} (process {generation + 1})")
@@ -251,14 +256,13 @@ class _Group:
 
     def _block(self, seat: _Seat, generation: int, number: int) -> None:
         seat.worker.resume()
-        samples_ns = seat.worker.call(
-            "block",
-            rewarm_ns=seat.rewarm_ns,
-            duration_ns=seat.block_ns,
-            max_calls=self._rule.calls_per_block,
-        )
+        lengths = {"rewarm_ns": seat.rewarm_ns, "duration_ns": seat.block_ns}
+        if seat.measurement.contender.spec.requests:
+            timed = seat.worker.call("loaded_block", **lengths, max_calls=_LOADED_CALLS)
+        else:
+            timed = [seat.worker.call("block", **lengths, max_calls=self._rule.calls_per_block)]
         seat.worker.suspend()
-        seat.measurement.blocks.append(Block(generation, number, samples_ns))
+        seat.measurement.blocks.append(Block(generation, number, *timed))
 
     def _finish(self, seat: _Seat, generation: int) -> None:
         member = seat.measurement

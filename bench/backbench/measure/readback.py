@@ -32,6 +32,7 @@ def judge(placement: Placement, case: Case, analysis: Analysis) -> Readback:
         "device_share": ran.device_share,
         "precision_share": None if precision == AS_BUILT else ran.precision_share,
         "threads": placement.threads,
+        "streams": placement.streams if case.load else None,
         "device_kind": placement.device_kind,
         "fallback_nodes": None if elsewhere is None else len(elsewhere),
         "fallback_ops": _by_type(elsewhere) if elsewhere else None,

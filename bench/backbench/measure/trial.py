@@ -20,7 +20,7 @@ from backbench.models.cache import content_key
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import Contest, Plan
 from backbench.stats import accuracy
-from backbench.stats.latency import latency_ms, percentile_ms
+from backbench.stats.latency import latency_ms, percentile_ms, throughput_per_s
 from backbench.store.records import CaseRecord, Row
 from backbench_runners.protocol import Operation
 from backbench_runners.service import read_tensors, write_tensors
@@ -65,6 +65,12 @@ class Trial:
             "model_hash": case.model.digest,
             **self._gate.model_dump(),
         }
+        if case.load and (sweep := plan.scenario.throughput):
+            self._fields["requests"] = case.load.requests
+            self._fields |= {
+                "batch_dim": sweep.batch_dim,
+                "latency_budget_ms": sweep.max_latency_ms,
+            }
         self._verdict: dict[str, Any] = {"status": "ok"}
 
     def prepare(self, references: References) -> Contender:
@@ -142,6 +148,12 @@ class Trial:
             "group": measurement.group,
             "anchor_ms": measurement.anchor_ms,
         }
+        if self._case.load:
+            rate = throughput_per_s(
+                blocks, self._case.point.sizes.get(self._fields["batch_dim"], 1)
+            )
+            figures["throughput_per_s"] = rate.value
+            figures |= {"throughput_lo_per_s": rate.lo, "throughput_hi_per_s": rate.hi}
         return self._record(figures | self._verdict, blocks=blocks, process_details=processes)
 
     def _record(self, fields: dict[str, Any], **raw: Any) -> CaseRecord:

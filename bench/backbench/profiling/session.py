@@ -35,7 +35,7 @@ def profile(
         def planned(selection: Selection) -> list[Entrant]:
             bench = stack.enter_context(open_bench(selection, limits, progress.activity))
             bench.require_space(plans := bench.plans())
-            return entrants(bench, plans, writer.new_run_id())
+            return [one for one in entrants(bench, plans, writer.new_run_id()) if not one.case.load]
 
         heads, bases = planned(head), planned(base) if base else []
         matches, _ = judging.match({e: e.case for e in bases}, {e: e.case for e in heads})

@@ -28,8 +28,9 @@ def answer(scenario: str, standing: Standing) -> Answer:
     measured = [entry for entry in entries if not entry.row.is_estimated]
     estimated = [entry for entry in entries if entry.row.is_estimated]
     if not standing.candidates:
-        lead = f"No {'measured ' * bool(measured and estimated)}case passes the accuracy gate."
-        notes = [lead, *_passed_over(measured), *_emulated(estimated)]
+        lead = f"No {'measured ' * bool(measured and estimated)}case passes the accuracy gate"
+        lead += f" with {standing.constraints}." if str(standing.constraints) else "."
+        notes = [lead, *_passed_over(measured, standing), *_emulated(estimated)]
         return Answer(scenario=scenario, shape=standing.shape, notes=notes)
     best, *rivals = standing.candidates
     if best.row.is_estimated:
@@ -47,7 +48,11 @@ def answer(scenario: str, standing: Standing) -> Answer:
     if floats and floats[0] not in close and (gain is None or gain.baseline != floats[0].row):
         lead = wording.speedup(speedup(best.case, floats[0].case))
         notes.append(f"{lead} as fast as {floats[0].label}.")
-    notes += _passed_over([entry for entry in measured if entry.latency_ms < best.latency_ms])
+    notes += _passed_over([e for e in measured if e.latency_ms < best.latency_ms], standing)
+    if (limit_ms := standing.constraints.max_latency_ms) and (
+        best.row.latency_hi_ms or 0
+    ) > limit_ms:
+        notes.append(f"Its interval reaches past {limit_ms:,g} ms.")
     notes += _emulated(estimated) if measured else ["Nothing was measured at this shape."]
     return Answer(
         scenario=scenario,
@@ -61,12 +66,14 @@ def answer(scenario: str, standing: Standing) -> Answer:
     )
 
 
-def _passed_over(entries: list[Entry]) -> list[str]:
+def _passed_over(entries: list[Entry], standing: Standing) -> list[str]:
     """Why the fastest of some cases is not the one to use."""
     if not entries:
         return []
     entry = min(entries, key=lambda entry: entry.latency_ms)
     took = f"{entry.label} takes {wording.number(entry.latency_ms)} ms"
+    if entry.row.is_trusted:
+        return [f"{took}, but its {standing.constraints.breach(entry.row)}."]
     return [f"{took}, but {'it has ' if entry.row.cosine is None else 'its '}{entry.row.reason}."]
 
 

@@ -1,75 +1,49 @@
 """A sheet's charts. Colour is the precision everywhere, and the marker is what ran it."""
 
-import io
 import itertools
 import textwrap
-import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import matplotlib as mpl
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from backbench.errors import printable
-from backbench.precisions import PRECISIONS, precision_rank
-from backbench.report import wording
+from backbench.errors import listing
+from backbench.precisions import colour_of, precision_rank
+from backbench.report import throughput_chart, wording
+from backbench.report.drawing import GREY, WIDTH_IN, Chart, label_log, plain, render, short
 from backbench.report.standings import Sheet
 
-_STYLE: Any = {
-    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
-    "font.size": 9,
-    "axes.titlesize": 10,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e6e6",
-    "legend.frameon": False,
-}
-WIDTH_IN = 10
 _MARKERS = "osD^vP*Xhp"
 _LINES = ("-", "--", "-.")
 _ESTIMATED = " (estimated)"
 _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
-GREY = "#555555"
-
-
-@dataclass(frozen=True)
-class Chart:
-    name: str
-    caption: str
-    png: bytes
 
 
 def draw(sheet: Sheet) -> list[Chart]:
-    cases = _frame(sheet)
-    judged = cases.dropna(subset="cosine")
-    wanted = [("precisions", "Latency by target and precision", _precisions, cases)]
-    if len(sheet.standings) > 1:
-        wanted.append(("shapes", "Latency and peak memory against shape", _shapes, cases))
-    if len(judged) > 1:
-        wanted.append(("accuracy", "Speed against accuracy", _accuracy, judged))
-    return [render(name, caption, partial(plot, data)) for name, caption, plot, data in wanted]
-
-
-def render(name: str, caption: str, plot: Callable[[], Figure]) -> Chart:
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the name in full
-        png = io.BytesIO()
-        plot().savefig(png, format="png", dpi=130, metadata={"Software": None})
-    return Chart(name, caption, png.getvalue())
-
-
-def short(text: str, width: int = 44) -> str:
-    text = printable(text)
-    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+    wanted: list[tuple[str, str, Callable[[], Figure]]] = []
+    if sheet.standings:
+        cases = _frame(sheet)
+        judged = cases.dropna(subset="cosine")
+        wanted.append(
+            ("precisions", "Latency by target and precision", partial(_precisions, cases))
+        )
+        if len(sheet.standings) > 1:
+            caption = "Latency and peak memory against shape"
+            wanted.append(("shapes", caption, partial(_shapes, cases)))
+        if len(judged) > 1:
+            wanted.append(("accuracy", "Speed against accuracy", partial(_accuracy, judged)))
+    for number, rows in enumerate(sheet.loaded, start=1):
+        caption = f"Throughput against p99 latency, at {listing(row.shape for row in rows)}"
+        plot = partial(throughput_chart.plot, rows, sheet.constraints)
+        wanted.append((f"throughput-{number}", caption, plot))
+    return [render(*one, with_png=True) for one in wanted]
 
 
 def _frame(sheet: Sheet) -> pd.DataFrame:
@@ -94,7 +68,7 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
             "low_ms": entry.row.latency_lo_ms or entry.row.min_ms or entry.latency_ms,
             "high_ms": entry.row.latency_hi_ms or entry.row.max_ms or entry.latency_ms,
             "has_interval": entry.row.latency_lo_ms is not None,
-            "colour": colour(entry.row.precision),
+            "colour": colour_of(entry.row.precision),
         }
         for index, standing in enumerate(sheet.standings)
         for entry in standing.entries
@@ -107,10 +81,6 @@ def _frame(sheet: Sheet) -> pd.DataFrame:
     return cases
 
 
-def colour(precision: str) -> str:
-    return PRECISIONS[precision].colour if precision in PRECISIONS else GREY
-
-
 def _panels(cases: pd.DataFrame) -> list[pd.DataFrame]:
     """The smallest, middle and largest shapes. The tables have them all."""
     shapes = [group for _, group in cases.groupby("shape", sort=False)]
@@ -120,7 +90,8 @@ def _panels(cases: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _whiskers(cases: pd.DataFrame) -> list[Any]:
-    return [cases["latency_ms"] - cases["low_ms"], cases["high_ms"] - cases["latency_ms"]]
+    lengths = cases["latency_ms"] - cases["low_ms"], cases["high_ms"] - cases["latency_ms"]
+    return [length.clip(lower=0) for length in lengths]  # rounding can leave one just under
 
 
 def _whisker_note(cases: pd.DataFrame) -> str:
@@ -166,7 +137,7 @@ def _precisions(cases: pd.DataFrame) -> Figure:
         axes.set_yticks(rows, map(short, panel["label"]))
         axes.set(xlim=(0, 1.42 * panel["high_ms"].max()), ylim=(len(panel) - 0.4, -0.6))
         axes.set_title(short(panel["shape"].iloc[0], 80), loc="left")
-        axes.xaxis.set_major_formatter(_plain)
+        axes.xaxis.set_major_formatter(plain)
         axes.grid(axis="x")
     axes.set_xlabel(f"latency, ms ({_whisker_note(cases)}; ×: speed-up over fp32)")
     return figure
@@ -200,7 +171,7 @@ def _shapes(cases: pd.DataFrame) -> Figure:
     memory.set(ylabel="MiB", ylim=(0, None))
     title = "Peak RSS, loading included" + ", or estimated device memory" * any(cases["estimated"])
     memory.set_title(textwrap.fill(title, 44), loc="left")
-    memory.yaxis.set_major_formatter(_plain)
+    memory.yaxis.set_major_formatter(plain)
     _legend(figure, cases)
     return figure
 
@@ -218,7 +189,7 @@ def _accuracy(cases: pd.DataFrame) -> Figure:
         _draw_gates(axes, panel)
         axes.set(yscale="log", xlabel="latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
         axes.set_title(short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
-        axes.xaxis.set_major_formatter(_plain)
+        axes.xaxis.set_major_formatter(plain)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels), steps=[1, 2, 5, 10]))
         axes.grid()
     nines = range(9)
@@ -246,7 +217,9 @@ def _fill(cases: pd.DataFrame) -> dict[str, Any]:
 
 def _legend(figure: Figure, cases: pd.DataFrame) -> None:
     precisions = sorted(cases["precision"].unique(), key=precision_rank)
-    handles = [Line2D([], [], color=colour(name), linewidth=6, label=name) for name in precisions]
+    handles = [
+        Line2D([], [], color=colour_of(name), linewidth=6, label=name) for name in precisions
+    ]
     for case in cases.drop_duplicates("engine").sort_values("engine").to_dict("records"):
         label = short(case["engine"])
         handles.append(Line2D([], [], color=GREY, marker=case["marker"], ls="none", label=label))
@@ -254,14 +227,3 @@ def _legend(figure: Figure, cases: pd.DataFrame) -> None:
         label = "hollow: misses the gate"
         handles.append(Line2D([], [], color=GREY, marker="o", mfc="white", ls="none", label=label))
     figure.legend(handles=handles, loc="outside right upper")
-
-
-def _plain(value: float, _: object = None) -> str:
-    return f"{value:,.10g}"
-
-
-def label_log(axis: Any, low: float, high: float) -> None:
-    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 5 * low else None
-    axis.set_major_locator(ticker.LogLocator(subs=steps) if steps else ticker.MaxNLocator(6))
-    axis.set_major_formatter(_plain)
-    axis.set_minor_formatter(ticker.NullFormatter())

@@ -5,12 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from backbench.errors import listing
-from backbench.report import standings, wording
+from backbench.report import standings, throughput, wording
 from backbench.report.answers import Answer, answer
+from backbench.report.constraints import Constraints
 from backbench.report.standings import Entry, Sheet
-from backbench.report.wording import Column
 from backbench.store.records import Row, Run
-from backbench.targets import device_of
 
 LEGEND = (
     "Brackets hold the 95% interval over processes or, with fewer than three processes, the "
@@ -20,93 +19,29 @@ LEGEND = (
 )
 
 
-def _gate(entry: Entry) -> str:
-    if entry.row.status == "inaccurate":
-        return "FAILS" if entry.row.required else "misses"
-    return "not judged" if entry.row.cosine is None else "passes"
-
-
-def _sampling(row: Row) -> str:
-    if row.is_estimated:
-        return "none: estimated"
-    return f"{row.samples} in {row.processes} ({row.stop_reason or 'imported'})"
-
-
-_CASE = Column[Entry]("Case", lambda e: e.label, numeric=False)
-COMPARISON: tuple[Column[Entry], ...] = (
-    _CASE,
-    Column("Latency", lambda e: wording.latency(e.row)),
-    Column("Speed-up", lambda e: wording.speedup(e.over_fp32) if e.over_fp32 else ""),
-    Column("Cosine", lambda e: wording.cosine(e.row.cosine)),
-    Column("SQNR dB", lambda e: wording.decibels(e.row.sqnr_db)),
-    Column("Gate", _gate, numeric=False),
-    Column("Peak MiB", lambda e: wording.peak_memory(e.row)),
-)
-DETAILS: tuple[Column[Entry], ...] = (
-    _CASE,
-    Column("p90 ms", lambda e: wording.number(e.row.p90_ms)),
-    Column("p99 ms", lambda e: wording.number(e.row.p99_ms)),
-    Column("Load ms", lambda e: wording.number(e.row.load_ms) + " cached" * bool(e.row.cache_hit)),
-    Column("First call ms", lambda e: wording.number(e.row.first_call_ms)),
-    Column(
-        "Steady MiB",
-        lambda e: wording.whole(None if e.row.is_estimated else e.row.steady_rss_mib),
-    ),
-    Column("In precision", lambda e: wording.share(e.row.precision_share)),
-    Column("On device", lambda e: wording.share(e.row.device_share)),
-    Column("Samples in processes (stop)", lambda e: _sampling(e.row)),
-)
-_DEVICES: tuple[Column[Entry], ...] = (
-    _CASE,
-    Column("Device", lambda e: wording.device(e.row), numeric=False),
-    Column("Compile ms", lambda e: wording.number(e.row.compile_ms)),
-    Column("Upload ms", lambda e: wording.number(e.row.upload_ms)),
-    Column("Compute ms", lambda e: wording.number(e.row.compute_ms)),
-    Column("Download ms", lambda e: wording.number(e.row.download_ms)),
-    Column("Energy mJ", lambda e: wording.number(e.row.energy_mj)),
-    Column("Device MiB", lambda e: wording.whole(e.row.device_mem_mib)),
-    Column("ANE / GPU / CPU", lambda e: wording.split(e.row)),
-    Column("Nodes elsewhere", lambda e: wording.whole(e.row.fallback_nodes)),
-)
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: Sequence[Column[Entry]]
-    keeps: Callable[[Entry], bool] = lambda _: True
-
-
-def tables(sheet: Sheet) -> list[Table]:
-    """The first is always shown, and the others are folded."""
-    found = [Table("", COMPARISON), Table("Tails, cold start and placement", DETAILS)]
-    if entries := list(filter(_is_accelerated, sheet.entries)):
-        known = [c for c in _DEVICES if any(c.cell(e) != wording.UNKNOWN for e in entries)]
-        found.append(Table("On the accelerators", known, _is_accelerated))
-    return found
-
-
-def _is_accelerated(entry: Entry) -> bool:
-    row = entry.row
-    on_cpu = device_of(row.target) == "cpu"
-    return not row.is_estimated and (not on_cpu or row.compile_ms is not None)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Report:
     summary: str
     problems: list[str]
     """Failed cases, missed required gates and unfinished runs."""
+    rule: str
     answers: list[Answer]
-    sheets: list[Sheet]
+    under_load: list[str]
+    all_sheets: list[Sheet]
     skipped: list[str]
     provenance: list[str]
 
+    @property
+    def sheets(self) -> list[Sheet]:
+        """Those in which something ran."""
+        return [sheet for sheet in self.all_sheets if sheet.standings or sheet.loaded]
 
-def compose(runs: Sequence[Run]) -> Report:
-    sheets = standings.sheets(runs)
-    timed = [entry.row for sheet in sheets for entry in sheet.entries]
-    rows = timed + [row for sheet in sheets for row in sheet.unmeasured]
+
+def compose(runs: Sequence[Run], constraints: Constraints | None = None) -> Report:
+    constraints = constraints or Constraints()
+    sheets = standings.sheets(runs, constraints)
+    rows = [row for sheet in sheets for row in sheet.rows]
+    demands = f", with {constraints}" * bool(str(constraints))
     statuses = [row.status for row in rows]
     tally = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
     unfinished = [
@@ -119,7 +54,13 @@ def compose(runs: Sequence[Run]) -> Report:
         summary=f"{wording.count(len(rows), 'case')}: {', '.join(tally) or 'none has ended'}.",
         problems=unfinished + _by_cause([row for row in rows if row.fails_run], _failed),
         answers=[answer(sheet.title, one) for sheet in sheets for one in sheet.standings],
-        sheets=[sheet for sheet in sheets if sheet.standings],
+        rule=f"The fastest target and precision that passes the accuracy gate{demands}.",
+        under_load=[
+            f"{sheet.title}, under load: {throughput.advice(some, constraints)}"
+            for sheet in sheets
+            for some in sheet.loaded
+        ],
+        all_sheets=sheets,
         skipped=_by_cause([row for row in rows if row.status == "skipped"], _skipped),
         provenance=[_provenance(run) for run in runs],
     )
@@ -128,7 +69,7 @@ def compose(runs: Sequence[Run]) -> Report:
 def footnotes(sheet: Sheet) -> list[str]:
     """What a sheet's figures rest on."""
     entries = sheet.entries
-    rows = [entry.row for entry in entries]
+    rows = [row for row in sheet.rows if row.latency_ms is not None]
     notes = [
         f"Weights are {listing(row.weights or 'unknown' for row in rows)}; "
         f"inputs are {listing(row.inputs or 'unknown' for row in rows)}."

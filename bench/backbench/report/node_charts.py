@@ -6,9 +6,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from backbench.precisions import PRECISIONS
-from backbench.report import charts
-from backbench.report.charts import GREY, Chart
+from backbench.precisions import colour_of
+from backbench.report.drawing import GREY, WIDTH_IN, Chart, render, short
 from backbench.report.nodes import Section
 
 _CEILING_DB = 100
@@ -17,7 +16,7 @@ _CEILING_DB = 100
 def illustrate(sections: list[Section]) -> list[tuple[Section, Chart | None]]:
     caption = "Error, range, saturation and accumulator width, node by node"
     return [
-        (one, charts.render(f"nodes-{n}", caption, partial(_plot, one)) if one.leads else None)
+        (one, render(f"nodes-{n}", caption, partial(_plot, one), True) if one.leads else None)
         for n, one in enumerate(sections, start=1)
     ]
 
@@ -28,17 +27,16 @@ def _plot(section: Section) -> Figure:
     nodes = nodes.astype(dict.fromkeys([*figures, "accumulator_bits"], float))
     nodes[figures[:2]] = nodes[figures[:2]].clip(upper=_CEILING_DB)
     nodes["saturated_share"] *= 100
-    figure = Figure((charts.WIDTH_IN, 6.2), layout="constrained")
+    figure = Figure((WIDTH_IN, 6.2), layout="constrained")
     error, span, saturated, bits = figure.subplots(4, sharex=True, height_ratios=[3, 1.3, 1, 1])
     error.plot(nodes["accumulated_sqnr_db"], color=GREY, linewidth=0.9, label="accumulated")
     for precision, alike in nodes.groupby("precision"):
-        known = PRECISIONS.get(str(precision).replace("float", "fp"))
-        style = {"color": known.colour if known else GREY, "markersize": 3}
+        style = {"color": colour_of(str(precision).replace("float", "fp")), "markersize": 3}
         error.plot(alike["alone_sqnr_db"], "o", label=f"alone, {precision}", **style)
         for axes, column in (span, "threshold"), (saturated, "saturated_share"):
             axes.plot(alike[column], "o", **style)
         bits.plot(alike["accumulator_bits"], "o", **style)
-    error.set_title(charts.short(section.title, 100), loc="left")
+    error.set_title(short(section.title, 100), loc="left")
     error.set_ylabel(f"SQNR, dB (up is better;\nshown up to {_CEILING_DB})")
     span.set_ylabel("output's\nthreshold")
     if nodes["threshold"].notna().any():
@@ -66,7 +64,7 @@ def _point_at(axes: Axes, nodes: pd.DataFrame, name: str | None, column: str) ->
         side = 1 if place < len(nodes) / 2 else -1
         axes.margins(y=0.15)
         axes.annotate(
-            charts.short(str(name), 56),
+            short(str(name), 56),
             (place, value),
             (22 * side, -13),
             textcoords="offset points",

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from backbench.precisions import colour_of
 from backbench.profiling import faults, totals
 from backbench.profiling.records import Errors, Footprint, Op, Profile, Roof
-from backbench.report import charts, wording
-from backbench.report.charts import GREY, WIDTH_IN, Chart, short
+from backbench.report import wording
+from backbench.report.drawing import GREY, WIDTH_IN, Chart, label_log, render, short
 
 _KINDS = {
     "matrix work": "#4477AA",
@@ -24,7 +25,7 @@ _CEILING_DB = 100
 
 
 def overview(profiles: Sequence[Profile]) -> Chart:
-    return charts.render("time", "Where the time goes", partial(_overview, profiles))
+    return render("time", "Where the time goes", partial(_overview, profiles))
 
 
 def draw(profile: Profile) -> list[Chart]:
@@ -33,16 +34,14 @@ def draw(profile: Profile) -> list[Chart]:
     if profile.roof and rated:
         caption = "Roofline" + " (estimated)" * (profile.timing == "estimated")
         caption += ": the farther below the roof, the more room to improve"
-        found.append(
-            charts.render("roofline", caption, partial(_roofline, profile, profile.roof, rated))
-        )
+        found.append(render("roofline", caption, partial(_roofline, profile, profile.roof, rated)))
     if profile.footprint:
-        plot = partial(_memory, profile.footprint, charts.colour(profile.precision))
-        found.append(charts.render("memory", "Memory over the load and the first call", plot))
+        plot = partial(_memory, profile.footprint, colour_of(profile.precision))
+        found.append(render("memory", "Memory over the load and the first call", plot))
     if errors := profile.errors:
         caption = "Error and range, layer by layer" + " (errors simulated)" * errors.simulated
-        plot = partial(_layers, errors, charts.colour(profile.precision))
-        found.append(charts.render("layers", caption, plot))
+        plot = partial(_layers, errors, colour_of(profile.precision))
+        found.append(render("layers", caption, plot))
     return found
 
 
@@ -57,7 +56,7 @@ def _kind(op: Op) -> str:
 def _overview(profiles: Sequence[Profile]) -> Figure:
     figure = Figure((WIDTH_IN, 1.2 + 0.3 * len(profiles)), layout="constrained")
     axes, rows, starts = figure.subplots(), range(len(profiles)), np.zeros(len(profiles))
-    for kind, colour in ({"arithmetic": "#225555"} | _KINDS).items():
+    for kind, colour in ({"arithmetic": "#44AA99"} | _KINDS).items():
         widths = np.array([sum(op.time_ms for op in p.ops if _kind(op) == kind) for p in profiles])
         if widths.any():
             axes.barh(rows, widths, 0.7, left=starts, color=colour, label=kind)
@@ -80,13 +79,13 @@ def _roofline(profile: Profile, roof: Roof, ops: list[Op]) -> Figure:
     ridge = roof.gmacs_per_s / roof.gb_per_s
     span = np.array([min(xs.min(), ridge) / 2, ridge, max(xs.max(), ridge) * 2])
     axes.plot(span, np.minimum(span * roof.gb_per_s, roof.gmacs_per_s), color="black")
-    colours = [charts.colour(op.ran_precision or "") for op in ops]
+    colours = [colour_of(op.ran_precision) for op in ops]
     areas = [14 + 900 * op.share for op in ops]
     axes.scatter(xs, ys, areas, colours, alpha=0.6, edgecolors="white", linewidths=0.4, zorder=3)
     peak = f"{wording.number(roof.gmacs_per_s)} GMAC/s in {profile.precision}"
     handles = [Line2D([], [], color="black", label=f"{peak}, {wording.number(roof.gb_per_s)} GB/s")]
     for name in dict.fromkeys(op.ran_precision for op in ops):
-        colour = charts.colour(name or "")
+        colour = colour_of(name)
         handles.append(Line2D([], [], color=colour, marker="o", ls="none", label=f"ran in {name}"))
     # Those that would save the most time if they reached the roof.
     room = [op.time_ms for op in ops] * (1 - ys / np.minimum(xs * roof.gb_per_s, roof.gmacs_per_s))
@@ -105,8 +104,8 @@ def _roofline(profile: Profile, roof: Roof, ops: list[Op]) -> Figure:
         min(ys.min() / 1.8, span[0] * roof.gb_per_s), max(ys.max(), roof.gmacs_per_s) * 1.3
     )
     axes.set_xlabel("MACs per byte of inputs, weights and outputs (a dot's area is its time)")
-    charts.label_log(axes.xaxis, *axes.get_xlim())
-    charts.label_log(axes.yaxis, *axes.get_ylim())
+    label_log(axes.xaxis, *axes.get_xlim())
+    label_log(axes.yaxis, *axes.get_ylim())
     axes.grid()
     figure.legend(handles=handles, loc="outside right upper")
     return figure
@@ -117,9 +116,11 @@ def _memory(footprint: Footprint, colour: str) -> Figure:
     axes = figure.subplots()
     axes.plot(footprint.times_ms, footprint.rss_mib, color=colour)
     end_ms = max(footprint.call_starts_ms, *footprint.times_ms)
-    axes.axvspan(0, footprint.load_starts_ms, color="#f4f4f4", label="import")
-    axes.axvspan(footprint.load_starts_ms, footprint.call_starts_ms, color="#e1ecf4", label="load")
-    axes.axvspan(footprint.call_starts_ms, end_ms, color="#fbe8d0", label="first call")
+    axes.axvspan(0, footprint.load_starts_ms, color=GREY, alpha=0.08, label="import")
+    axes.axvspan(
+        footprint.load_starts_ms, footprint.call_starts_ms, color=GREY, alpha=0.2, label="load"
+    )
+    axes.axvspan(footprint.call_starts_ms, end_ms, color=GREY, alpha=0.36, label="first call")
     if peak := footprint.peak_rss_mib:
         axes.axhline(peak, color=GREY, ls="--", lw=0.8, label=f"peak, {wording.whole(peak)} MiB")
     axes.set(xlabel="ms", ylabel="RSS, MiB", xlim=(0, end_ms))
@@ -140,7 +141,7 @@ def _layers(errors: Errors, colour: str) -> Figure:
             broken,
             [0.04] * len(broken),
             "x",
-            color="#b3261e",
+            color="#CC3311",
             transform=place,
             label="NaN or infinity",
         )
@@ -150,7 +151,7 @@ def _layers(errors: Errors, colour: str) -> Figure:
     size.plot(
         np.array([one.max_abs or None for one in errors.layers], float), ".", color=GREY, ms=4
     )
-    size.axhline(faults.FP16_MAX, color="#b3261e", ls="--", lw=0.8, label="fp16's largest value")
+    size.axhline(faults.FP16_MAX, color="#CC3311", ls="--", lw=0.8, label="fp16's largest value")
     size.set(yscale="log", ylabel="largest value\nin fp32", xlabel="layers, in the model's order")
     size.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
     size.minorticks_off()

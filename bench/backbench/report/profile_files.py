@@ -13,9 +13,6 @@ from backbench.report import profile_charts, profiles
 from backbench.report.files import write_csv
 from backbench.report.rendering import render
 
-_ROWS = 15
-_MOST_ROWS = 300
-
 
 def write(
     found: Sequence[Profile], pairs: Sequence[tuple[Profile, Profile]], depth: int, folder: Path
@@ -45,8 +42,6 @@ def write(
         overviews=list(map(profile_charts.overview, contests.values())),
         sections=[(profiles.of_profile(one, depth), profile_charts.draw(one)) for one in found]
         + [(profiles.of_pair(*pair), []) for pair in pairs],
-        shown=_ROWS,
-        most=_MOST_ROWS,
     )
     (folder / "index.html").write_text(page, encoding="utf-8", newline="\n")
     return folder / "index.html"

@@ -3,26 +3,18 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from backbench.changes import judging
 from backbench.errors import listing
 from backbench.profiling import faults, totals
 from backbench.profiling.records import Difference, Layer, Op, Profile, Total
 from backbench.report import wording
-from backbench.report.wording import UNKNOWN, Column, number
+from backbench.report.wording import UNKNOWN, Column, Table, number
 
 _ESTIMATES = {
     "coreml": "Its times are estimates: the compute plan's costs, as shares of the measured call.",
     "npu": "Its times are estimates from a device profile, and so is its roofline.",
 }
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    columns: Sequence[Column[Any]]
-    rows: Sequence[Any]
 
 
 @dataclass(frozen=True)
@@ -101,7 +93,7 @@ def of_profile(profile: Profile, depth: int) -> Section:
         slowest = sorted(profile.ops, key=lambda op: -op.time_ms)
         modules = totals.by_module(profile.ops, depth)
         tables = [
-            Table("Operators", _op_columns(profile), slowest),
+            Table("Operators", _op_columns(profile), slowest, lambda op: op.kind, is_open=True),
             Table("By type", _total_columns("Type", profile), totals.by_type(profile.ops)),
             *[Table("By module", _total_columns("Module", profile), modules)] * bool(modules[1:]),
         ]
@@ -111,7 +103,7 @@ def of_profile(profile: Profile, depth: int) -> Section:
         lines += errors.findings
         if worst := faults.costliest(errors.layers):
             title = "Layers that add the most error" + " (simulated)" * errors.simulated
-            tables.append(Table(title, _LAYER_COLUMNS, worst))
+            tables.append(Table(title, _LAYER_COLUMNS, worst, is_open=True))
     return Section(profile.label, lines, tables)
 
 
@@ -187,7 +179,7 @@ def of_pair(base: Profile, head: Profile) -> Section:
     line = f"From {number(base.total_ms)} to {number(head.total_ms)} ms: {listing(changes)}."
     caveat = "These are single processes; for a verdict, use `ab`."
     title = f"{head.label} against {base.label}"
-    return Section(title, [line, caveat], [Table("Largest changes", columns, found)])
+    return Section(title, [line, caveat], [Table("Largest changes", columns, found, is_open=True)])
 
 
 def _spent_ms(profile: Profile, kind: str) -> float:

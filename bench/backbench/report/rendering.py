@@ -1,6 +1,7 @@
 """Fills templates. In a page, in Markdown and in a spreadsheet, users' text stays text."""
 
 import base64
+import hashlib
 import re
 
 import jinja2
@@ -31,14 +32,23 @@ def spreadsheet_text(text: str) -> str:
 
 def render(name: str, **values: object) -> str:
     is_page = name.endswith(".html")
+    escape = (lambda value: printable(str(value))) if is_page else markdown_text
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=is_page,
-        finalize=(lambda value: printable(str(value))) if is_page else markdown_text,
+        # What a macro has written is escaped already.
+        finalize=lambda value: value if hasattr(value, "__html__") else escape(value),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    return environment.get_template(f"{name}.jinja").render(**values)
+    environment.filters["base64"] = _base64
+    # A page's policy lets this one script run, and no other.
+    script = environment.get_template("tables.js").render()
+    script_hash = _base64(hashlib.sha256(script.encode()).digest())
+    return environment.get_template(f"{name}.jinja").render(script_hash=script_hash, **values)
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

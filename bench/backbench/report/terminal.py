@@ -11,10 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from backbench.errors import printable
-from backbench.report import nodes
+from backbench.report import nodes, throughput
 from backbench.report.answers import Answer
-from backbench.report.content import COMPARISON, LEGEND, Report, caveats
+from backbench.report.content import LEGEND, Report, caveats
 from backbench.report.standings import Standing
+from backbench.report.tables import COMPARISON
 from backbench.report.wording import Column
 
 _T = TypeVar("_T")
@@ -25,12 +26,17 @@ _LAST_SPACE = re.compile(r" (?=[(\[]|\S+$)")
 def show(report: Report, console: Console) -> None:
     for answer in report.answers:
         _show_answer(answer, console)
+    for line in report.under_load:
+        console.print(_text(line, "bold"))
     for sheet in report.sheets:
         for standing in sheet.standings:
             console.print("", _text(f"{sheet.title}, {standing.shape}", "bold"), sep="\n")
             console.print(_table(standing, console.width))
             for line in caveats(standing.entries):
                 console.print(Padding.indent(_text(line, "dim"), 2))
+        for rows in sheet.loaded:
+            console.print("", _text(f"{sheet.title}, under load", "bold"), sep="\n")
+            console.print(table(throughput.COLUMNS, rows))
         for section in nodes.sections(sheet):
             if section.leads:
                 _show_nodes(sheet.title, section, console)

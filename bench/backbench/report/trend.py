@@ -15,6 +15,11 @@ METHOD = (
     "stands out from the series' own noise. Latency is first corrected for the machine's speed, "
     "as far as it follows the anchor workload. What else changed there is a lead, not a proof."
 )
+KEY = (
+    "A dot is a run, in its precision's colour, and a line is a level. Where the anchor corrects "
+    "the runs, the faint dots are as measured. The axes are logarithmic, and don't start at 0. "
+    "Memory and accuracy are charted where they changed."
+)
 _MOST_CHARTS = 2000
 _MOST_ROWS = 200
 
@@ -46,23 +51,27 @@ COLUMNS: tuple[Column[ChangePoint], ...] = (
 
 
 def summary(series: Sequence[Series]) -> str:
-    changes = [change for one in series for change in one.changes]
+    steps = changes(series)
     runs = {night.run_id for one in series for night, _ in one.entries}
     machines = {one.machine_id for one in series}
-    worse = sum(change.verdict == "regressed" for change in changes)
-    found = f"{wording.count(len(changes), 'change point')}, {worse} for the worse,"
+    worse = sum(change.verdict == "regressed" for change in steps)
+    found = f"{wording.count(len(steps), 'change point')}, {worse} for the worse,"
     cases = wording.count(len({one.case_id for one in series}), "case")
     return (
-        f"{found if changes else 'No change point'} in {wording.count(len(runs), 'run')} of "
+        f"{found if steps else 'No change point'} in {wording.count(len(runs), 'run')} of "
         f"{cases} on {wording.count(len(machines), 'machine')}."
     )
 
 
+def changes(series: Sequence[Series]) -> list[ChangePoint]:
+    """The latest first."""
+    found = (change for one in series for change in one.changes)
+    return sorted(found, key=lambda change: change.started, reverse=True)
+
+
 def by_machine(series: Sequence[Series]) -> dict[str, list[ChangePoint]]:
-    """The latest changes first."""
-    changes = sorted((c for one in series for c in one.changes), key=lambda c: c.started)
     grouped: dict[str, list[ChangePoint]] = {}
-    for change in changes[::-1][:_MOST_ROWS]:
+    for change in changes(series)[:_MOST_ROWS]:
         grouped.setdefault(change.machine, []).append(change)
     return grouped
 
@@ -80,15 +89,14 @@ def markdown(series: Sequence[Series]) -> str:
 def write(series: Sequence[Series], folder: Path) -> Path:
     """Return the page's path."""
     shown = sorted(series, key=lambda one: not one.changes)[:_MOST_CHARTS]
-    machines: dict[str, list[tuple[Series, list[trend_chart.Chart]]]] = {}
+    machines: dict[str, list[Series]] = {}
     for one in shown:
-        tracks = [track for track in one.tracks if track.metric == "latency" or track.changes]
-        machines.setdefault(one.machine, []).append((one, list(map(trend_chart.draw, tracks))))
+        machines.setdefault(one.machine, []).append(one)
     page = render(
         "trend.html",
         **_shared(series),
         machines=machines,
-        anchors={(one.machine_id, one.case_id): at for at, one in enumerate(shown)},
+        key=KEY,
         left_out=len(series) - len(shown),
         frame=trend_chart,
     )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from backbench.changes.trend import Track
+from backbench.changes.trend import Series, Track
+from backbench.precisions import colour_of
 from backbench.report import wording
 from backbench.stats.change_points import Values, spans
 
@@ -28,6 +29,7 @@ class Marker:
 @dataclass(frozen=True, kw_only=True)
 class Chart:
     title: str
+    colour: str
     dots: str
     measured: str | None
     """Where `dots` are corrected by the anchor."""
@@ -38,7 +40,11 @@ class Chart:
     runs: str
 
 
-def draw(track: Track) -> Chart:
+def of_series(series: Series) -> list[Chart]:
+    return [_draw(track) for track in series.tracks if track.metric == "latency" or track.changes]
+
+
+def _draw(track: Track) -> Chart:
     count, corrected = len(track.logs), track.steps.corrected
     low, high = (float(end(np.concatenate([track.logs, corrected]))) for end in (np.min, np.max))
     middle, half = (low + high) / 2, max(high - low, _LEAST_SPAN) * 0.55
@@ -63,6 +69,7 @@ def draw(track: Track) -> Chart:
     title += " (estimated)" * (row.timing == "estimated" and track.metric != "accuracy")
     return Chart(
         title=title + " (software adapter)" * (row.device_kind == "software"),
+        colour=colour_of(row.precision).replace("#000000", "var(--ink)"),
         dots=dots(corrected),
         measured=None if np.allclose(corrected, track.logs, 0, 0.002) else dots(track.logs),
         levels="".join(

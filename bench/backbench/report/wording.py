@@ -1,9 +1,9 @@
 """How figures are written, the same in every format."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from backbench.report.standings import Speedup
 from backbench.stats.accuracy import floored_cosine
@@ -18,6 +18,16 @@ class Column(Generic[_T]):
     title: str
     cell: Callable[[_T], str]
     numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column[Any]]
+    rows: Sequence[Any]
+    style: Callable[[Any], str] | None = None
+    """A row's class on a page."""
+    is_open: bool = False
 
 
 def number(value: float | None) -> str:
@@ -59,6 +69,12 @@ def change(ratio: float | None, lo: float | None = None, hi: float | None = None
 
 def cosine(value: float | None) -> str:
     return UNKNOWN if value is None else floored_cosine(value)
+
+
+def gate(row: Row) -> str:
+    if row.status == "inaccurate":
+        return "FAILS" if row.required else "misses"
+    return "not judged" if row.cosine is None else "passes"
 
 
 def decibels(value: float | None) -> str:

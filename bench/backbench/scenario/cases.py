@@ -14,12 +14,18 @@ from backbench.precisions import AS_BUILT, default_precisions, precision_rank
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.npu_setup import NpuSetup, NpuSetups
 from backbench.scenario.profile import Point, Profile
-from backbench.scenario.schema import SuiteFilter, TargetOptions
+from backbench.scenario.schema import SuiteFilter, TargetOptions, Throughput
 from backbench.scenario.selection import Selection
 from backbench.targets import EMULATOR, backend_of
 from backbench_runners.compiling import match_names
 
 _log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Load:
+    requests: int
+    streams: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +39,7 @@ class Case:
     model: Model
     options: TargetOptions
     npu: NpuSetup | None = None
+    load: Load | None = None
 
     @property
     def shape(self) -> str:
@@ -116,6 +123,21 @@ def expand(
                     npu = setups.find(case.model, precision) if setups else None
                     cases.append(dataclasses.replace(case, npu=npu))
     return cases
+
+
+def under_load(case: Case, sweep: Throughput, selection: Selection) -> list[Case]:
+    if case.target == EMULATOR:  # which is not timed
+        return []
+    threads = None if selection.threads else sweep.threads
+    streams = sweep.streams if backend_of(case.target) == "openvino" else None
+    found = []
+    for setting in itertools.product(sweep.requests, threads or [0], streams or [0]):
+        named = zip(("requests", "threads", "streams"), setting, strict=True)
+        label = ",".join(filter(None, [case.variant, *(f"{k}={v}" for k, v in named if v)]))
+        options = case.options.model_copy(update={"threads": setting[1] or case.options.threads})
+        load = Load(setting[0], setting[2] or None)
+        found.append(dataclasses.replace(case, variant=label, options=options, load=load))
+    return found
 
 
 def _as_stored(model: Model, named: list[str] | None, declared: list[str] | None) -> list[str]:

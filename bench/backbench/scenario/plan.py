@@ -13,11 +13,11 @@ from backbench.models.model import Analysis, Model
 from backbench.models.native_reader import Describer
 from backbench.precisions import EMULATED_ONLY
 from backbench.scenario import generate, profile, ranges, samples, signature
-from backbench.scenario.cases import Case, expand
+from backbench.scenario.cases import Case, expand, under_load
 from backbench.scenario.inputs import Inputs, Sample
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.profile import Point, Profile
-from backbench.scenario.schema import Scenario
+from backbench.scenario.schema import Dim, Scenario, Throughput
 from backbench.scenario.selection import Selection
 from backbench.scenario.signature import Signature, Sizes
 from backbench.targets import EMULATOR, WELL_KNOWN, backend_of
@@ -130,7 +130,30 @@ def _open(
     loaded = replace(loaded, scenario=scenario)
     data = samples.scan(folder / Path(scenario.data).expanduser(), model) if scenario.data else []
     ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
-    return _Opened(loaded, model, data, signature.resolve(scenario, model, selection, ranks))
+    resolved = signature.resolve(scenario, model, selection, ranks)
+    if scenario.throughput and not model.unread:
+        loaded = replace(loaded, scenario=_with_batches(scenario, scenario.throughput, resolved))
+    return _Opened(loaded, model, data, resolved)
+
+
+def _with_batches(scenario: Scenario, sweep: Throughput, resolved: Signature) -> Scenario:
+    usual = (dim for dim in resolved.dims if dim.casefold() in ("batch", "batch_size"))
+    dim = sweep.batch_dim or next(usual, None)
+    if (dim or sweep.batch) and dim not in resolved.dims:
+        advice = suggest(dim or "batch", resolved.dims)
+        raise BackbenchError(f"`throughput.batch_dim` must name a dynamic dimension; {advice}")
+    dims = dict(scenario.dims)
+    if dim and sweep.batch:
+        own = dims.get(dim)
+        if own and (own.measure or not all(map(own.allows, sweep.batch))):
+            raise BackbenchError(
+                f"`throughput.batch` is outside `dims.{dim}`, or repeats its `measure`"
+            )
+        dims[dim] = (
+            own.model_copy(update={"measure": sweep.batch}) if own else Dim(measure=sweep.batch)
+        )
+    sweep = sweep.model_copy(update={"batch_dim": dim})
+    return scenario.model_copy(update={"dims": dims, "throughput": sweep})
 
 
 def _check_flags(selection: Selection, signatures: list[Signature]) -> None:
@@ -180,6 +203,16 @@ def _plan(
         for point in points
     ]
     _warn_of_guesses(loaded, resolved, contests)
+    if sweep := scenario.throughput:  # their long turns would leave the single calls few rounds
+        contests += [
+            replace(contest, cases=more)
+            for contest in contests
+            if (
+                more := [
+                    one for case in contest.cases for one in under_load(case, sweep, selection)
+                ]
+            )
+        ]
     return Plan(
         name=loaded.name,
         scenario=scenario,

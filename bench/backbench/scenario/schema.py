@@ -196,6 +196,26 @@ class Sampling(Table):
     """Sampling ends once every interval is within this share of its median."""
 
 
+Counts = Annotated[list[Annotated[int, Field(ge=1, le=1024)]], *LIST]
+
+
+class Throughput(Table):
+    """Cases under load, besides the single calls: one for each combination."""
+
+    requests: Counts = [1, 2, 4]
+    """How many calls are in flight at once."""
+    threads: Counts | None = None
+    """For all requests together. By default, the target's."""
+    streams: Counts | None = None
+    """For OpenVINO. By default, what its THROUGHPUT hint chooses."""
+    batch: Sizes | None = None
+    """The sizes of `batch_dim` to measure."""
+    batch_dim: Name | None = None
+    """The dimension that counts a call's items. By default `batch` or `batch_size`."""
+    max_latency_ms: Annotated[float, Field(gt=0)] | None = None
+    """The p99 within which the report names the best setting."""
+
+
 class Scenario(Table):
     """What to measure. Only `model` is required."""
 
@@ -230,6 +250,7 @@ class Scenario(Table):
         dict[str, Annotated[list[SuiteFilter], BeforeValidator(listed)]], keys(folded)
     ] = {}
     sampling: Sampling = Sampling()
+    throughput: Throughput | None = None
 
     @model_validator(mode="after")
     def _has_its_npu_keys_in_place(self) -> Self:

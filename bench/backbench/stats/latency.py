@@ -20,6 +20,8 @@ class Block:
     process: int
     round: int
     samples_ns: list[int]
+    calls_per_s: float | None = None
+    """Under load: of all requests together."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,14 @@ def latency_ms(blocks: Sequence[Block]) -> Estimate:
     if mean.lo is None or mean.hi is None:
         return Estimate(median)
     return Estimate(median, min(mean.lo / 1e6, median), max(mean.hi / 1e6, median))
+
+
+def throughput_per_s(blocks: Sequence[Block], items: int) -> Estimate:
+    """Of each process's mean rate: unlike a latency, a rate counts every stall."""
+    rates = defaultdict(list)
+    for block in blocks:
+        rates[block.process].append(items * (block.calls_per_s or 0))
+    return mean_ratio([math.log(float(np.mean(some))) for some in rates.values()])
 
 
 def percentile_ms(blocks: Sequence[Block], share: float) -> float | None:

@@ -19,6 +19,7 @@ class Figures:
     """Some of a row's fields."""
 
     case_id: str
+    precision: str
     status: Status
     reason: str | None = None
     timing: Literal["measured", "estimated"] | None = None

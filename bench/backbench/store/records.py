@@ -99,6 +99,13 @@ class Row(Record):
     min_ms: float | None = None
     max_ms: float | None = None
     samples: int | None = None
+    requests: int | None = None
+    streams: int | None = None
+    batch_dim: str | None = None
+    throughput_per_s: float | None = None
+    throughput_lo_per_s: float | None = None
+    throughput_hi_per_s: float | None = None
+    latency_budget_ms: float | None = None
     upload_ms: float | None = None
     compute_ms: float | None = None
     download_ms: float | None = None
@@ -136,6 +143,11 @@ class Row(Record):
     def is_software(self) -> bool:
         """Whether the "device" was a program on the CPU, whose times say nothing of a GPU's."""
         return self.device_kind == "software"
+
+    @property
+    def is_trusted(self) -> bool:
+        """A reduced precision whose accuracy is unknown has passed no gate."""
+        return self.status == "ok" and (self.cosine is not None or self.precision == "fp32")
 
     @property
     def fails_run(self) -> bool:

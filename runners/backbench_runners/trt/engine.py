@@ -17,6 +17,7 @@ _DTYPES = {"FLOAT": "float32", "HALF": "float16"} | {
 class Engine:
     def __init__(self, path: Path) -> None:
         load_plugins()
+        self._configs: list[Any] = []
         self._runtime = trt.Runtime(LOG)  # by default it refuses an engine that holds host code
         self.trt = self._runtime.deserialize_cuda_engine(path.read_bytes())
         if self.trt is None:
@@ -66,7 +67,7 @@ class Engine:
             arguments = [config := self.trt.create_runtime_config()]
             eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
             config.dynamic_shapes_kernel_specialization_strategy = eager
-        self._configs = arguments  # which must outlive the context
+        self._configs += arguments  # which must outlive the context
         if (context := self.trt.create_execution_context(*arguments)) is None:
             raise LOG.failure("TensorRT can't start the engine")
         return context

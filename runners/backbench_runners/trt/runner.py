@@ -1,5 +1,6 @@
 """The targets `tensorrt:cuda`, `tensorrt:cuda.1` and so on."""
 
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -134,14 +135,33 @@ class TensorRtRunner(CompilingRunner):
         self._engine = engine = Engine(Path(spec.model))
         self._input_names = match_names(spec.shapes, engine.inputs, "input")
         self._output_names = match_names(spec.output_names, engine.outputs, "output")
-        profile = engine.profile_for({own: spec.shapes[n] for n, own in self._input_names.items()})
-        self._context, self._stream = engine.new_context(), cuda.Stream()
+        self._context, self._stream = self._new_context()
         if spec.profile:
             self._context.profiler = self._profiler = Profiler()
-        if profile and not self._context.set_optimization_profile_async(
-            profile, self._stream.handle
-        ):
+
+    def _new_context(self) -> tuple[Any, cuda.Stream]:
+        shapes = {own: self._spec.shapes[name] for name, own in self._input_names.items()}
+        profile = self._engine.profile_for(shapes)
+        context, stream = self._engine.new_context(), cuda.Stream()
+        if profile and not context.set_optimization_profile_async(profile, stream.handle):
             raise library.LOG.failure(f"TensorRT can't select the engine's profile {profile}")
+        return context, stream
+
+    def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
+        """With a context, a stream and buffers of its own."""
+        renamed = {own: inputs[name] for name, own in self._input_names.items()}
+        as_graph = bool(self._options.cuda_graph)
+        execution = Execution(self._engine, *self._new_context(), renamed, as_graph)
+        execution()  # a graph is captured in the first call, while no other thread uses the GPU
+        local = threading.local()
+
+        def call() -> None:
+            if not hasattr(local, "is_active"):  # each thread has its own current GPU
+                self._gpu.activate()
+                local.is_active = True
+            execution()
+
+        return call
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         if self._execution:

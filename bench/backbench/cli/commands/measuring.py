@@ -47,13 +47,19 @@ def run(
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="Measure on this Dask scheduler's workers.")
     ] = None,
+    max_memory: flags.MaxMemory = None,
+    max_latency: flags.MaxLatency = None,
+    min_cosine: flags.MinCosine = None,
+    min_sqnr_db: flags.MinSqnr = None,
     as_json: flags.Json = False,
 ) -> None:
     """Measure latency, memory and accuracy."""
     from backbench.cli import run as command
-    from backbench.cli.output import require_writable
+    from backbench.cli.output import note, require_writable
+    from backbench.cli.report import show
     from backbench.measure.run import Settings
     from backbench.measure.worker import Limits
+    from backbench.report.constraints import Constraints
     from backbench.scenario import selection
 
     selected = selection.parse(
@@ -70,7 +76,10 @@ def run(
         raise BackbenchError("--cluster takes no --resume, --save-outputs, --python or --artifacts")
     else:
         finished = command.measure_on(cluster, selected, settings)
-    command.show(finished, report, as_json)
+    for one in finished:
+        note(f"Record: {one.path}")
+    constraints = Constraints(max_memory, max_latency, min_cosine, min_sqnr_db)
+    show(finished, report, as_json, results, constraints)
     raise typer.Exit(command.exit_code(finished, strict))
 
 
@@ -79,13 +88,19 @@ def report(
     runs: flags.Runs = None,
     output: flags.Folder = Path("reports"),
     results: flags.Results = Path("results"),
+    max_memory: flags.MaxMemory = None,
+    max_latency: flags.MaxLatency = None,
+    min_cosine: flags.MinCosine = None,
+    min_sqnr_db: flags.MinSqnr = None,
     as_json: flags.Json = False,
 ) -> None:
     """Write index.html, report.md, cases.csv and charts."""
     from backbench.cli import report as command
+    from backbench.report.constraints import Constraints
     from backbench.store.reader import find_runs
 
-    command.show(find_runs(runs or [], results), output, as_json)
+    constraints = Constraints(max_memory, max_latency, min_cosine, min_sqnr_db)
+    command.show(find_runs(runs or [], results), output, as_json, results, constraints)
 
 
 @app.command()
