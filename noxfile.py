@@ -55,7 +55,8 @@ def tests(session: nox.Session) -> None:
         extras += ["tensorrt-rtx"] * ("tensorrt" not in extras)
     extras += ["cluster", "coreml", "pytest", "webgpu"]
     _install_project(session, *_group("tests"), extras=extras)
-    session.run("pytest", "--numprocesses=2", *arguments)
+    # The tests start hundreds of processes, and each would compile the source again.
+    session.run("pytest", "--numprocesses=2", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session

@@ -15,6 +15,7 @@ CHECKS = {
     "overhead": harness.overhead,
     "memory": harness.memory,
     "benchmark_app": agreement.with_benchmark_app,
+    "throughput": agreement.under_load,
     "bare_loop": agreement.with_bare_loop,
     "npu_encoder": npu.encoder,
     "npu_vae": npu.vae,

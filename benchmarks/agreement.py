@@ -11,6 +11,7 @@ import numpy as np
 import psutil
 import scipy.stats
 
+from backbench.measure import resources
 from backbench.measure.run import Progress, Settings, run
 from backbench.measure.worker import Limits
 from backbench.models import sources, workloads
@@ -18,37 +19,55 @@ from backbench.models.cache import Cache
 from backbench.scenario.selection import Selection
 from benchmarks.common import Finding, cases, output
 
-_SECONDS = 1
-
 Row = dict[str, Any]
 Pair = Callable[[Path, Row], tuple[float, float]]
 """Times a model both ways, given the row of an earlier run: backbench first, then the other."""
 
 
 def _quick_run(folder: Path, target: str) -> Row:
+    """Its last case, which is the one under load if there is any."""
     flags = ("--quick", "-t", target, "-p", "fp32", "--save-outputs", "saved")
-    return cases(folder, "case.toml", *flags)[0]
+    return cases(folder, "case.toml", *flags)[-1]
+
+
+def _benchmark_app(folder: Path, model: Path, row: Row, *flags: object) -> str:
+    names = [one.name for one in sources.open_model(str(model), folder, Cache()).inputs]
+    with np.load(folder / row["outputs_file"]) as stored:
+        for name in names:
+            np.save(folder / name, stored[name])
+        shapes = ",".join(f"{name}{list(stored[name].shape)}" for name in names)
+    return output(
+        folder,
+        *(Path(sys.executable).with_name("benchmark_app"), "-m", model, "-d", "CPU", *flags),
+        *("-infer_precision", "f32", "-shape", shapes.replace(" ", "")),
+        *("-i", ",".join(f"{name}:{name}.npy" for name in names)),
+    )
 
 
 def with_benchmark_app(folder: Path) -> Iterator[Finding]:
     def pair(model: Path, row: Row) -> tuple[float, float]:
         ours_ms = _quick_run(folder, "openvino:cpu")["latency_ms"]
-        names = [one.name for one in sources.open_model(str(model), folder, Cache()).inputs]
-        with np.load(folder / row["outputs_file"]) as stored:
-            for name in names:
-                np.save(folder / name, stored[name])
-            shapes = ",".join(f"{name}{list(stored[name].shape)}" for name in names)
-        printed = output(
-            folder,
-            *(Path(sys.executable).with_name("benchmark_app"), "-m", model, "-d", "CPU"),
-            *("-hint", "none", "-nstreams", 1, "-api", "sync"),
-            *("-infer_precision", "f32", "-t", _SECONDS),
-            *("-nthreads", row["threads"], "-shape", shapes.replace(" ", "")),
-            *("-i", ",".join(f"{name}:{name}.npy" for name in names)),
-        )
+        flags = ("-hint", "none", "-nstreams", 1, "-api", "sync", "-nthreads", row["threads"])
+        printed = _benchmark_app(folder, model, row, *flags, "-t", 1)
         return ours_ms, float(re.findall(r"Median:\s+([\d.]+) ms", printed)[0])
 
-    return _compare(folder, "benchmark_app", pair, 30, "openvino:cpu", "static")
+    return _compare(folder, "benchmark_app", pair, 30, "openvino:cpu", "shape_mode = 'static'")
+
+
+def under_load(folder: Path) -> Iterator[Finding]:
+    """In milliseconds of wall time per item, with as many requests as benchmark_app chooses."""
+    requests = resources.usable_cores()
+
+    def pair(model: Path, row: Row) -> tuple[float, float]:
+        ours = _quick_run(folder, "openvino:cpu")["throughput_per_s"]
+        printed = _benchmark_app(folder, model, row, "-hint", "throughput", "-t", 2)
+        if f"{requests} inference requests" not in printed:
+            sys.exit(f"benchmark_app did not choose {requests} requests:\n{printed}")
+        return 1e3 / ours, 1e3 / float(re.findall(r"Throughput:\s+([\d.]+) FPS", printed)[0])
+
+    setting = f"throughput.requests = {requests}"
+    name = "benchmark_app -hint throughput"
+    return _compare(folder, name, pair, 12, "openvino:cpu", setting, tolerance=0.05)
 
 
 class _BareLoop(Progress):
@@ -94,13 +113,18 @@ def with_bare_loop(folder: Path) -> Iterator[Finding]:
         return case.row.latency_ms, float(np.median(peer.times_ms))
 
     # A plain session leaves the dimensions free, which is what dynamic mode does.
-    return _compare(
-        folder, "a bare InferenceSession.run loop", pair, 60, "onnxruntime:cpu", "dynamic"
-    )
+    name = "a bare InferenceSession.run loop"
+    return _compare(folder, name, pair, 60, "onnxruntime:cpu", "shape_mode = 'dynamic'")
 
 
 def _compare(
-    folder: Path, name: str, pair: Pair, pairs: int, target: str, mode: str
+    folder: Path,
+    name: str,
+    pair: Pair,
+    pairs: int,
+    target: str,
+    setting: str,
+    tolerance: float = 0.03,
 ) -> Iterator[Finding]:
     minilm = sources.open_model("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", folder, Cache())
     assert minilm.path
@@ -110,7 +134,7 @@ def _compare(
         ("VAE, latent 8", vae, {"height": 8, "width": 8}),
     ):
         dims = (f"dims.{dim} = {{max = {2 * n}, measure = {n}}}" for dim, n in sizes.items())
-        lines = [f"model = '{model}'", f"shape_mode = '{mode}'", *dims]
+        lines = [f"model = '{model}'", setting, *dims]
         (folder / "case.toml").write_text("\n".join(lines), encoding="utf-8")
         row = _quick_run(folder, target)
         ours, theirs = zip(*(pair(model, row) for _ in range(pairs)), strict=True)
@@ -121,4 +145,5 @@ def _compare(
             f"{ratio:.3f} (95% interval {low:.3f} to {high:.3f}; "
             f"{np.median(ours):.2f} ms against {np.median(theirs):.2f} ms, {pairs} pairs)"
         )
-        yield Finding(f"within 3% of {name} on {label}", measured, bool(abs(ratio - 1) <= 0.03))
+        met = bool(abs(ratio - 1) <= tolerance)
+        yield Finding(f"within {tolerance:.0%} of {name} on {label}", measured, met)

@@ -6,6 +6,7 @@ import timeit
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import idle_time
 from benchmarks.common import Finding, backbench, cases
 
 _MUST_INCLUDE = {
@@ -31,6 +32,7 @@ def default_suite(folder: Path) -> Iterator[Finding]:
     seconds, timed = _suite(folder)
     measured = f"{seconds:.0f} s, {len(timed)} cases"
     yield Finding("default suite within 600 s", measured, seconds <= 600 and timed >= _MUST_INCLUDE)
+    yield from idle_time.shares(folder)
 
 
 def _suite(folder: Path, *flags: str) -> tuple[float, set[str]]:

@@ -79,6 +79,13 @@ def test_utf16_is_refused_by_name():
         (MLP + "dims.rows = 2000000000", "the limit is 8 GiB"),
         (MLP + "dims.rows = 1\ndata = 'nowhere'", "no such folder"),
         ("model = 'embedding.onnx'\ndims.seq = 2\ninputs.ids.fill = 50", "a table of 50 rows"),
+        (MLP + "dims.rows = 1\ninputs.x.fill = [1, 2]", "2 values don't fit the last axis"),
+        (MLP + "inputs.x.fill = 'size'", "go together"),
+        (MLP + "inputs.x = {fill = 'size', of = 'row'}", "did you mean 'rows'"),
+        (
+            "model = 'embedding.onnx'\ndims.seq = 50\ninputs.ids = {fill='size', of='seq'}",
+            "50 rows",
+        ),
         ("model = 'builtin:vae'", "no built-in workload 'vae'"),
         ("model = " + "[" * 5000, "nested too deeply|not valid TOML"),
     ],
@@ -100,12 +107,18 @@ def test_a_mistake_is_named_with_its_file(plan, text, message):
         ({"dims": ["rows=0"]}, "expected sizes from 1"),
         ({"dims": ["rows"]}, "expected NAME=N"),
         ({"dims": ["rows=2"], "shapes": ["x=1x4x64"]}, "both --dim and --shape"),
-        ({"suite": "nightly"}, "no scenario is tagged"),
     ],
 )
 def test_a_mistaken_flag_is_named(plan, flags, message):
     with pytest.raises(BackbenchError, match=message):
         plan(MLP + "dims.rows.max = 8", **flags)
+
+
+def test_a_mistaken_suite_is_named():
+    with pytest.raises(
+        BackbenchError, match="no scenario is tagged 'nighly'; did you mean 'nightly'"
+    ):
+        loading.find([], "nighly", Path())
 
 
 def test_shapes_come_from_the_profile_or_the_flags(plan):
@@ -134,6 +147,22 @@ def test_generated_inputs_are_valid_and_repeatable(plan):
     assert list(tensors["attention_mask"][0]) == [1] * 750 + [0] * 249
     assert np.array_equal(tensors["ids"], again.tensors()["ids"])
     assert not np.array_equal(tensors["ids"], other.tensors()["ids"])
+
+
+def test_a_length_follows_its_dimension_and_a_guess_reaches_the_answer(plan, cli):
+    text = """m (float[1, n] x, int64[1] lengths, float[2] scales) => (float[1, 2] y) {
+        total = ReduceSum(x, last)
+        count = Cast<to = 1>(lengths)
+        mean = Div(total, count)
+        y = Mul(mean, scales)
+    }"""
+    small_models.save("m.onnx", text, last=np.array([1]))
+    fills = "[inputs]\nlengths = {fill = 'size', of = 'n'}\nscales.fill = [0.5, 2]"
+    contests = plan(f"model = 'm.onnx'\ndims.n = [3, 7]\n{fills}").contests
+    made = [contest.samples[0].tensors() for contest in contests]
+    assert [(*one["lengths"], *one["scales"]) for one in made] == [(3, 0.5, 2), (7, 0.5, 2)]
+    guessed = cli("run", "m.onnx", "--dim", "n=3", "-t", "ort:cpu", "-p", "fp32", "--quick")
+    assert "lengths was filled with ones" in guessed.stdout
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The errors that users see, and the wording they share."""
 
+import contextlib
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 
 class BackbenchError(Exception):
@@ -35,6 +37,16 @@ def printable(text: str) -> str:
 
 def nothing_could(verb: str, causes: Iterable[str]) -> BackbenchError:
     return BackbenchError("\n".join([f"nothing could {verb}", *list(dict.fromkeys(causes))[:10]]))
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """A failed write, unlike a failed open, doesn't say where it was going."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
 
 
 def describe_os_error(error: OSError) -> str:

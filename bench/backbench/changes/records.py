@@ -8,7 +8,7 @@ from pydantic import Field
 
 from backbench.profiling.records import Difference
 from backbench.stats.verdict import Verdict
-from backbench.store.records import Record, Status
+from backbench.store.records import OfResult, Record, Status
 
 Metric = Literal["latency", "memory", "accuracy", "status"]
 Ratio = Annotated[float, Field(gt=0)]
@@ -27,16 +27,7 @@ class Thresholds:
         return max(self.memory, self.memory_mib / base_mib)
 
 
-class Comparison(Record):
-    scenario: str
-    target: str
-    precision: str
-    shape: str
-    variant: str
-    case_id: str
-    run_id: str
-    machine_id: str
-    status: Status
+class Comparison(OfResult):
     base_status: Status
     metric: Metric
     verdict: Verdict

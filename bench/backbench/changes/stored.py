@@ -31,7 +31,7 @@ def compare(base_name: str, head_name: str, results: Path, thresholds: Threshold
     same_machine = before.machine_id == after.machine_id
     like = before.hardware_id == after.hardware_id
     past: dict[str, _Past] = defaultdict(list)
-    for night in history.read([results, base.path.parent, head.path.parent]):
+    for night in history.read([results, base.path.parent, head.path.parent], skip_newer=True):
         ours = night.machine.machine_id == after.machine_id or not same_machine
         if ours and night.machine.hardware_id == after.hardware_id:
             for case in night.cases if night.run_id != head.header.run_id else []:

@@ -10,7 +10,7 @@ from typer import Option
 
 import backbench
 from backbench.cli.commands import changes, exchange, explaining, measuring
-from backbench.errors import BackbenchError, describe_os_error, printable
+from backbench.errors import BackbenchError, CaseError, describe_os_error, printable
 
 app = typer.Typer(
     add_completion=False,
@@ -56,6 +56,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI systems cancel a job
     try:
         app()
-    except (BackbenchError, OSError) as error:
+    except (BackbenchError, CaseError, OSError) as error:
         _complain("error", describe_os_error(error) if isinstance(error, OSError) else str(error))
         sys.exit(2)

@@ -11,7 +11,7 @@ from backbench.changes.records import Outcome, Thresholds
 from backbench.cli.output import append_to, console, note, print_json, warn
 from backbench.cli.progress import ProgressBar
 from backbench.cli.run import lacks_targets
-from backbench.errors import BackbenchError, printable
+from backbench.errors import BackbenchError, printable, writing
 from backbench.hosting.merge_base import base_side
 from backbench.measure.machine import git_state
 from backbench.measure.run import Settings
@@ -73,8 +73,9 @@ def show(outcome: Outcome, folder: Path | None, summary: Path | None, as_json: b
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
         page = folder / "comparison.md"
-        page.write_text(comparison.markdown([outcome]), encoding="utf-8", newline="\n")
-        (folder / JSON_FILE).write_text(outcome.model_dump_json(indent=2), encoding="utf-8")
+        with writing(folder):
+            page.write_text(comparison.markdown([outcome]), encoding="utf-8", newline="\n")
+            (folder / JSON_FILE).write_text(outcome.model_dump_json(indent=2), encoding="utf-8")
         note(f"Summary: {page}")
     if summary:
         append_to(summary, comparison.markdown([outcome]))

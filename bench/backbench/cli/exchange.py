@@ -8,7 +8,7 @@ from backbench.changes.records import Outcome
 from backbench.cli import report
 from backbench.cli.comparison import JSON_FILE
 from backbench.cli.output import note, print_json, require_writable
-from backbench.errors import BackbenchError
+from backbench.errors import BackbenchError, writing
 from backbench.formats import exporting, importing, trtexec_layers
 from backbench.formats.foreign import Labels
 from backbench.hosting import github, results_branch
@@ -54,13 +54,15 @@ def export(
     if name == exporting.PARQUET:
         if not output:
             raise BackbenchError("Parquet is not text; name a file with -o")
-        exporting.write_parquet(runs, output)
+        with writing(output):
+            exporting.write_parquet(runs, output)
     else:
         document = exporting.JSON_FORMATS[name](runs)
         if not output:
             print_json(document)
             return
-        output.write_text(json.dumps(document, indent=2, allow_nan=False), encoding="utf-8")
+        with writing(output):
+            output.write_text(json.dumps(document, indent=2, allow_nan=False), encoding="utf-8")
     note(f"Wrote {output}")
     if as_json:
         print_json({"format": name, "file": str(output)})

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from backbench.cli.output import note, print_json
-from backbench.errors import BackbenchError, printable, suggest
+from backbench.errors import BackbenchError, printable, suggest, writing
 from backbench.inspection import files
 from backbench.inspection.records import Inspection, Tensor
 from backbench.scenario.selection import Selection
@@ -125,7 +125,8 @@ def init(
     text = draft.write(described, tensors, sources)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8")
+        with writing(output):
+            output.write_text(text, encoding="utf-8")
         note(f"Wrote {output}")
     if as_json:
         print_json({"scenario": text, "complete": f'= "{BLANK}"' not in text})

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from backbench.errors import BackbenchError
+from backbench.errors import BackbenchError, writing
 
 _PIPED_WIDTH = 200
 
@@ -34,7 +34,7 @@ def require_writable(*folders: Path | None) -> None:
 
 def append_to(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a", encoding="utf-8", newline="\n") as file:
+    with writing(path), path.open("a", encoding="utf-8", newline="\n") as file:
         file.write(f"{text}\n")
 
 

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from backbench.cli.output import console, note, print_json, warn
 from backbench.cli.progress import ProgressBar
-from backbench.errors import ABSENT_CODES, BackbenchError, nothing_could, printable
+from backbench.errors import ABSENT_CODES, BackbenchError, nothing_could, printable, writing
 from backbench.formats.foreign import Labels
 from backbench.measure.worker import Limits
 from backbench.profiling import documents, session
@@ -70,7 +70,8 @@ def show(
     if folder:
         from backbench.report import profile_files  # pandas and matplotlib take a second to import
 
-        note(f"Profile: {profile_files.write(heads, pairs, depth, folder)}")
+        with writing(folder):
+            note(f"Profile: {profile_files.write(heads, pairs, depth, folder)}")
 
 
 def exit_code(found: list[Profile], selection: Selection, strict: bool) -> int:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from backbench.cli.output import console, note, print_json
+from backbench.errors import writing
 from backbench.report import content, terminal, throughput
 from backbench.report.constraints import Constraints
 from backbench.store.records import Run
@@ -33,7 +34,8 @@ def show(
     if folder:
         from backbench.report import files  # pandas and matplotlib take a second to import
 
-        note(f"Report: {files.write(report, runs, folder, results)}")
+        with writing(folder):
+            note(f"Report: {files.write(report, runs, folder, results)}")
 
 
 def _recommendations(report: content.Report) -> list[dict[str, str | None]]:

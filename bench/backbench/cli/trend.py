@@ -7,7 +7,7 @@ from pathlib import Path
 from backbench.changes.records import Thresholds
 from backbench.changes.trend import Series, analyse
 from backbench.cli.output import append_to, console, note, print_json, require_writable
-from backbench.errors import BackbenchError, printable
+from backbench.errors import BackbenchError, printable, writing
 from backbench.report import terminal, trend
 from backbench.store import history, reader
 
@@ -39,8 +39,9 @@ def show(
         for machine, changes in trend.by_machine(series).items():
             out.print("", printable(machine), terminal.table(trend.COLUMNS, changes), sep="\n")
         out.print("", *trend.notes(series), sep="\n", style="dim")
-    note(f"Charts: {trend.write(series, output)}")
-    (output / "trend.json").write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
+    with writing(output):
+        note(f"Charts: {trend.write(series, output)}")
+        (output / "trend.json").write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
     if summary:
         append_to(summary, trend.markdown(series))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from backbench.cli.output import print_json, require_writable
 from backbench.cli.progress import ProgressBar
-from backbench.errors import BackbenchError, listing, printable
+from backbench.errors import BackbenchError, listing, printable, writing
 from backbench.measure import tuning
 from backbench.report import wording
 from backbench.scenario.selection import Selection
@@ -24,7 +24,8 @@ def tune(
     if not tuned.met:  # so that nothing picks it up by mistake, and no good config is replaced
         output = output.with_name(f"{output.stem}.missed{output.suffix}")
     output.parent.mkdir(parents=True, exist_ok=True)
-    output.write_text(json.dumps(tuned.config, indent=2) + "\n", encoding="utf-8")
+    with writing(output):
+        output.write_text(json.dumps(tuned.config, indent=2) + "\n", encoding="utf-8")
     verdict = _verdict(tuned, max_float)
     if as_json:
         print_json(

@@ -101,3 +101,4 @@ def _input(one: Tensor, shape: list[Axis] | None, table_rows: int | None) -> Ite
         yield f'# fill = "index"  # the default: it indexes a table of {table_rows} rows'
     elif is_wide and "mask" not in one.name.casefold():
         yield '# fill = "index"  # with `high`; unless the model shows its range, it gets ones'
+        yield '# A length wants fill = "size", and of = "its dimension".'

@@ -163,6 +163,7 @@ class _Group:
         self._rule, self._limits, self._activity, self._retry = rule, limits, activity, retry
         self._id = secrets.token_hex(4)
         self._members: list[Measurement] = []
+        self._opened: dict[Measurement, Worker] = {}
         self._seats: list[_Seat] = []
         self._anchor_blocks: list[Block] = []
 
@@ -171,6 +172,7 @@ class _Group:
         for generation in itertools.count():
             with contextlib.ExitStack() as self._workers:
                 if generation:
+                    yield from self._open(self._members)
                     for member in _shuffled(self._members):
                         yield from self._seat(member, generation)
                 else:
@@ -199,25 +201,36 @@ class _Group:
             if peaks and sum(peaks) + need_mib > room_mib:
                 return
             self._members.append(Measurement(waiting.popleft(), self._id))
-            yield from self._seat(self._members[-1], 0)
+            newest = self._members[-1]
+            yield from self._open([newest])
+            if newest in self._members:
+                yield from self._seat(newest, 0)
+
+    def _open(self, members: list[Measurement]) -> Iterator[Measurement]:
+        """Imports are not timed, so these go side by side. All are done before any model loads."""
+        importing = {}
+
+        def begin(member: Measurement) -> None:
+            worker = Worker(RUNNER_SERVICE, self._limits, member.contender.python)
+            self._opened[member] = self._workers.enter_context(worker)
+            importing[member] = worker.begin("open", runner=member.contender.runner)
+
+        for member in list(members):
+            yield from self._attempt(member, begin, member)
+        for member, wait in importing.items():
+            yield from self._attempt(member, wait)
 
     def _seat(self, member: Measurement, generation: int) -> Iterator[Measurement]:
         self._activity(f"loading {member.contender.name} (process {generation + 1})")
         yield from self._attempt(member, self._start, member, generation)
 
     def _start(self, member: Measurement, generation: int) -> None:
-        contender = member.contender
-        worker = self._workers.enter_context(Worker(RUNNER_SERVICE, self._limits, contender.python))
-        try:
-            worker.call("open", runner=contender.runner)
-            cold_start = worker.call("load", spec=dataclasses.asdict(contender.spec))
-            outputs = None if generation else contender.first_outputs
-            first_ms = worker.call("infer", inputs=contender.inputs, outputs=outputs)
-            warm_ns = worker.call("warm", duration_ns=_WARM_NS if first_ms < 500 else 0)
-            peak_mib = self._memory(worker)["peak_rss_mib"] or 0
-        except CaseError:
-            worker.close()
-            raise
+        contender, worker = member.contender, self._opened[member]
+        cold_start = worker.call("load", spec=dataclasses.asdict(contender.spec))
+        outputs = None if generation else contender.first_outputs
+        first_ms = worker.call("infer", inputs=contender.inputs, outputs=outputs)
+        warm_ns = worker.call("warm", duration_ns=_WARM_NS if first_ms < 500 else 0)
+        peak_mib = self._memory(worker)["peak_rss_mib"] or 0
         worker.suspend()
         call_ns = statistics.median(warm_ns or [first_ms * _MS])
         cold_start["first_call_ms"] = first_ms
@@ -232,7 +245,9 @@ class _Group:
         is_loaded = self._seats[0].measurement.contender.spec.requests  # a p99 takes 299 samples
         sampling_ns = self._rule.sampling_ns * (2 if is_loaded else 1)
         rounds = max(1, min(round(sampling_ns / turn_ns), self._rule.max_rounds))
-        anchors = [self._start_anchor()] if self._rule.anchored else []
+        anchors = []
+        with contextlib.suppress(CaseError):  # losing the anchor is no reason to lose cases
+            anchors = [self._start_anchor()] if self._rule.anchored else []
         for number in range(rounds):
             self._activity(f"timing round {number + 1} of {rounds} (process {generation + 1})")
             turns: list[_Seat | Worker] = [*self._seats, *anchors]
@@ -242,7 +257,7 @@ class _Group:
                         turn.measurement, self._block, turn, generation, number
                     )
                     continue
-                with contextlib.suppress(CaseError):  # losing the anchor is no reason to lose cases
+                with contextlib.suppress(CaseError):
                     turn.resume()
                     self._anchor_blocks.append(Block(generation, number, turn.call("block")))
                     turn.suspend()
@@ -288,9 +303,9 @@ class _Group:
         try:
             step(*arguments)
         except CaseError as error:
-            for seat in [seat for seat in self._seats if seat.measurement is member]:
-                seat.worker.close()
-                self._seats.remove(seat)
+            if member in self._opened:
+                self._opened.pop(member).close()
+            self._seats = [seat for seat in self._seats if seat.measurement is not member]
             self._members.remove(member)
             if error.code == "out_of_memory" and self._seats and self._retry is not None:
                 self._retry.append(member.contender)  # the others may be what filled the memory

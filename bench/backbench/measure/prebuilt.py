@@ -12,18 +12,12 @@ from backbench.models import sources
 from backbench.models.cache import content_key
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import Plan
-from backbench.store.records import Record
+from backbench.store.records import OfCase, Record
 
 LIST_FILE = "artifacts.json"
 
 
-class Built(Record):
-    scenario: str
-    target: str
-    precision: str
-    shape: str
-    variant: str
-    case_id: str
+class Built(OfCase):
     status: Literal["ok", "skipped", "failed"]
     reason_code: str | None = None
     reason: str | None = None

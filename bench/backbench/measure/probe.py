@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import logging
 import sys
 import tempfile
 from collections.abc import Callable
@@ -28,6 +29,7 @@ from backbench_runners.service import write_tensors
 
 _CANARY_SHAPE = [1, 32, 32, 32]
 _T = TypeVar("_T")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,12 @@ class Probe:
     def usable_targets(self) -> list[str]:
         found = []
         for name in targets.runners():
-            with contextlib.suppress(CaseError):
-                found += [
-                    f"{name}:{device}" for device in self._backend(name, self._python).devices
-                ]
+            try:
+                devices = self._backend(name, self._python).devices
+                found += [f"{name}:{device}" for device in devices]
+            except CaseError as error:
+                if not error.skips:
+                    _log.warning("%s is left out: %s", name, error.reason)
         return list(dict.fromkeys([*found, *self._pythons]))
 
     def runtime(self, target: str) -> Backend:

@@ -17,6 +17,7 @@ from backbench.measure.probe import read_placement
 from backbench.measure.reference import Reference, References
 from backbench.measure.worker import Worker
 from backbench.models.cache import content_key
+from backbench.scenario import generate
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import Contest, Plan
 from backbench.stats import accuracy
@@ -65,9 +66,11 @@ class Trial:
             "model_hash": case.model.digest,
             **self._gate.model_dump(),
         }
+        if not contest.samples[0].real:
+            self._fields["guessed_inputs"] = ", ".join(generate.guessed(plan.signature)) or None
         if case.load and (sweep := plan.scenario.throughput):
-            self._fields["requests"] = case.load.requests
             self._fields |= {
+                "requests": case.load.requests,
                 "batch_dim": sweep.batch_dim,
                 "latency_budget_ms": sweep.max_latency_ms,
             }

@@ -11,6 +11,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -73,6 +74,10 @@ class Worker:
         self.close()
 
     def call(self, method: str, **arguments: Any) -> Any:
+        return self.begin(method, **arguments)()
+
+    def begin(self, method: str, **arguments: Any) -> Callable[[], Any]:
+        """Send a request. What is returned waits for its result."""
         assert self._popen.stdin
         if self._popen.stdin.closed or self._popen.returncode is not None:
             raise CaseError("crash", "the worker has ended")
@@ -81,7 +86,7 @@ class Worker:
             self._popen.stdin.write(request.encode() + b"\n")
             self._popen.stdin.flush()
         importing = method == "open"  # not the model's doing, so not held to its time limit
-        return self._reply(method, max(self._limits.timeout_s, _START_S * importing))
+        return lambda: self._reply(method, max(self._limits.timeout_s, _START_S * importing))
 
     def rss_mib(self) -> float:
         return self._process.memory_info().rss / 2**20

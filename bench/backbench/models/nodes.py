@@ -10,6 +10,8 @@ class Node:
     inputs: list[str]
     outputs: list[str]
     macs: int | None
+    scope: str | None = None
+    """Its module's path, where the exporter noted one apart from the name."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ node by node and evaluates the small constant tensors on the way.
 
 import contextlib
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ def graph_at(model: onnx.ModelProto, inputs: Shapes) -> Graph:
             inputs=[*node.input, *_captured(node)],
             outputs=list(node.output),
             macs=node_macs(node, shapes),
+            scope=_scope(node),
         )
         for node in model.graph.node
     ]
@@ -64,6 +66,13 @@ def graph_at(model: onnx.ModelProto, inputs: Shapes) -> Graph:
     )
     elements = {name: math.prod(shape) for name, shape in shapes.items()}
     return Graph(nodes, frozenset(inputs), elements, frozenset(floats))
+
+
+def _scope(node: onnx.NodeProto) -> str | None:
+    """PyTorch 2 notes `['', 'h.0', 'h.0.attn', 'add_3']`, which gives `/h.0/attn`."""
+    notes = (one.value for one in node.metadata_props if one.key == "pkg.torch.onnx.name_scopes")
+    scopes = next(notes, "").split("'")[1::2]
+    return "/" + re.sub(r"\.(?!\d)", "/", scopes[-2]) if scopes[1:] else None
 
 
 def _name(node: onnx.NodeProto) -> str:

@@ -86,12 +86,14 @@ class _Mapping:
         if not (owned := self._owned.get(step)):
             served = self._served(step)
             macs = None if self._kinds[step] == "compute" and served is None else 0
-            return {"node": None if served is None else self._nodes[served].name, "gmacs": macs}
+            node = None if served is None else self._nodes[served]
+            return {"node": node and node.name, "scope": node and node.scope, "gmacs": macs}
         main, time_ms = self._nodes[self._main(step)], self._steps[step].time_ms
         counts = [self._nodes[node].macs for node in owned]
         gmacs = None if None in counts else sum(filter(None, counts)) / 1e9
         return {
             "node": main.name,
+            "scope": main.scope,
             "op_type": main.op_type,
             "nodes": [self._nodes[node].name for node in owned],
             "gmacs": gmacs,

@@ -9,15 +9,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from backbench.errors import BackbenchError
+from backbench.errors import BackbenchError, writing
 from backbench.formats import trtexec_layers
 from backbench.formats.foreign import Labels
 from backbench.profiling import totals
 from backbench.profiling.records import Op, Profile
-from backbench.store.records import Row
+from backbench.store.records import OfResult, Row
 from backbench.validation import read_json, validate
 
-_CASE = {"scenario", "target", "precision", "shape", "variant", "case_id", "run_id", "machine_id"}
+_CASE = set(OfResult.model_fields) - {"status"}
 DEPTH = 2
 _FOLDER = "profiles"
 _MOST_STORED = 50
@@ -66,7 +66,7 @@ def op_rows(profiles: Sequence[Profile], depth: int) -> Iterator[dict[str, Any]]
     for one in profiles:
         case = one.model_dump(include=_CASE | {"timing"})
         for op in one.ops:
-            yield case | op.model_dump() | {"module": op.node and totals.module(op.node, depth)}
+            yield case | op.model_dump() | {"module": totals.module(op, depth)}
 
 
 def read(path: Path, labels: Labels) -> list[Profile]:
@@ -86,7 +86,8 @@ def read(path: Path, labels: Labels) -> list[Profile]:
 def store(profiles: Sequence[Profile], results: Path) -> Path:
     (results / _FOLDER).mkdir(parents=True, exist_ok=True)
     part = results / _FOLDER / f"{profiles[0].run_id}.part"
-    part.write_text(json.dumps(write(profiles, [], DEPTH), allow_nan=False), encoding="utf-8")
+    with writing(part):
+        part.write_text(json.dumps(write(profiles, [], DEPTH), allow_nan=False), encoding="utf-8")
     return part.replace(part.with_suffix(".json"))
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from backbench.store.records import Record, Status
+from backbench.store.records import OfResult, Record
 
 Kind = Literal["compute", "layout", "cast"]
 Size = Annotated[float, Field(ge=0)]
@@ -17,6 +17,8 @@ class Op(Record):
     """None where it maps to nothing."""
     op_type: str
     """The node's. A kernel that the runtime added for the node has its own."""
+    scope: str | None = None
+    """The node's module, where its name doesn't tell."""
     nodes: list[str] = []
     """All that it computes. Empty for one that was added."""
     kernel: str
@@ -77,16 +79,7 @@ class Errors(Record):
     findings: list[str]
 
 
-class Profile(Record):
-    scenario: str
-    target: str
-    precision: str
-    shape: str
-    variant: str
-    case_id: str
-    run_id: str
-    machine_id: str
-    status: Status
+class Profile(OfResult):
     reason_code: str | None = None
     reason: str | None = None
     required: bool = False

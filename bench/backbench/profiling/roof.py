@@ -14,16 +14,17 @@ from backbench.models.cache import content_key
 from backbench.models.workloads.graph import Graph, dense
 from backbench.precisions import AS_BUILT
 from backbench.profiling import passes
-from backbench.profiling.records import Roof
+from backbench.profiling.records import Op, Roof
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.schema import Scenario
 from backbench.scenario.selection import Selection
 
 _STREAMED = (1, 8192, 8192)  # one row times weights that are too large for any cache
+_WELL_TIMED_MS = 0.2
 
 
-def find(one: Entrant) -> Roof | None:
-    """Measured once for each machine, runtime and precision."""
+def find(one: Entrant, ops: list[Op]) -> Roof | None:
+    """Measured once for each machine, runtime and precision. `ops` may show a higher peak."""
     case = one.case
     if case.npu:
         chip = case.npu.device
@@ -32,7 +33,7 @@ def find(one: Entrant) -> Roof | None:
     if case.precision == AS_BUILT:
         return None
     unit = targets.device_of(case.target)
-    side = 1024 if unit == "cpu" else 4096
+    side = 960 if unit == "cpu" else 4096  # at a power of two, rows collide in a CPU's caches
     widest, size = ("fp16", 2) if unit.startswith(("ane", "npu")) else ("fp32", 4)
     try:
         product_ms = _time_ms(one, case.precision, (side, side, side))
@@ -40,7 +41,14 @@ def find(one: Entrant) -> Roof | None:
     except CaseError:
         return None
     stream_bytes = size * _STREAMED[1] * _STREAMED[2]
-    return Roof(gmacs_per_s=side**3 / product_ms / 1e6, gb_per_s=stream_bytes / stream_ms / 1e6)
+    peak = max([side**3 / product_ms / 1e6, *_sound_rates(ops, case.precision)])
+    return Roof(gmacs_per_s=peak, gb_per_s=stream_bytes / stream_ms / 1e6)
+
+
+def _sound_rates(ops: list[Op], precision: str) -> list[float]:
+    """Of kernels that are long enough for a profiler to time well."""
+    long = (op for op in ops if op.time_ms >= _WELL_TIMED_MS and op.ran_precision == precision)
+    return [op.gmacs_per_s for op in long if op.gmacs_per_s]
 
 
 def _time_ms(one: Entrant, precision: str, sizes: tuple[int, int, int]) -> float:

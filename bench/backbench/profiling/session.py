@@ -61,7 +61,7 @@ def _completed(done: passes.Pass, extras: Extras) -> Profile:
         with _optional(one, "chart of memory"):
             update["footprint"] = footprint.watch(done.plain, one.bench.limits)
     if found.ops and extras.roofline and found.device_kind != "software":
-        update["roof"] = roof.find(one)
+        update["roof"] = roof.find(one, found.ops if found.timing == "measured" else [])
     can_tell = found.ops or found.reason_code == "nan" or one.case.precision in ("fp16", "bf16")
     if extras.accuracy and can_tell and done.record:
         with _optional(one, "errors by layer"):

@@ -15,12 +15,15 @@ def by_type(ops: Sequence[Op]) -> list[Total]:
 
 
 def by_module(ops: Sequence[Op], depth: int) -> list[Total]:
-    return _totals(ops, lambda op: module(op.node, depth) if op.node is not None else UNMAPPED)
+    return _totals(ops, lambda op: module(op, depth) or UNMAPPED)
 
 
-def module(node: str, depth: int) -> str:
+def module(op: Op, depth: int) -> str | None:
     """Of `/blocks.3/attn/qkv/MatMul` at depth 2, it is `/blocks.3/attn`."""
-    return "/" + "/".join(node.strip("/").split("/")[:-1][:depth])
+    if op.node is None:
+        return None
+    path = op.scope or op.node.strip("/").rpartition("/")[0]
+    return "/" + "/".join(path.strip("/").split("/")[:depth])
 
 
 def _totals(ops: Sequence[Op], name: Callable[[Op], str]) -> list[Total]:

@@ -41,6 +41,8 @@ def answer(scenario: str, standing: Standing) -> Answer:
         gain = speedup(best.case, floats[0].case)
 
     notes = []
+    if guessed := best.row.guessed_inputs:
+        notes.append(f"The input {guessed} was filled with ones; the time may depend on that.")
     if close := [rival for rival in rivals if indistinct(best, rival)]:
         proven = all(speedup(best.case, rival.case).ratio.lo is not None for rival in close)
         lead = "Within noise of" if proven else "Too few processes to tell it from"

@@ -85,7 +85,7 @@ def _parts(report: content.Report, runs: Sequence[Run], folders: list[Path]) -> 
     stored = {(p.machine_id, p.case_id): p for f in folders for p in documents.stored_for(rows, f)}
     charted = list(stored)[:_MOST_CHARTED]
     latest = max(run.header.started for run in runs)
-    nights = [night for night in history.read(folders) if night.started <= latest]
+    nights = [one for one in history.read(folders, skip_newer=True) if one.started <= latest]
     past = {(s.machine_id, s.case_id): s for s in trends.analyse(nights, "", Thresholds())}
 
     def profiled(one: Profile) -> tuple[profiles.Section, list[Chart]]:

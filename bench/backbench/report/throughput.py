@@ -43,9 +43,10 @@ def advice(rows: Sequence[Row], constraints: Constraints) -> str:
             f"No setting passes the gate and the limits{within}; the shortest tail is {least} ms."
         )
     best, *others = fit
+    which = "the p99 is" if best.p99_ms else f"the slowest of {best.samples} calls took"
     text = (
-        f"The most throughput{within} is from {setting(best)} at {best.shape}: "
-        f"{rate(best)} per second, with a tail of {tail(best)} ms."
+        f"The most items per second{within} are {rate(best)}, from {setting(best)} at "
+        f"{best.shape}; {which} {number(tail_ms(best))} ms."
     )
     if others and not (best.throughput_lo_per_s and others[0].throughput_hi_per_s):
         return f"{text} There were too few processes to tell it from the next."

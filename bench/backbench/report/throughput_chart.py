@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -12,6 +13,21 @@ from backbench.report.constraints import Constraints
 from backbench.report.drawing import GREY, WIDTH_IN, label_log, plain, short
 from backbench.store.records import Row
 
+_MOST_LABELLED = 24
+
+
+def _label(axes: Axes, rows: Sequence[Row]) -> None:
+    """Each point with what tells it from the others of its colour and marker."""
+    parts = [f"{row.shape},{row.variant}".split(",") for row in rows]
+    shared = set(parts[0]).intersection(*parts)
+    for row, own in zip(rows, parts, strict=True):
+        text = "\n".join(short(part, 20) for part in own if part not in shared)
+        place = throughput.tail_ms(row), row.throughput_per_s or 0
+        axes.annotate(
+            text, place, (9, 0), textcoords="offset points", va="center", size=6.5, c=GREY
+        )
+    axes.margins(x=0.12)
+
 
 def plot(rows: Sequence[Row], constraints: Constraints) -> Figure:
     figure = Figure((WIDTH_IN, 4), layout="constrained")
@@ -19,10 +35,8 @@ def plot(rows: Sequence[Row], constraints: Constraints) -> Figure:
     markers = dict(zip(sorted({row.target for row in rows}), itertools.cycle("osD^vP")))
     for row in rows:
         rate, colour = row.throughput_per_s or 0, colour_of(row.precision)
-        reach = [
-            [rate - (row.throughput_lo_per_s or rate)],
-            [(row.throughput_hi_per_s or rate) - rate],
-        ]
+        ends = row.throughput_lo_per_s, row.throughput_hi_per_s
+        reach = [[abs(rate - (end or rate))] for end in ends]
         face = colour if row.status == "ok" else "white"
         axes.errorbar(
             throughput.tail_ms(row),
@@ -33,6 +47,8 @@ def plot(rows: Sequence[Row], constraints: Constraints) -> Figure:
             marker=markers[row.target],
             lw=1,
         )
+    if len(rows) <= _MOST_LABELLED:
+        _label(axes, rows)
     precisions = dict.fromkeys(row.precision for row in rows)
     handles = [Line2D([], [], color=colour_of(name), lw=6, label=name) for name in precisions]
     handles += [

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from backbench.errors import BackbenchError
-from backbench.scenario.signature import Input
+from backbench.scenario.schema import Fill
+from backbench.scenario.signature import Input, Signature
 
 
-def fill_of(one: Input) -> str | float | None:
+def fill_of(one: Input) -> Fill | None:
     """The scenario's fill, or the one that the model implies. None where nothing says."""
     declared = one.declared
     if one.spec.fill is not None:
@@ -24,6 +25,16 @@ def fill_of(one: Input) -> str | float | None:
     if declared.dtype.kind == "f":
         return "normal"
     return "uniform" if declared.dtype.itemsize == 1 else None
+
+
+def guessed(signature: Signature) -> list[str]:
+    return [name for name, one in signature.inputs.items() if fill_of(one) is None]
+
+
+def identity(one: Input) -> tuple[object, ...]:
+    """All that decides the values, besides the shape and the seed."""
+    declared, spec = one.declared, one.spec
+    return declared.name, declared.dtype, declared.table_size, fill_of(one), spec.low, spec.high
 
 
 def check(one: Input) -> None:
@@ -39,6 +50,11 @@ def check(one: Input) -> None:
         extremes = [low, high - 1 if _is_whole(one) else high]
     elif isinstance(fill, int | float):
         extremes = [fill]
+    elif isinstance(fill, list):
+        if one.axes[-1:] != (len(fill),):
+            shape = list(one.axes)
+            raise BackbenchError(f"{where}: {len(fill)} values don't fit the last axis of {shape}")
+        extremes = fill
     else:
         return
     least, most = _limits(one)
@@ -65,7 +81,7 @@ def generate(one: Input, shape: Sequence[int], seed: Sequence[int]) -> NDArray[A
         # The last quarter is padding, so that the model's masking is put to work.
         values = np.broadcast_to(np.arange(shape[-1]) < math.ceil(0.75 * shape[-1]), shape)
     else:
-        values = np.full(shape, fill if isinstance(fill, int | float) else 1)
+        values = np.full(shape, 1 if fill is None or fill == "mask" else fill)
     return np.array(values, dtype, order="C")
 
 

@@ -126,9 +126,10 @@ class Inputs:
         self, shapes: Shapes, role: int, index: int, file: SampleFile | None = None
     ) -> Sample:
         seed = (self._scenario.seed, role, index)
-        made = {
-            n: one for n, one in self._signature.inputs.items() if not file or n not in file.shapes
-        }
+        sizes, inputs = self._signature.match(dict(shapes), "a sample"), self._signature.inputs
+        made = {n: one.at(sizes) for n, one in inputs.items() if not file or n not in file.shapes}
+        for one in made.values():
+            generate.check(one)
 
         def tensors() -> Tensors:
             stored = samples.read(file, self._model) if file else {}
@@ -136,7 +137,7 @@ class Inputs:
 
         if file:
             samples.read(file, self._model)  # to refuse a bad value before any long work
-        recipe = [(seed, shapes[name], generate.fill_of(one), one) for name, one in made.items()]
+        recipe = [(seed, shapes[name], generate.identity(one)) for name, one in made.items()]
         key = content_key(hash_files([file.path]) if file else None, recipe)
         return Sample(key, file is not None, tensors)
 

@@ -272,10 +272,9 @@ def _warn_of_guesses(loaded: LoadedScenario, resolved: Signature, contests: list
             loaded.origin,
             "; ".join(generated),
         )
-    for name, one in resolved.inputs.items():
-        if generated and generate.fill_of(one) is None:
-            _log.warning(
-                "%s: nothing shows what the integer input %r means, so it is filled with ones; "
-                "set `inputs.%s.fill` in a scenario if that is wrong",
-                *(loaded.origin, name, name),
-            )
+    for name in generate.guessed(resolved) if generated else ():
+        _log.warning(
+            "%s: nothing shows what the integer input %r means, so it is filled with ones; if that "
+            'is wrong, set `inputs.%s.fill` in a scenario, for a length to "size"',
+            *(loaded.origin, name, name),
+        )

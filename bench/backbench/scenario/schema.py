@@ -16,7 +16,8 @@ from backbench.targets import EMULATOR, parse_target
 from backbench.validation import LIST, Table, folded, keys, listed
 
 MAX_SIZE = 2**31 - 1
-FILLS = ("normal", "uniform", "index", "mask")
+FILLS = ("normal", "uniform", "index", "mask", "size")
+Fill = str | int | float | list[float]
 
 
 def _axis(value: Any) -> int | str:
@@ -29,12 +30,14 @@ def _axis(value: Any) -> int | str:
     raise ValueError(f"found {value!r}; expected a size, or a name for a dynamic dimension")
 
 
-def _fill(value: Any) -> str | float:
+def _fill(value: Any) -> Fill:
     if isinstance(value, int | float):
+        return value
+    if isinstance(value, list) and value and all(isinstance(one, int | float) for one in value):
         return value
     if folded(value) in FILLS:
         return str(folded(value))
-    raise ValueError(f"unknown fill {value!r}; {suggest(str(value), FILLS)}, or a number")
+    raise ValueError(f"unknown fill {value!r}; {suggest(str(value), FILLS)}, or numbers")
 
 
 def _option(value: Any) -> str:
@@ -95,13 +98,10 @@ class InputSpec(Table):
         list[Annotated[int | str, PlainValidator(_axis, json_schema_input_type=int | str)]] | None
     ) = None
     """Sizes, and names of dimensions."""
-    fill: (
-        Annotated[
-            str | int | float, PlainValidator(_fill, json_schema_input_type=str | float | bool)
-        ]
-        | None
-    ) = None
-    """normal, uniform, index, mask, or a constant."""
+    fill: Annotated[Fill, PlainValidator(_fill, json_schema_input_type=Fill | bool)] | None = None
+    """normal, uniform, index, mask, size, a constant, or the values along the last axis."""
+    of: Name | None = None
+    """The dimension whose size a size fill is."""
     low: float | None = None
     """The least value of a uniform or index fill."""
     high: float | None = None
@@ -114,6 +114,8 @@ class InputSpec(Table):
         ranged = self.low is not None or self.high is not None
         if ranged and self.fill not in ("uniform", "index"):
             raise ValueError('low and high need fill = "uniform" or "index"')
+        if (self.fill == "size") != bool(self.of):
+            raise ValueError('fill = "size" and of = "DIMENSION" go together')
         return self
 
 

@@ -1,7 +1,7 @@
 """The model's inputs as the scenario describes them: every axis a size or a named dimension."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from backbench.errors import BackbenchError, suggest
 from backbench.models import sources, workloads
@@ -18,6 +18,12 @@ class Input:
     declared: ModelInput
     axes: tuple[Axis, ...]
     spec: InputSpec
+
+    def at(self, sizes: Sizes) -> "Input":
+        """With a size fill made a constant."""
+        if not self.spec.of:
+            return self
+        return replace(self, spec=InputSpec(fill=sizes[self.spec.of]))
 
 
 @dataclass(frozen=True)
@@ -91,6 +97,7 @@ def resolve(
     signature = Signature(inputs)
     used = [
         *scenario.dims,
+        *(spec.of for spec in specs.values() if spec.of),
         *(d for rules in scenario.suite.values() for r in rules for d in r.dims),
     ]
     for dim in used:

@@ -58,12 +58,15 @@ class Night:
 _CASE = TypeAdapter(Case)
 
 
-def read(folders: Iterable[Path]) -> list[Night]:
-    """Oldest first. Of two copies of one run, the longer counts."""
+def read(folders: Iterable[Path], skip_newer: bool = False) -> list[Night]:
+    """Oldest first. Of two copies of one run, the longer counts.
+
+    `skip_newer` is for a history that is only background: a newer format is then a warning.
+    """
     nights: dict[str, Night] = {}
     shared: dict[tuple[Machine, tuple[tuple[str, str], ...]], tuple[Machine, dict[str, str]]] = {}
     for folder in dict.fromkeys(folder.resolve() for folder in folders):
-        for path, header, lines in reader.records(folder):
+        for path, header, lines in reader.records(folder, skip_newer):
             facts = conditions(header)
             key = header.machine, tuple(facts.items())
             machine, facts = shared.setdefault(key, (header.machine, facts))

@@ -87,13 +87,16 @@ def parse(path: Path, number: int, text: bytes) -> Line | None:
         return None
 
 
-def records(folder: Path) -> Iterator[tuple[Path, Header, Iterator[tuple[int, bytes]]]]:
+def records(
+    folder: Path, skip_newer: bool = False
+) -> Iterator[tuple[Path, Header, Iterator[tuple[int, bytes]]]]:
     """Each with its other lines, which can be read until the next record is asked for."""
+    passed_over = BackbenchError if skip_newer else _NotARecordError
     for path in folder.glob(f"*{SUFFIX}"):
         with contextlib.closing(lines(path)) as numbered:
             try:
                 yield path, _parse_header(path, next(numbered, (1, b""))[1]), numbered
-            except _NotARecordError as error:
+            except passed_over as error:
                 _log.warning("%s; it is left out", error)
 
 

@@ -60,18 +60,24 @@ class Header(Record):
     """The tool that measured it, where that was not backbench."""
 
 
-class Row(Record):
-    """One line of the case table. What is not known is None."""
-
+class OfCase(Record):
     scenario: str
     target: str
     precision: str
     shape: str
     variant: str
     case_id: str
+
+
+class OfResult(OfCase):
     run_id: str
     machine_id: str
     status: Status
+
+
+class Row(OfResult):
+    """One line of the case table. What is not known is None."""
+
     reason_code: str | None = None
     reason: str | None = None
     ran_device: str | None = None
@@ -99,6 +105,7 @@ class Row(Record):
     min_ms: float | None = None
     max_ms: float | None = None
     samples: int | None = None
+    guessed_inputs: str | None = None
     requests: int | None = None
     streams: int | None = None
     batch_dim: str | None = None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from backbench.errors import BackbenchError
+from backbench.errors import BackbenchError, writing
 from backbench.store.records import Record
 
 
@@ -38,12 +38,10 @@ def appending(path: Path) -> Iterator[Callable[[Record], None]]:
 
             def append(record: Record) -> None:
                 line = memoryview(record.model_dump_json().encode() + b"\n")
-                try:
+                with writing(path):
                     while line:
                         line = line[file.write(line) :]
                     os.fsync(file.fileno())
-                except OSError as error:
-                    raise OSError(error.errno, error.strerror, str(path)) from error
 
             yield append
     finally:
