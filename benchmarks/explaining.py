@@ -16,7 +16,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from backbench.models import weights, workloads
-from benchmarks.common import Finding, backbench
+from benchmarks.common import Finding, backbench, cost
 
 _PROFILED = {
     "vae-decoder": ["--dim", "side=8"],
@@ -52,17 +52,8 @@ def culprit(folder: Path) -> Iterator[Finding]:
     for trial in range(_TRIALS):
         _convolutions(folder / "head.onnx", slowed := draw.randrange(12))
         target = ("onnxruntime:cpu", "openvino:cpu")[trial % 2]
-        command = [
-            "backbench",
-            "ab",
-            "base.onnx",
-            "head.onnx",
-            "-t",
-            target,
-            "-p",
-            "fp32",
-            "--json",
-        ]
+        flags = ("-t", target, "-p", "fp32", "--json")
+        command = ("backbench", "ab", "base.onnx", "head.onnx", *flags)
         done = subprocess.run([sys.executable, "-m", *command], cwd=folder, capture_output=True)
         found = [op for one in json.loads(done.stdout)["comparisons"] for op in one["operators"]]
         named += [op["node"] for op in found[:1]] == [f"/blocks.{slowed}/Conv"]
@@ -116,11 +107,8 @@ def inspection(folder: Path) -> Iterator[Finding]:
     (folder / "large.onnx").write_bytes(model.SerializeToString())
     with (folder / weights.WEIGHTS_FILE).open("wb") as file:
         file.truncate(end)  # all zeros, which would fill the memory all the same
-    command = [sys.executable, "-m", "backbench", "inspect", "large.onnx"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    peak_mib = usage.ru_maxrss / 1024
-    met = status == 0 and peak_mib < end / 2**20 / 10
+    _, peak_mib = cost(folder, "inspect", "large.onnx")
+    met = peak_mib < end / 2**20 / 10
     yield Finding(
         f"a model of {end / 1e9:.1f} GB is not loaded", f"a peak of {peak_mib:.0f} MiB", met
     )

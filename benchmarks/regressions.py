@@ -4,9 +4,6 @@ import json
 import math
 import os
 import shutil
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -15,7 +12,7 @@ import numpy as np
 
 from backbench.stats import change_points
 from backbench.store.reader import list_runs, read_run
-from benchmarks.common import Finding, backbench
+from benchmarks.common import Finding, backbench, cost
 
 _EXAMPLE = Path(__file__).parents[1] / "results" / "example"
 _HISTORIES, _RUNS = 1000, 100
@@ -40,15 +37,12 @@ def verdicts(folder: Path) -> Iterator[Finding]:
 def trend_size(folder: Path) -> Iterator[Finding]:
     for runs in 100, 1000, 10_000, 100_000:
         size_bytes = _write_history(folder / "results", runs, 100_000 // runs)
-        started = time.perf_counter()
-        command = [sys.executable, "-m", "backbench", "trend"]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        seconds, mib = time.perf_counter() - started, usage.ru_maxrss / 1024
+        os.sync()  # or the writing goes on beside the reading
+        seconds, mib = cost(folder, "trend")
         yield Finding(
             f"100,000 case records in {runs:,} runs ({size_bytes >> 20} MiB): 20 s and 1 GiB",
             f"{seconds:.1f} s, {mib:.0f} MiB",
-            status == 0 and seconds <= 20 and mib <= 1024,
+            seconds <= 20 and mib <= 1024,
         )
         shutil.rmtree(folder / "results")
 

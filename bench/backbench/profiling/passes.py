@@ -34,7 +34,7 @@ class Brief(engine.Once):
 
 
 class Thorough(Brief):
-    sampling_ns = 5000 * 10**6
+    sampling_ns = 15_000 * 10**6  # a dozen turns, even of a call that takes over a second
 
 
 @dataclass(eq=False)

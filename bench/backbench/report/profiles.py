@@ -119,6 +119,8 @@ def _summary(profile: Profile) -> list[str]:
             f"{total_ms / latency_ms:.0%} of a call without the profiler ({number(latency_ms)} ms)"
         )
         lines = [f"{whole}, which is {call}."]
+        if abs(total_ms / latency_ms - 1) > 0.1:
+            lines.append("With such a gap, trust the shares more than the times.")
     else:
         lines = [f"{whole}."]
     moving, casting = (sum(o.share for o in profile.ops if o.kind == k) for k in ("layout", "cast"))

@@ -44,16 +44,17 @@ def read_header(path: Path) -> Header:
 
 def _parse_header(path: Path, text: bytes) -> Header:
     text = text.removeprefix(codecs.BOM_UTF8)
-    try:
-        version = _Version.model_validate_json(text).format
-        if version > FORMAT:
+    with contextlib.suppress(ValidationError):
+        header = Header.model_validate_json(text)
+        if header.format <= FORMAT and "format" in header.model_fields_set:
+            return header
+    with contextlib.suppress(ValidationError):
+        if (version := _Version.model_validate_json(text).format) > FORMAT:
             raise BackbenchError(
                 f"{path}: the record has format {version}, and this backbench reads up to "
                 f"format {FORMAT}; upgrade backbench"
             )
-        return Header.model_validate_json(text)
-    except ValidationError as error:
-        raise _NotARecordError(f"{path}: not a run record, or its first line is damaged") from error
+    raise _NotARecordError(f"{path}: not a run record, or its first line is damaged")
 
 
 def read_run(path: Path) -> Run:
