@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import hurried
 from backbench import targets
 from backbench.measure import build as building
 from backbench.measure.run import Settings, run
@@ -49,7 +50,8 @@ class Outcome:
 @pytest.fixture(scope="session")
 def cli():
     def invoke(*arguments, cwd=None):
-        command = [sys.executable, "-m", "backbench", *map(str, arguments)]
+        program = ["-P", hurried.__file__] if arguments[:1] == ("run",) else ["-m", "backbench"]
+        command = [sys.executable, *program, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=cwd)
         assert "Traceback" not in done.stderr, done.stderr
         return Outcome(done.returncode, done.stdout, done.stderr)

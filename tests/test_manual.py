@@ -33,8 +33,8 @@ STAND_INS = dict.fromkeys(("minilm", "text-encoder"), "small.toml")
 INTERPRETERS = r"[\w-]+/bin/python"
 SHORTER = {
     "run": ["--quick"],
-    "ab": ["--budget", "1", "--threshold", "900%"],
-    "profile": ["--no-roofline", "-t", "onnxruntime:cpu"],
+    "ab": ["--budget=0.5", "--threshold=900%", "-t", "ort:cpu", "-p", "fp32"],
+    "profile": ["--quick", "--no-roofline", "-t", "ort:cpu"],
 }
 # These need a second machine, or take long; other tests run them.
 ELSEWHERE = ("--cluster", "--check", "--artifacts", "onnxruntime:cuda")
@@ -103,7 +103,7 @@ def test_the_pytest_example_passes():
     models.embedding("model.onnx")
     Path("test_speed.py").write_text(blocks("ci.md", "python")[0])
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    subprocess.run([sys.executable, "-m", "pytest"], check=True, env=env)
+    subprocess.run([sys.executable, "-m", "pytest", "--backbench-quick"], check=True, env=env)
 
 
 def test_every_link_leads_somewhere():

@@ -118,7 +118,8 @@ def test_the_report_points_at_the_mask_and_never_prefers_an_estimate(cli):
         assert "In float, with no integer kernel: 1 CumSum (/summed)" in text
         assert "No node matches 1 name in the config" in text
         assert "ms (estimated)" in text
-    assert "<b>" not in Path("out/index.html").read_text()
+    page = Path("out/index.html").read_text()
+    assert "<b>gone" not in page and "&lt;b&gt;gone" in page
     nodes = pd.read_csv("out/nodes.csv").query("case_id.str.contains('int16')")
     worst = nodes.loc[nodes.alone_sqnr_db.idxmin()]
     assert (worst.node, worst.range_from) == ("/weights", "/offsets")
