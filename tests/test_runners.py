@@ -9,6 +9,7 @@ import pytest
 
 import backbench
 import small_models
+from backbench.measure import engine
 from backbench.store.reader import read_runs
 
 BOTH = ["onnxruntime:cpu", "openvino:cpu"]
@@ -150,7 +151,8 @@ def test_a_compiled_model_is_reused_only_when_asked(measure):
     assert hits == [False, True, False]
 
 
-def test_a_full_run_interleaves_fresh_processes(measure):
+def test_a_full_run_interleaves_fresh_processes(measure, monkeypatch):
+    monkeypatch.setattr(engine.StopRule, "max_rounds", 20)
     small_models.mlp()
     Path("s.toml").write_text("model = 'mlp.onnx'\nsampling = {budget_s = 1, tolerance = 1e-9}")
     rows = measure("s.toml", BOTH, quick=False)
