@@ -33,7 +33,7 @@ def find(one: Entrant, ops: list[Op]) -> Roof | None:
     if case.precision == AS_BUILT:
         return None
     unit = targets.device_of(case.target)
-    side = 960 if unit == "cpu" else 4096  # at a power of two, rows collide in a CPU's caches
+    side = 960 if unit == "cpu" else 4096  # at a power of two, rows can collide in a CPU's caches
     widest, size = ("fp16", 2) if unit.startswith(("ane", "npu")) else ("fp32", 4)
     try:
         product_ms = _time_ms(one, case.precision, (side, side, side))

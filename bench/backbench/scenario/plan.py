@@ -204,15 +204,9 @@ def _plan(
     ]
     _warn_of_guesses(loaded, resolved, contests)
     if sweep := scenario.throughput:  # their long turns would leave the single calls few rounds
-        contests += [
-            replace(contest, cases=more)
-            for contest in contests
-            if (
-                more := [
-                    one for case in contest.cases for one in under_load(case, sweep, selection)
-                ]
-            )
-        ]
+        for contest in list(contests):
+            if more := [one for c in contest.cases for one in under_load(c, sweep, selection)]:
+                contests.append(replace(contest, cases=more))
     return Plan(
         name=loaded.name,
         scenario=scenario,
