@@ -1,6 +1,7 @@
 """`nox -s bench` is the main job, and `nox -s tests` the test suite."""
 
 import argparse
+import os
 import platform
 import sys
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ def _group(name: str) -> tuple[str, ...]:
 
 
 def _extras(session: nox.Session) -> tuple[list[str], list[str]]:
-    """The extras that the arguments name, and the other arguments."""
+    """Split the arguments into the extras that they name, and the others."""
     parser = argparse.ArgumentParser(session.name, add_help=False, allow_abbrev=False)
     known = PYPROJECT["project"]["optional-dependencies"]
     parser.add_argument("--extra", action="append", default=[], choices=list(known))
@@ -51,20 +52,33 @@ def bench(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. `--extra NAME` installs an extra first. Other arguments go to pytest."""
     extras, arguments = _extras(session)
-    if sys.platform != "darwin" and platform.machine() in ("x86_64", "AMD64"):
-        extras += ["tensorrt-rtx"] * ("tensorrt" not in extras)
+    has_rtx_wheel = sys.platform != "darwin" and platform.machine() in ("x86_64", "AMD64")
+    if has_rtx_wheel and "tensorrt" not in extras:
+        extras.append("tensorrt-rtx")
     extras += ["cluster", "coreml", "pytest", "webgpu"]
-    _install_project(session, *_group("tests"), extras=extras)
+    _install_project(session, *_group("tests"), *_group("examples"), extras=extras)
+    _pytest(session, "--numprocesses=2", "--dist=loadgroup", *arguments)
+
+
+@nox.session
+def fast(session: nox.Session) -> None:
+    """Run the tests that start no runtime. Arguments go to pytest."""
+    _install_project(session, *_group("tests"), extras=["cluster"])
+    _pytest(session, "-m", "not runtime", *session.posargs)
+
+
+def _pytest(session: nox.Session, *arguments: str) -> None:
     # The tests start hundreds of processes, and each would compile the source again.
-    session.run("pytest", "--numprocesses=2", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
+    session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code."""
+    """Run ruff on all code, and check the layers."""
     session.install(*_group("lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
+    session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(["bench", "runners"])})
 
 
 @nox.session

@@ -1,4 +1,4 @@
-"""`python -m benchmarks [CHECK ...]`. It exits with 1 if a target is missed."""
+"""Runs `python -m benchmarks [CHECK ...]`, which exits with 1 if a target is missed."""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ CHECKS = {
     "trend_size": regressions.trend_size,
     "trend_steps": regressions.trend_steps,
     "profile": explaining.coverage,
-    "culprit": explaining.culprit,
+    "culprit": explaining.slowed_operator,
     "inspect": explaining.inspection,
 }
 

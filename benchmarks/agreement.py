@@ -1,53 +1,53 @@
-"""backbench's median against other stopwatches, on the same model, inputs and threads."""
+"""Compares backbench's median with other tools', on the same model, inputs and threads."""
 
 import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 import scipy.stats
 
-from backbench.measure import resources
-from backbench.measure.run import Progress, Settings, run
-from backbench.measure.worker import Limits
-from backbench.models import sources, workloads
+from backbench import machine
+from backbench.backends.catalog import installed
+from backbench.jobs.run import Progress
+from backbench.models import builtin, sources
 from backbench.models.cache import Cache
-from backbench.scenario.selection import Selection
-from benchmarks.common import Finding, cases, output
+from backbench.models.model import Model
+from backbench.records.row import Row
+from benchmarks.common import Finding, cases, output, run_here
 
-Row = dict[str, Any]
-Pair = Callable[[Path, Row], tuple[float, float]]
+_MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+Pair = Callable[[Model, Row], tuple[float | None, float]]
 """Times a model both ways, given the row of an earlier run: backbench first, then the other."""
 
 
 def _quick_run(folder: Path, target: str) -> Row:
-    """Its last case, which is the one under load if there is any."""
+    """Return the run's last case, which is the one under load if there is any."""
     flags = ("--quick", "-t", target, "-p", "fp32", "--save-outputs", "saved")
-    return cases(folder, "case.toml", *flags)[-1]
+    return Row(**cases(folder, "case.toml", *flags)[-1])
 
 
-def _benchmark_app(folder: Path, model: Path, row: Row, *flags: object) -> str:
-    names = [one.name for one in sources.open_model(str(model), folder, Cache()).inputs]
-    with np.load(folder / row["outputs_file"]) as stored:
+def _benchmark_app(folder: Path, model: Model, row: Row, *flags: object) -> str:
+    names = [tensor.name for tensor in model.inputs]
+    with np.load(folder / str(row.outputs_file)) as stored:
         for name in names:
             np.save(folder / name, stored[name])
         shapes = ",".join(f"{name}{list(stored[name].shape)}" for name in names)
     return output(
         folder,
-        *(Path(sys.executable).with_name("benchmark_app"), "-m", model, "-d", "CPU", *flags),
+        *(Path(sys.executable).with_name("benchmark_app"), "-m", model.path, "-d", "CPU", *flags),
         *("-infer_precision", "f32", "-shape", shapes.replace(" ", "")),
         *("-i", ",".join(f"{name}:{name}.npy" for name in names)),
     )
 
 
 def with_benchmark_app(folder: Path) -> Iterator[Finding]:
-    def pair(model: Path, row: Row) -> tuple[float, float]:
-        ours_ms = _quick_run(folder, "openvino:cpu")["latency_ms"]
-        flags = ("-hint", "none", "-nstreams", 1, "-api", "sync", "-nthreads", row["threads"])
+    def pair(model: Model, row: Row) -> tuple[float | None, float]:
+        ours_ms = _quick_run(folder, "openvino:cpu").latency_ms
+        flags = ("-hint", "none", "-nstreams", 1, "-api", "sync", "-nthreads", row.threads)
         printed = _benchmark_app(folder, model, row, *flags, "-t", 1)
         return ours_ms, float(re.findall(r"Median:\s+([\d.]+) ms", printed)[0])
 
@@ -55,14 +55,15 @@ def with_benchmark_app(folder: Path) -> Iterator[Finding]:
 
 
 def under_load(folder: Path) -> Iterator[Finding]:
-    """In milliseconds of wall time per item, with as many requests as benchmark_app chooses."""
-    requests = resources.usable_cores()
+    """Compare the wall time per item, with as many requests as benchmark_app chooses."""
+    requests = machine.usable_cores()
 
-    def pair(model: Path, row: Row) -> tuple[float, float]:
-        ours = _quick_run(folder, "openvino:cpu")["throughput_per_s"]
+    def pair(model: Model, row: Row) -> tuple[float | None, float]:
+        ours = _quick_run(folder, "openvino:cpu").throughput_per_s
         printed = _benchmark_app(folder, model, row, "-hint", "throughput", "-t", 2)
         if f"{requests} inference requests" not in printed:
             sys.exit(f"benchmark_app did not choose {requests} requests:\n{printed}")
+        assert ours
         return 1e3 / ours, 1e3 / float(re.findall(r"Throughput:\s+([\d.]+) FPS", printed)[0])
 
     setting = f"throughput.requests = {requests}"
@@ -92,25 +93,17 @@ class _BareLoop(Progress):
 
 
 def with_bare_loop(folder: Path) -> Iterator[Finding]:
-    selection = Selection(
-        scenarios=[str(folder / "case.toml")],
-        targets=["onnxruntime:cpu"],
-        precisions=["fp32"],
-        quick=True,
-    )
-
-    def pair(model: Path, row: Row) -> tuple[float, float]:
+    def pair(model: Model, row: Row) -> tuple[float | None, float]:
         script = Path(__file__).with_name("bare_loop.py")
-        arguments = (script, model, folder / row["outputs_file"], row["threads"])
+        arguments = (script, model.path, folder / str(row.outputs_file), row.threads)
         command = [sys.executable, *map(str, arguments)]
         with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             try:
                 peer = _BareLoop(process)
-                (case,) = run(selection, Settings(results=folder, limits=Limits()), peer).cases
+                ours_ms = run_here(folder / "case.toml", peer).latency_ms
             finally:
                 process.kill()
-        assert case.row.latency_ms
-        return case.row.latency_ms, float(np.median(peer.times_ms))
+        return ours_ms, float(np.median(peer.times_ms))
 
     # A plain session leaves the dimensions free, which is what dynamic mode does.
     name = "a bare InferenceSession.run loop"
@@ -126,15 +119,14 @@ def _compare(
     setting: str,
     tolerance: float = 0.03,
 ) -> Iterator[Finding]:
-    minilm = sources.open_model("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", folder, Cache())
-    assert minilm.path
-    workloads.build("builtin:vae-decoder").save(vae := folder / "vae.onnx")
-    for label, model, sizes in (
-        ("MiniLM, 64 tokens", minilm.path, {"batch_size": 1, "sequence_length": 64}),
-        ("VAE, latent 8", vae, {"height": 8, "width": 8}),
+    builtin.build("builtin:vae-decoder").save(vae := folder / "vae.onnx")
+    for label, source, sizes in (
+        ("MiniLM, 64 tokens", _MINILM, {"batch_size": 1, "sequence_length": 64}),
+        ("VAE, latent 8", str(vae), {"height": 8, "width": 8}),
     ):
+        model = sources.open_model(source, folder, Cache(), installed().formats)
         dims = (f"dims.{dim} = {{max = {2 * n}, measure = {n}}}" for dim, n in sizes.items())
-        lines = [f"model = '{model}'", setting, *dims]
+        lines = [f"model = '{model.path}'", setting, *dims]
         (folder / "case.toml").write_text("\n".join(lines), encoding="utf-8")
         row = _quick_run(folder, target)
         ours, theirs = zip(*(pair(model, row) for _ in range(pairs)), strict=True)

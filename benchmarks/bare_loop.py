@@ -1,4 +1,4 @@
-"""What a user would write: `bare_loop.py MODEL SAMPLE.npz THREADS`.
+"""Times a model as a user would: `bare_loop.py MODEL SAMPLE.npz THREADS`.
 
 For each line of input, it times 50 ms of calls and prints their milliseconds.
 """
@@ -14,7 +14,7 @@ options = ort.SessionOptions()
 options.intra_op_num_threads = int(threads)
 session = ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 with np.load(sample) as stored:
-    inputs = {one.name: stored[one.name] for one in session.get_inputs()}
+    inputs = {port.name: stored[port.name] for port in session.get_inputs()}
 
 for _ in sys.stdin:
     session.run(None, inputs)

@@ -1,4 +1,4 @@
-"""What the checks share."""
+"""Runs backbench for the checks, and holds what a check finds."""
 
 import json
 import subprocess
@@ -7,6 +7,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from backbench.backends.workspace import Limits
+from backbench.jobs.run import Progress, Settings, run
+from backbench.records.row import Row
+from backbench.records.schema import Selection
 
 _SMALL_PARENT = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
@@ -18,7 +23,7 @@ class Finding:
     target: str
     measured: str
     met: bool | None
-    """None for a figure that has no target."""
+    """Whether the target is met, or None for a figure that has no target."""
 
 
 def output(folder: Path, *command: object) -> str:
@@ -33,7 +38,7 @@ def backbench(folder: Path, *arguments: object) -> str:
 
 
 def cost(folder: Path, *arguments: object) -> tuple[float, float]:
-    """Seconds and peak MiB. A child inherits its parent's peak, so a small parent starts it."""
+    """Return a command's seconds and peak MiB. A small parent starts it, as peaks are inherited."""
     command = (sys.executable, "-m", "backbench", *arguments)
     started = time.perf_counter()
     peak_kib = output(folder, sys.executable, "-c", _SMALL_PARENT, *command)
@@ -42,3 +47,12 @@ def cost(folder: Path, *arguments: object) -> tuple[float, float]:
 
 def cases(folder: Path, *arguments: object) -> list[dict[str, Any]]:
     return list(json.loads(backbench(folder, "run", "--json", *arguments))["cases"])
+
+
+def run_here(source: Path, progress: Progress | None = None) -> Row:
+    """Make a quick run on onnxruntime:cpu in fp32, with this process as the workers' parent."""
+    selection = Selection(
+        scenarios=[str(source)], targets=["onnxruntime:cpu"], precisions=["fp32"], quick=True
+    )
+    (row,) = run(selection, Settings(results=source.parent, limits=Limits()), progress).rows
+    return row

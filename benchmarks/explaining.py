@@ -1,4 +1,4 @@
-"""How much of a call `profile` accounts for, whether `ab` blames rightly, and `inspect`'s cost."""
+"""Checks how much of a call `profile` maps, which operator `ab` names, and `inspect`'s cost."""
 
 import json
 import os
@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from backbench.models import weights, workloads
+from backbench.models import builtin, weights
 from benchmarks.common import Finding, backbench, cost
 
 _PROFILED = {
@@ -36,17 +36,17 @@ _STATEMENT = (
 def coverage(folder: Path) -> Iterator[Finding]:
     for name, shape in _PROFILED.items():
         flags = ("-t", "onnxruntime:cpu,openvino:cpu", "-p", "fp32", "--no-roofline", "--json")
-        for one in json.loads(backbench(folder, "profile", name, *shape, *flags))["profiles"]:
-            ratio = one["total_ms"] / one["latency_ms"]
+        for case in json.loads(backbench(folder, "profile", name, *shape, *flags))["profiles"]:
+            ratio = case["total_ms"] / case["latency_ms"]
             yield Finding(
-                f"{one['case_id']}: 95% mapped, and a sum within 10%",
-                f"{one['mapped_share']:.1%} mapped, {ratio:.3f} of {one['latency_ms']:.1f} ms",
-                one["mapped_share"] >= 0.95 and abs(ratio - 1) <= 0.1,
+                f"{case['case_id']}: 95% mapped, and a sum within 10%",
+                f"{case['mapped_share']:.1%} mapped, {ratio:.3f} of {case['latency_ms']:.1f} ms",
+                case["mapped_share"] >= 0.95 and abs(ratio - 1) <= 0.1,
             )
 
 
-def culprit(folder: Path) -> Iterator[Finding]:
-    """In each trial another of twelve like convolutions gets a kernel of 5x5 in place of 3x3."""
+def slowed_operator(folder: Path) -> Iterator[Finding]:
+    """Give one of twelve like convolutions a 5x5 kernel, and see whether `ab` names it."""
     draw, named = random.Random(0), 0
     _convolutions(folder / "base.onnx", None)
     for trial in range(_TRIALS):
@@ -55,7 +55,7 @@ def culprit(folder: Path) -> Iterator[Finding]:
         flags = ("-t", target, "-p", "fp32", "--json")
         command = ("backbench", "ab", "base.onnx", "head.onnx", *flags)
         done = subprocess.run([sys.executable, "-m", *command], cwd=folder, capture_output=True)
-        found = [op for one in json.loads(done.stdout)["comparisons"] for op in one["operators"]]
+        found = [op for c in json.loads(done.stdout)["comparisons"] for op in c["operators"]]
         named += [op["node"] for op in found[:1]] == [f"/blocks.{slowed}/Conv"]
     yield Finding(
         "the slowed operator is named first in 19 of 20", f"{named} of {_TRIALS}", named >= 19
@@ -83,7 +83,7 @@ def _convolutions(path: Path, slowed: int | None) -> None:
 
 
 def inspection(folder: Path) -> Iterator[Finding]:
-    """The MIL text is that of the file in MIL_FILE, or else one of the same kind and size."""
+    """Time `inspect` on the MIL text that MIL_FILE names, or else on one that is like it."""
     if name := os.environ.get("MIL_FILE"):
         text = Path(name).read_text(encoding="utf-8")
     else:
@@ -100,7 +100,7 @@ def inspection(folder: Path) -> Iterator[Finding]:
     ratio = seconds[1] / seconds[0]
     yield Finding("ten times as much in twelve times as long", f"{ratio:.1f} times", ratio <= 12)
 
-    model = workloads.build("builtin:action-dit-1b").outline()
+    model = builtin.build("builtin:action-dit-1b").outline()
     end = 0
     for tensor in model.graph.initializer:
         end = weights.refer(tensor, end, weights.byte_size(tensor))

@@ -1,4 +1,4 @@
-"""What the harness adds to a call's time, and whose memory it counts."""
+"""Checks what the harness adds to a call's time, and whose memory it counts."""
 
 import statistics
 import time
@@ -8,12 +8,9 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto
 
-from backbench.measure.run import Settings, run
-from backbench.measure.worker import Limits
-from backbench.models.workloads.graph import Graph
-from backbench.scenario.selection import Selection
+from backbench.models.builtin.graph import Graph
 from backbench_runners.timing import time_calls
-from benchmarks.common import Finding
+from benchmarks.common import Finding, run_here
 
 _CALLS = 10**6
 
@@ -28,7 +25,6 @@ def overhead(folder: Path) -> Iterator[Finding]:
 
 
 def memory(folder: Path) -> Iterator[Finding]:
-    """The run is in this process, so that this process is the workers' parent."""
     small, large = _peak_mib(folder, 1), _peak_mib(folder, 513)
     yield Finding("512 MiB for one call shows", f"{large - small:+.0f} MiB", large - small > 500)
     ballast = np.ones(2**30, np.uint8)
@@ -42,10 +38,6 @@ def _peak_mib(folder: Path, temporary_mib: int) -> float:
     graph.op("", "ReduceMax", graph.op("", "Tile", x, graph.ints("", temporary_mib, 1)), axes=[1])
     graph.output("y", [temporary_mib, 1])
     graph.save(path := folder / "allocates.onnx")
-    selection = Selection(
-        scenarios=[str(path)], targets=["onnxruntime:cpu"], precisions=["fp32"], quick=True
-    )
-    finished = run(selection, Settings(results=folder, limits=Limits()))
-    peak_mib = finished.cases[0].row.peak_rss_mib
+    peak_mib = run_here(path).peak_rss_mib
     assert peak_mib is not None
     return peak_mib

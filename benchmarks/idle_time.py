@@ -1,4 +1,4 @@
-"""Where the default suite's time goes once the cache is warm."""
+"""Finds where the default suite's time goes once the cache is warm."""
 
 import contextlib
 import io
@@ -15,7 +15,7 @@ from benchmarks.common import Finding
 
 _CALLS, _REST = "model calls", "planning, comparing outputs and the report"
 _PURPOSES = {
-    **dict.fromkeys(("infer", "warm", "block", "loaded block"), _CALLS),
+    **dict.fromkeys(("infer", "warm", "take_turn"), _CALLS),
     **dict.fromkeys(("starting", "open"), "starting processes"),
     "load": "loading models",
     "placement": "reading back what ran",
@@ -23,10 +23,10 @@ _PURPOSES = {
 
 
 def shares(folder: Path) -> Iterator[Finding]:
-    """After a suite has run in this folder. Every wait for a worker is booked to its purpose."""
+    """Run the suite again in this folder, and add up the waits for workers by their purpose."""
     spent, reply = Counter[str](), Worker._reply
 
-    def booked(worker: Worker, step: str, timeout_s: float) -> Any:
+    def timed_reply(worker: Worker[Any], step: str, timeout_s: float) -> Any:
         started = time.perf_counter()
         try:
             return reply(worker, step, timeout_s)
@@ -37,7 +37,7 @@ def shares(folder: Path) -> Iterator[Finding]:
 
     started = time.perf_counter()
     with (
-        mock.patch.object(Worker, "_reply", booked),
+        mock.patch.object(Worker, "_reply", timed_reply),
         contextlib.chdir(folder),
         contextlib.redirect_stdout(io.StringIO()),
     ):

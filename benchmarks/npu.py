@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from backbench.models import workloads
+from backbench.models import builtin
 from benchmarks.common import Finding, backbench, cases
 
 
@@ -52,14 +52,14 @@ def _against_float(folder: Path, name: str, dim: str, most: int, pairs: int) -> 
 
 
 def _qdq_ms(folder: Path, name: str, sample: Path, threads: int) -> float:
-    """Its time doesn't depend on the scales, so a small sample calibrates it."""
+    """Time ONNX Runtime's int16 model. Scales don't affect that, so a small sample calibrates."""
     import onnxruntime as ort
     from onnxruntime import quantization
 
-    graph = workloads.build(f"builtin:{name}")
+    graph = builtin.build(f"builtin:{name}")
     graph.save(source := folder / "float.onnx")
     with np.load(sample) as stored:
-        inputs = {one.name: stored[one.name] for one in graph.outline().graph.input}
+        inputs = {value.name: stored[value.name] for value in graph.outline().graph.input}
     small = iter([{k: v[..., :8, :8] if v.ndim == 4 else v for k, v in inputs.items()}])
 
     class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -87,7 +87,7 @@ def _qdq_ms(folder: Path, name: str, sample: Path, threads: int) -> float:
 
 
 def action_1b(folder: Path) -> Iterator[Finding]:
-    """QUANT_CONFIG names a config to use in place of the shipped one."""
+    """Run the 1b model with its shipped config, or with the one that QUANT_CONFIG names."""
     other = os.environ.get("QUANT_CONFIG")
     flags = ("-t", "npu:emulated", "-p", "config", *(("--quant-config", other) if other else ()))
     (row,), seconds, peak_gib = _watched(lambda: cases(folder, "action-dit-1b", *flags))
@@ -113,7 +113,7 @@ def tune(folder: Path) -> Iterator[Finding]:
 
 
 def _watched(job: Callable[[], Any]) -> tuple[Any, float, float]:
-    """A job's result, its seconds, and the peak GiB of all its processes, polled every 100 ms."""
+    """Return a job's result, its seconds, and its processes' peak GiB, polled every 100 ms."""
     peak_bytes, done = 0, threading.Event()
 
     def watch() -> None:
@@ -121,7 +121,7 @@ def _watched(job: Callable[[], Any]) -> tuple[Any, float, float]:
         while not done.wait(0.1):
             with contextlib.suppress(psutil.Error):
                 children = psutil.Process().children(recursive=True)
-                peak_bytes = max(peak_bytes, sum(one.memory_info().rss for one in children))
+                peak_bytes = max(peak_bytes, sum(child.memory_info().rss for child in children))
 
     threading.Thread(target=watch, daemon=True).start()
     started = time.perf_counter()

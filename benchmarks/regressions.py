@@ -1,4 +1,4 @@
-"""How often `ab` and `trend` are wrong, and what a long history costs."""
+"""Checks how often `ab` and `trend` are wrong, and what a long history costs."""
 
 import json
 import math
@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from backbench.records.store import list_runs, read_run
 from backbench.stats import change_points
-from backbench.store.reader import list_runs, read_run
 from benchmarks.common import Finding, backbench, cost
 
 _EXAMPLE = Path(__file__).parents[1] / "results" / "example"
@@ -19,19 +19,19 @@ _HISTORIES, _RUNS = 1000, 100
 
 
 def verdicts(folder: Path) -> Iterator[Finding]:
-    for one in json.loads(backbench(folder, "ab", "--calibrate", "--json"))["findings"]:
-        live, replayed = one["live"], one["replayed"]
+    for found in json.loads(backbench(folder, "ab", "--calibrate", "--json"))["findings"]:
+        live, replayed = found["live"], found["replayed"]
         rates = [tally["regressed"] / tally["trials"] for tally in (live, replayed)]
         measured = (
             f"{live['regressed']} of {live['trials']} live, {replayed['regressed']} of "
-            f"{replayed['trials']} replayed, in at most {one['max_s']:.0f} s; a sequential 5% "
-            f"threshold: {one['sequential_alarms']} of {live['trials']}"
+            f"{replayed['trials']} replayed, in at most {found['max_s']:.0f} s; a sequential 5% "
+            f"threshold: {found['sequential_alarms']} of {live['trials']}"
         )
-        if one["condition"].startswith("identical"):
-            yield Finding(f"{one['condition']}: 1% false alarms", measured, max(rates) <= 0.01)
+        if found["condition"].startswith("identical"):
+            yield Finding(f"{found['condition']}: 1% false alarms", measured, max(rates) <= 0.01)
         else:
-            met = min(rates) >= 0.95 and one["max_s"] <= 45
-            yield Finding(f"{one['condition']}: 95% caught in 45 s", measured, met)
+            met = min(rates) >= 0.95 and found["max_s"] <= 45
+            yield Finding(f"{found['condition']}: 95% caught in 45 s", measured, met)
 
 
 def trend_size(folder: Path) -> Iterator[Finding]:
@@ -48,28 +48,28 @@ def trend_size(folder: Path) -> Iterator[Finding]:
 
 
 def _write_history(folder: Path, runs: int, cases: int) -> int:
-    """Copies of a real case, with its samples, and with a step in every tenth series."""
+    """Write copies of a real case, with a step in every tenth series, and return their size."""
     example = read_run(list_runs(_EXAMPLE)[0][0])
-    case = next(one for one in example.cases if one.blocks)
+    case = next(case for case in example.cases if case.blocks)
     bulk = case.model_dump_json().partition(',"dims":')
     draw, ids = np.random.default_rng(0), [f"{case.row.case_id}/{n}" for n in range(cases)]
     folder.mkdir()
     for number in range(runs):
         started = datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=number)
         own = {"run_id": f"run-{number}", "started": started.isoformat(), "case_ids": ids}
-        lines = [example.header.model_copy(update=own).model_dump_json()]
+        lines = [example.header.replace(**own).model_dump_json()]
         for index, case_id in enumerate(ids):
             step = 0.1 * (index % 10 == 0 and number >= runs // 2)
             latency, anchor, memory = np.exp(draw.normal([step, 0, 5], 0.02)).tolist()
             figures = {"latency_ms": latency, "anchor_ms": anchor, "peak_rss_mib": memory}
-            row = case.row.model_copy(update={"case_id": case_id, **figures}).model_dump_json()
+            row = case.row.replace(case_id=case_id, **figures).model_dump_json()
             lines.append(f'{{"kind":"case","row":{row}{bulk[1]}{bulk[2]}')
         (folder / f"run-{number}.jsonl").write_text("\n".join(lines) + "\n", encoding="utf-8")
     return sum(path.stat().st_size for path in folder.iterdir())
 
 
 def trend_steps(_: Path) -> Iterator[Finding]:
-    """The anchor has 2% noise of its own, beside the drift that it shares with the case."""
+    """Look for steps in made-up histories. The anchor shares the drift, and has its own noise."""
     for drift, anchored in (0.0, True), (0.15, True), (0.15, False):
         draw, placed, false = np.random.default_rng(0), 0, 0
         for step in [0.0, math.log(1.1)] * _HISTORIES:
@@ -81,7 +81,7 @@ def trend_steps(_: Path) -> Iterator[Finding]:
             false += max(len(found) - bool(step), 0)
         rate = 1000 * false / (2 * _HISTORIES * _RUNS)
         yield Finding(
-            f"2% noise, {drift:.0%} drift{', without the anchor' * (not anchored)}",
+            f"2% noise, {drift:.0%} drift{'' if anchored else ', without the anchor'}",
             f"{placed} of {_HISTORIES} steps within one run, {rate:.3f} false per 1,000 runs",
             rate < 1 and (placed >= 0.95 * _HISTORIES or not anchored),
         )

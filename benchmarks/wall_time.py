@@ -1,4 +1,4 @@
-"""How long the commands take, from a cold cache."""
+"""Checks how long the commands take, from a cold cache."""
 
 import statistics
 import time

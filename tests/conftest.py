@@ -1,24 +1,50 @@
+import contextlib
+import io
 import json
+import logging
 import os
+import signal
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 import hurried
-from backbench import targets
-from backbench.measure import build as building
-from backbench.measure.run import Settings, run
-from backbench.measure.worker import Limits
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import Limits
+from backbench.cli.app import main
+from backbench.measure.stop_rules import Budget
+from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
 from backbench.scenario import loading, selection
-from backbench.scenario.plan import make_plans
+from backbench.scenario.plan import Planner
+from outcome import Outcome
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+SUPPORT = Path(hurried.__file__).parent
+RUNTIME_FIXTURES = {"cli", "cli_process", "measure", "build", "double"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if RUNTIME_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.runtime)
+
+
+@pytest.fixture(autouse=True)
+def no_worker_in_fast_tests(request, monkeypatch):
+    def refuse(*arguments, **keywords):
+        pytest.fail("a test that starts a worker needs @pytest.mark.runtime")
+
+    if not request.node.get_closest_marker("runtime"):
+        monkeypatch.setattr(Worker, "__init__", refuse)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,27 +59,43 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@dataclass
-class Outcome:
-    code: int
-    stdout: str
-    stderr: str
-
-    @property
-    def json(self):
-        def refuse(constant):
-            raise ValueError(f"{constant} is not JSON")
-
-        return json.loads(self.stdout, parse_constant=refuse)
+@pytest.fixture
+def anchored(monkeypatch):
+    """Times the anchor beside the cases, which tests otherwise leave out to save time."""
+    monkeypatch.setattr(Budget, "anchored", True)
 
 
 @pytest.fixture(scope="session")
 def cli():
+    """Runs a command in the test's own process."""
+
+    def invoke(*arguments, cwd=None):
+        stdout, stderr = (io.TextIOWrapper(io.BytesIO(), "utf-8", "replace") for _ in range(2))
+        logger = logging.getLogger("backbench")
+        with (
+            contextlib.chdir(cwd or "."),
+            contextlib.redirect_stdout(stdout),
+            contextlib.redirect_stderr(stderr),
+            mock.patch.object(sys, "argv", ["backbench", *map(str, arguments)]),
+            mock.patch.object(signal, "signal"),
+            mock.patch.multiple(logger, handlers=[], propagate=True),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        texts = (stream.detach().getvalue().decode() for stream in (stdout, stderr))
+        return Outcome(ended.value.code or 0, *texts)
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def cli_process():
+    """Runs a command in a process of its own."""
+
     def invoke(*arguments, cwd=None):
         program = ["-P", hurried.__file__] if arguments[:1] == ("run",) else ["-m", "backbench"]
         command = [sys.executable, *program, *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, encoding="utf-8", cwd=cwd)
-        assert "Traceback" not in done.stderr, done.stderr
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return invoke
@@ -61,7 +103,7 @@ def cli():
 
 @pytest.fixture
 def git(monkeypatch):
-    """With none of the user's settings."""
+    """Runs git with none of the user's settings."""
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
 
@@ -72,13 +114,16 @@ def git(monkeypatch):
     return invoke
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def measure():
-    """A run in this process, quick unless asked otherwise. Returns its rows."""
+    """Makes a run in this process, quick unless asked otherwise, and returns its rows."""
+    from backbench.jobs.run import Settings, run
 
     def invoke(model, targets=("onnxruntime:cpu",), precisions=("fp32",), limits=None, **flags):
         flags = {"quick": True} | flags
-        chosen = selection.parse([str(model)], list(targets), list(precisions), **flags)
+        chosen = selection.parse(
+            installed(), [str(model)], list(targets), list(precisions), **flags
+        )
         settings = Settings(
             results=Path("results"), limits=limits or Limits(), save_outputs=Path("saved")
         )
@@ -89,39 +134,51 @@ def measure():
 
 @pytest.fixture
 def plan():
-    """Plan a scenario's text, without running anything."""
+    """Plans a scenario's text for a machine that has only onnxruntime:cpu, and starts nothing."""
 
     def invoke(text, **flags):
         Path("case.toml").write_text(text, encoding="utf-8")
-        chosen = selection.parse(["case.toml"], **flags)
-        return make_plans(
-            [loading.read(Path("case.toml"))], chosen, Cache(), lambda: ["onnxruntime:cpu"]
-        )[0]
+        chosen = selection.parse(installed(), ["case.toml"], **flags)
+        runtimes = SimpleNamespace(
+            usable_targets=lambda: ["onnxruntime:cpu"],
+            describe=mock.Mock(side_effect=AssertionError),
+        )
+        planner = Planner(chosen, installed(), Cache(), runtimes)
+        return planner.plan([loading.read(Path("case.toml"), installed())])[0]
 
     return invoke
 
 
 @pytest.fixture
-def faulty_backend(tmp_path, monkeypatch):
-    """Installs tests/faulty_runner.py as a third party would, for child processes to find."""
-    package = tmp_path / "site" / "faulty-1.0.dist-info"
-    package.mkdir(parents=True)
-    (package / "METADATA").write_text("Metadata-Version: 2.1\nName: faulty\nVersion: 1.0\n")
-    (package / "entry_points.txt").write_text(
-        "[backbench.runners]\nfaulty = faulty_runner:FaultyRunner\n"
-    )
-    monkeypatch.setenv(
-        "PYTHONPATH", os.pathsep.join([str(package.parent), str(Path(__file__).parent)])
-    )
+def install_plugin(tmp_path, monkeypatch):
+    """Installs entry points as another package would, for this process and its children."""
+
+    def install(entry_points, *folders):
+        package = tmp_path / "site" / "plugin-1.0.dist-info"
+        package.mkdir(parents=True)
+        (package / "METADATA").write_text("Metadata-Version: 2.1\nName: plugin\nVersion: 1.0\n")
+        (package / "entry_points.txt").write_text(entry_points)
+        paths = [str(path) for path in (package.parent, SUPPORT, *folders)]
+        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
+        monkeypatch.setattr(sys, "path", [*sys.path, *paths])
+        installed.cache_clear()
+
+    yield install
+    installed.cache_clear()
+
+
+@pytest.fixture
+def faulty_backend(install_plugin):
+    install_plugin("[backbench.runners]\nfaulty = faulty_runner:FaultyRunner\n")
 
 
 @pytest.fixture
 def double(monkeypatch):
-    """Makes a backend's workers put a module of tests/doubles in place of the hardware."""
+    """Makes a backend's workers put a module of `doubles` in place of the hardware."""
 
     def install(backend, module, **settings):
-        monkeypatch.setitem(targets.runners(), backend, f"doubles.{module}:Runner")
-        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+        monkeypatch.setattr(installed().backends[backend], "runner", f"doubles.{module}:Runner")
+        monkeypatch.setenv("PYTHONPATH", str(SUPPORT))
         monkeypatch.setenv("DOUBLE", json.dumps(settings))
 
     return install
@@ -129,10 +186,11 @@ def double(monkeypatch):
 
 @pytest.fixture
 def build():
-    """`backbench build` in this process, into `artifacts`."""
+    """Runs `backbench build` in this process, into `artifacts`."""
+    from backbench.jobs import build as building
 
     def invoke(model, targets, precisions=None, **flags):
-        chosen = selection.parse([str(model)], targets, precisions, **flags)
+        chosen = selection.parse(installed(), [str(model)], targets, precisions, **flags)
         return building.build(chosen, Path("artifacts"), lambda _: None)
 
     return invoke

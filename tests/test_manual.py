@@ -1,4 +1,4 @@
-"""The commands, scenarios and links that the README and docs/ show."""
+"""Tries the commands, scenarios and links that the README and docs/ show."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import profiled  # noqa: F401 - makes profiles brief
 import small_models as models
 
 ROOT = Path(__file__).parents[1]
@@ -51,7 +52,7 @@ def commands(page):
 
 @pytest.fixture(autouse=True)
 def project(git):
-    """The files that the manual supposes its reader to have."""
+    """Writes the files that the manual supposes its reader to have."""
     weights = {"table": models.normal(50, 32), "w": models.normal(32, 32), "last": np.array([2])}
     Path("scenarios").mkdir()
     models.save("batched.onnx", ENCODER, **weights)
@@ -97,8 +98,11 @@ def test_the_full_scenario_runs_and_python_reads_it(cli):
     assert cli("run", "s.toml", "--quick").code == 0
     exec(blocks("commands.md", "python")[0], names := {})
     assert {"onnxruntime:cpu", "openvino:cpu"} == set(names["cases"].dropna(subset="cosine").target)
+    exec(blocks("commands.md", "python")[1], names)
+    assert list(names["cases"].dropna(subset="speedup").precision) == ["int8"]
 
 
+@pytest.mark.runtime
 def test_the_pytest_example_passes():
     models.embedding("model.onnx")
     Path("test_speed.py").write_text(blocks("ci.md", "python")[0])

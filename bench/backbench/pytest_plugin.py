@@ -1,10 +1,8 @@
-"""Scenario cases as pytest-benchmark tests. Every pytest run loads this, so it imports late."""
+"""Makes scenario cases pytest-benchmark tests. Every pytest run loads this, so it imports late."""
 
-import contextlib
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -12,17 +10,15 @@ import pytest
 from backbench.errors import BackbenchError
 
 if TYPE_CHECKING:
-    from backbench.measure.bench import Bench
-    from backbench.scenario.plan import Plan
-    from backbench.scenario.selection import Selection
-    from backbench.store.records import CaseRecord
+    from backbench.records.schema import CaseRecord, Selection
+    from backbench.scenario.loading import LoadedScenario
 
 _FIXTURE = "backbench_case"
 _KEYWORDS = "targets, precisions, dims, shapes, threads, suite, quick"
 
 
 class _Replay:
-    """pytest-benchmark's timer. The calls are timed in a worker, and their times played back."""
+    """A timer for pytest-benchmark, which plays back the times that a worker measured."""
 
     __name__ = "backbench"
 
@@ -37,7 +33,7 @@ class _Replay:
 @dataclass(frozen=True)
 class _Chosen:
     selection: "Selection"
-    folder: Path
+    scenarios: list["LoadedScenario"]
     case_id: str
     group: str
 
@@ -76,7 +72,7 @@ def pytest_itemcollected(item: pytest.Item) -> None:
 
 @pytest.fixture
 def backbench_case(request: pytest.FixtureRequest, benchmark: Any) -> Callable[[], dict[str, Any]]:
-    """Call it to measure the case. It returns the case's row, which `extra_info` also gets."""
+    """Give a function that measures the case and returns its row, which `extra_info` also gets."""
 
     def measure() -> dict[str, Any]:
         record = _measure(request.param, quick=benchmark.disabled)
@@ -103,61 +99,51 @@ def backbench_case(request: pytest.FixtureRequest, benchmark: Any) -> Callable[[
 
 
 def _choose(metafunc: pytest.Metafunc) -> list[_Chosen]:
+    from backbench.jobs.run import find_scenarios
+    from backbench.measure.probe import open_probe
+
     if not metafunc.config.pluginmanager.hasplugin("benchmark"):
         raise BackbenchError("`pip install pytest-benchmark` (the extra `pytest`)")
     if not (marker := metafunc.definition.get_closest_marker("backbench")):
         raise BackbenchError(f"`{_FIXTURE}` needs a @pytest.mark.backbench(SCENARIO)")
-    if unknown := set(marker.kwargs) - set(_KEYWORDS.split(", ")):
-        raise BackbenchError(f"unknown keyword {min(unknown)!r}; expected one of: {_KEYWORDS}")
-    quick = metafunc.config.getoption("backbench_quick") or marker.kwargs.get("quick", False)
-    selection = _select(marker.args, **{**marker.kwargs, "quick": quick})
-    folder = metafunc.definition.path.parent
-    with _planned(selection, folder) as (_, plans):
+    selection = _select(marker, metafunc.config.getoption("backbench_quick"))
+    scenarios = find_scenarios(selection, metafunc.definition.path.parent)
+    with open_probe(selection) as probe:
         return [
-            _Chosen(selection, folder, case.id, f"{case.scenario} {case.shape}")
-            for plan in plans
+            _Chosen(selection, scenarios, case.id, f"{case.scenario} {case.shape}")
+            for plan in probe.plan(selection, scenarios)
             for case in plan.cases
         ]
 
 
-def _select(
-    scenarios: tuple[str | Path, ...],
-    targets: str | list[str] | None = None,
-    precisions: str | list[str] | None = None,
-    dims: dict[str, int | list[int]] | None = None,
-    shapes: dict[str, list[int]] | None = None,
-    **others: Any,
-) -> "Selection":
-    from backbench.scenario import selection
-    from backbench.validation import listed
+def _select(marker: pytest.Mark, quick: bool) -> "Selection":
+    """Read the marker's arguments as the flags that they stand for."""
+    from backbench.backends.catalog import installed
+    from backbench.scenario.selection import parse
 
-    def flags(sizes: dict[str, Any] | None) -> list[str]:
-        return [f"{name}={str(value).strip('(,)')}" for name, value in (sizes or {}).items()]
-
-    names = (listed(list(x) if isinstance(x, tuple) else x or []) for x in (targets, precisions))
-    parsed = selection.parse(
-        list(map(str, scenarios)), next(names), next(names), flags(dims), flags(shapes), **others
-    )
-    return parsed.or_default_suite()
-
-
-@contextlib.contextmanager
-def _planned(selection: "Selection", folder: Path) -> Iterator[tuple["Bench", list["Plan"]]]:
-    from backbench.measure.bench import open_bench
-    from backbench.measure.worker import Limits
-    from backbench.scenario.loading import find
-
-    with open_bench(selection, Limits(), lambda _: None) as bench:
-        yield bench, bench.plans(find(selection.scenarios, selection.suite, folder))
+    given: dict[str, Any] = {**marker.kwargs, "quick": quick or marker.kwargs.get("quick", False)}
+    if unknown := set(given) - set(_KEYWORDS.split(", ")):
+        raise BackbenchError(f"unknown keyword {min(unknown)!r}; expected one of: {_KEYWORDS}")
+    for key, value in marker.kwargs.items():
+        if value and key in ("dims", "shapes"):
+            given[key] = [f"{name}={str(sizes).strip('(,)')}" for name, sizes in value.items()]
+        elif value and key in ("targets", "precisions"):
+            given[key] = value if isinstance(value, list | tuple) else [value]
+    return parse(installed(), list(map(str, marker.args)), **given).or_default_suite()
 
 
 def _measure(chosen: _Chosen, quick: bool) -> "CaseRecord":
-    from backbench.measure.run import measure_cases
-    from backbench.store.records import CaseRecord
-    from backbench.store.writer import new_run_id
+    from backbench.jobs.run import measure_cases
+    from backbench.measure.preparation import Preparer
+    from backbench.measure.probe import open_probe
+    from backbench.measure.recording import describe_run
+    from backbench.records.schema import CaseRecord
+    from backbench.records.store import new_run_id
 
-    with _planned(chosen.selection, chosen.folder) as (bench, plans):
-        if quick:
-            bench = replace(bench, selection=bench.selection.model_copy(update={"quick": True}))
-        records = list(measure_cases(bench, plans, {chosen.case_id}, new_run_id()))
+    selection = chosen.selection
+    with open_probe(selection) as probe:
+        plans = probe.plan(selection, chosen.scenarios, whole=False)
+        sampled = selection.replace(quick=selection.quick or quick)  # which keeps every shape
+        header = describe_run([], sampled, probe, new_run_id())
+        records = list(measure_cases(plans, {chosen.case_id}, header, Preparer(probe)))
     return next(record for record in records if isinstance(record, CaseRecord))

@@ -1,22 +1,22 @@
-"""Tables that users write: how they are checked, and how a mistake in one is told."""
+"""Reads and checks the tables that users write, and explains their mistakes."""
 
 import json
 import reprlib
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, Self, TypeVar, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from backbench.errors import BackbenchError, suggest
+from backbench.errors import BackbenchError
+from backbench.wording import suggest
 
 _M = TypeVar("_M", bound=BaseModel)
-Location = tuple[int | str, ...]
 
 
-class Table(BaseModel):
+class StrictTable(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
@@ -24,6 +24,9 @@ class Table(BaseModel):
         allow_inf_nan=False,
         use_attribute_docstrings=True,
     )
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
 
 
 def folded(value: Any) -> Any:
@@ -39,7 +42,7 @@ def _distinct(values: list[Any]) -> list[Any]:
 
 
 LIST = (Field(min_length=1), BeforeValidator(listed), AfterValidator(_distinct))
-"""For a list that may also be written as its one item."""
+"""Annotates a list that may also be written as its one item."""
 
 
 def rekeyed(table: Any, parse: Callable[[str], str]) -> Any:
@@ -66,28 +69,33 @@ def read_text(path: Path, what: str, max_mib: int) -> str:
         raise BackbenchError(f"{path}: not UTF-8 text; save it as UTF-8") from error
 
 
-def read_toml(path: Path, what: str, root: type[_M]) -> _M:
-    try:
-        document = tomllib.loads(read_text(path, what, 1))
-    except ValueError as error:
-        raise BackbenchError(f"{path}: not valid TOML: {error}") from error
-    except RecursionError as error:
-        raise BackbenchError(f"{path}: nested too deeply to be {what}") from error
-    return validate(document, root, path)
+def read_toml(path: Path, what: str, root: type[_M], context: object = None) -> _M:
+    return validate(_parse(path, what, 1, "TOML", tomllib.loads), root, path, context)
 
 
 def read_json(path: Path, what: str, max_mib: int) -> Any:
+    return _parse(path, what, max_mib, "JSON", json.loads)
+
+
+def _parse(path: Path, what: str, max_mib: int, language: str, loads: Callable[[str], Any]) -> Any:
     try:
-        return json.loads(read_text(path, what, max_mib))
+        return loads(read_text(path, what, max_mib))
     except ValueError as error:
-        raise BackbenchError(f"{path}: not valid JSON: {error}") from error
+        raise BackbenchError(f"{path}: not valid {language}: {error}") from error
     except RecursionError as error:
         raise BackbenchError(f"{path}: nested too deeply to be {what}") from error
 
 
-def validate(document: Any, root: type[_M], path: Path) -> _M:
+def check_names(names: Iterable[str], known: Collection[str], problem: str) -> None:
+    """Refuse the first unknown name. The message has `problem`, the name and a suggestion."""
+    for name in names:
+        if name not in known:
+            raise BackbenchError(f"{problem} {name!r}; {suggest(name, known)}")
+
+
+def validate(document: Any, root: type[_M], path: Path | str, context: object = None) -> _M:
     try:
-        return root.model_validate(document)
+        return root.model_validate(document, context=context)
     except ValidationError as error:
         problems = [f"{path}: {_explain(details, root)}" for details in error.errors()[:10]]
         raise BackbenchError("\n".join(problems)) from error
@@ -117,7 +125,7 @@ def _explain(details: ErrorDetails, root: type[BaseModel]) -> str:
 
 
 def _tables(kind: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], list[str]]]:
-    """Each table's place and keys. `NAME` stands for any key or index on the way to it."""
+    """Yield each table's place and keys. `NAME` stands for any key or index on the way to it."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         fields = {field.alias or name: field for name, field in kind.model_fields.items()}
         yield place, list(fields)
@@ -127,6 +135,6 @@ def _tables(kind: Any, place: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
         yield from _tables(inner, (*place, "NAME") if get_origin(kind) in (dict, list) else place)
 
 
-def _fits(place: tuple[str, ...], location: Location) -> bool:
+def _fits(place: tuple[str, ...], location: tuple[int | str, ...]) -> bool:
     pairs = zip(place, location, strict=False)
     return len(place) == len(location) and all(own in ("NAME", part) for own, part in pairs)

@@ -3,11 +3,16 @@
 Stored runs are compared through it, so changing the work means changing `WORKLOAD`.
 """
 
+import random
+import threading
+import time
+
 import numpy as np
 
 from backbench_runners.timing import time_calls
 
 WORKLOAD = "matmul-256+stream-16mib"
+_BURST_S = (0.1, 2.0)
 
 
 class AnchorService:
@@ -21,6 +26,21 @@ class AnchorService:
             np.matmul(self._matrix, self._matrix, out=self._product)
         np.negative(self._stream, out=self._stream)
 
-    def block(self) -> list[int]:
+    def time_work(self) -> list[int]:
         self._work()
         return time_calls(self._work, duration_ns=10**9, max_calls=3)
+
+
+class BurstService:
+    """Loads a core and the memory bus with that work in random bursts, for `ab --calibrate`."""
+
+    def start(self) -> None:
+        threading.Thread(target=self._load, daemon=True).start()
+
+    def _load(self) -> None:
+        work = AnchorService()
+        while True:
+            until = time.monotonic() + random.uniform(*_BURST_S)
+            while time.monotonic() < until:
+                work.time_work()
+            time.sleep(random.uniform(*_BURST_S))

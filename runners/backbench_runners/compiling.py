@@ -2,8 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,63 +11,17 @@ from numpy.typing import DTypeLike, NDArray
 
 from backbench_runners.protocol import LoadSpec, Runner
 
-UNBOUNDED = 2**31 - 1
-
-
-@dataclass(frozen=True, kw_only=True)
-class Port:
-    """An input of a compiled model."""
-
-    name: str
-    dtype: str
-    shape: list[int]
-    """The default, or the one that it was optimized for."""
-    low: list[int]
-    high: list[int]
-    choices: list[list[int]] = field(default_factory=list)
-    """Where only some shapes between `low` and `high` will do."""
-    open_axes: list[int] = field(default_factory=list)
-    """Those that another of the model's profiles may size differently."""
-
-    def takes(self, shape: Sequence[int]) -> bool:
-        if self.choices:
-            return list(shape) in self.choices
-        bounds = zip(self.low, shape, self.high, strict=False)
-        return len(shape) == len(self.shape) and all(a <= size <= b for a, size, b in bounds)
-
-    def refusal(self, shape: Sequence[int]) -> str:
-        if self.choices:
-            shapes = ", ".join(map(str, sorted(self.choices)[:8]))
-            shapes += ", ..." * (len(self.choices) > 8)
-        else:
-            shapes = f"{self.low}" if self.low == self.high else f"{self.low} to {self.high}"
-        return f"the model's input {self.name!r} can't be {list(shape)}; it takes {shapes}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Interface:
-    inputs: list[Port]
-    outputs: list[str]
-    precision: str | None
-
 
 class CompilingRunner(Runner):
-    """`build` runs in a worker of its own, and its result is cached."""
+    """A runner whose `build` runs first, in a worker of its own, and is cached."""
 
     @abstractmethod
     def toolchain(self, device: str) -> str:
-        """All that a build depends on besides its spec, such as the GPU and the version."""
+        """Name all that a build depends on besides its spec, such as the GPU and the version."""
 
     @abstractmethod
     def build(self, spec: LoadSpec, folder: Path) -> Path:
         """Compile `spec.model` into the folder, and return what `load` should get."""
-
-    @abstractmethod
-    def describe(self, path: Path, device: str) -> Interface:
-        """Read a model in the runtime's own format."""
-
-    def inspect(self, spec: LoadSpec) -> None:
-        """Reading and checking that `load` needs done first, and that is no part of its time."""
 
 
 def identifier(name: str) -> str:
@@ -76,7 +29,7 @@ def identifier(name: str) -> str:
 
 
 def match_names(wanted: Iterable[str], present: Iterable[str], role: str) -> dict[str, str]:
-    """The model's name for each wanted tensor. Converters respell names, and invent a lone one."""
+    """Find the model's name for each tensor. Converters respell names, and invent a lone one."""
     wanted, spare = list(wanted), list(present)
     expected = ", ".join(spare)
     found: dict[str, str] = {}
@@ -93,7 +46,7 @@ def match_names(wanted: Iterable[str], present: Iterable[str], role: str) -> dic
 
 
 def as_type(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """Floats may round. Any other value that would change is an error."""
+    """Convert an input. Floats may round, but any other value that would change is an error."""
     with np.errstate(all="ignore"):
         converted = values.astype(dtype, order="C", copy=False)
     if converted.dtype.kind != "f" and not np.array_equal(converted, values):

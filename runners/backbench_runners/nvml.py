@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from backbench_runners.memory import MIB
-from backbench_runners.timing import time_calls
+from backbench_runners.readings import MIB
+from backbench_runners.timing import UNLIMITED_CALLS, time_calls
 
 _WARM_NS = 300 * 10**6
 _ENERGY_NS = 2 * 10**9  # the counter moves in steps of up to 100 ms
-_ANY_NUMBER = 10**9
 
 
 class Monitor:
     def __init__(self, pci_bus_id: str | None = None) -> None:
-        """Without an address it watches the GPU that this process uses, or the only one."""
+        """Watch the GPU at an address, or else the one that this process uses, or the only one."""
         self._gpus: list[Any] = []
         try:
             import pynvml
@@ -38,20 +37,20 @@ class Monitor:
         return None
 
     def memory_mib(self) -> float | None:
-        """In a container NVML lists the host's process ids, and on Windows no sizes."""
+        """Read the memory in use. A container hides the process ids, and Windows the sizes."""
         return sum(map(self._used_bytes, self._gpus)) / MIB or None
 
     def energy_mj(self, call: Callable[[], object]) -> float | None:
-        """What the whole board draws per call, its idle power included."""
+        """Measure what the whole board draws per call, its idle power included."""
         gpus = [gpu for gpu in self._gpus if self._used_bytes(gpu)] or self._gpus
         if len(gpus) != 1:
             return None
         read = self._nvml.nvmlDeviceGetTotalEnergyConsumption
         try:
             read(gpus[0])
-            time_calls(call, _WARM_NS, _ANY_NUMBER)
+            time_calls(call, _WARM_NS, UNLIMITED_CALLS)
             before_mj, started_ns = read(gpus[0]), time.perf_counter_ns()
-            calls_ns = time_calls(call, _ENERGY_NS, _ANY_NUMBER)
+            calls_ns = time_calls(call, _ENERGY_NS, UNLIMITED_CALLS)
             spent_mj, window_ns = read(gpus[0]) - before_mj, time.perf_counter_ns() - started_ns
         except self._nvml.NVMLError:  # GPUs before Volta, and virtual ones, have no counter
             return None

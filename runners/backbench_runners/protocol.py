@@ -1,14 +1,16 @@
 """The contract between backbench and a backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
 Tensors = dict[str, NDArray[Any]]
 Shapes = dict[str, list[int]]
+DeviceKind = Literal["integrated", "discrete", "software"]
 
 
 class UnsupportedError(Exception):
@@ -40,6 +42,8 @@ class LoadSpec:
     requests: int | None = None
     """For a case under load: how many calls will be in flight."""
     streams: int | None = None
+    model_facts: dict[str, Any] = field(default_factory=dict)
+    """What the backend's `model_facts` has read from the model, in the parent."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,21 +68,21 @@ class Operation:
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """Read back from the runtime, never echoed from the request."""
+    """What really ran. It is read back from the runtime, never echoed from the request."""
 
     kernels: list[Kernel]
     threads: int | None = None
     streams: int | None = None
     device_name: str | None = None
     """Where the runtime chooses among adapters: the one that it took."""
-    device_kind: Literal["integrated", "discrete", "software"] | None = None
+    device_kind: DeviceKind | None = None
     off_device: list[Operation] | None = None
     """What ran on another device than the one that was asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceFigures:
-    """Of one call."""
+    """What the device's own counters say of one call."""
 
     upload_ms: float | None = None
     compute_ms: float | None = None
@@ -104,15 +108,54 @@ class Step:
 @dataclass(frozen=True, kw_only=True)
 class Steps:
     steps: list[Step]
-    """In the order in which they run."""
+    """The steps in the order in which they run."""
     are_weights: bool = False
     """Whether the times are only the runtime's estimates of each step's part in the call."""
     graph: str | None = None
     """An ONNX file whose nodes are the steps, from which their `origins` and `reads` follow."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Port:
+    """An input of a model that its runtime runs as it is."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    """The default, or the one that the model was optimized for."""
+    low: list[int]
+    high: list[int]
+    choices: list[list[int]] = field(default_factory=list)
+    """The shapes that it takes, if only some between `low` and `high` will do."""
+    open_axes: list[int] = field(default_factory=list)
+    """The axes that another of the model's profiles may size differently."""
+
+    def takes(self, shape: Sequence[int]) -> bool:
+        if self.choices:
+            return list(shape) in self.choices
+        bounds = zip(self.low, shape, self.high, strict=False)
+        return len(shape) == len(self.shape) and all(a <= size <= b for a, size, b in bounds)
+
+    def refusal(self, shape: Sequence[int]) -> str:
+        if self.choices:
+            shapes = ", ".join(map(str, sorted(self.choices)[:8]))
+            shapes += ", ..." if len(self.choices) > 8 else ""
+        else:
+            shapes = f"{self.low}" if self.low == self.high else f"{self.low} to {self.high}"
+        return f"the model's input {self.name!r} can't be {list(shape)}; it takes {shapes}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Interface:
+    """The inputs and outputs of such a model, and its precision if it records one."""
+
+    inputs: list[Port]
+    outputs: list[str]
+    precision: str | None
+
+
 class Runner(ABC):
-    """One model on one runtime. The worker owns the stopwatch and calls these in order."""
+    """One model on one runtime. The worker does the timing, and calls these in order."""
 
     formats: ClassVar[tuple[str, ...]] = ("onnx",)
     warm_calls: ClassVar[int] = 1
@@ -123,21 +166,25 @@ class Runner(ABC):
 
     @abstractmethod
     def devices(self) -> dict[str, str]:
-        """The usable devices, as spelled in a target, each with a name for people."""
+        """List the usable devices, as spelled in a target, each with a name for people."""
 
     def explain_missing(self, device: str) -> str:
-        """Why a device that `devices` lacks is not usable, and what would fix it."""
+        """Say why a device that `devices` lacks is not usable, and what would fix it."""
         return f"the runtime finds no device {device!r}"
 
     def driver(self, device: str) -> str | None:
-        """The version of a usable device's driver."""
+        """Return the version of a usable device's driver."""
         return None
 
     def recipe(self, device: str, precision: str) -> str:
-        """How the model must be prepared for a precision; see docs/architecture.md."""
+        """Say how the model must be prepared for a precision; see docs/architecture.md."""
         if precision != "fp32":
             raise UnsupportedError(f"the backend has no {precision} mode")
         return "source"
+
+    def describe(self, path: Path, device: str) -> Interface:
+        """Read a model whose format nothing but the runtime can read."""
+        raise UnsupportedError("the runtime can't describe a model")
 
     @abstractmethod
     def load(self, spec: LoadSpec) -> None: ...
@@ -147,7 +194,7 @@ class Runner(ABC):
         """Return the call to time: it blocks until the outputs are ready, and does no more."""
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
-        """One more call, for a thread of its own. It must release the GIL while it waits."""
+        """Return one more call, for a thread of its own. It must wait without the GIL."""
         raise UnsupportedError("the backend can't have several requests in flight")
 
     @abstractmethod
@@ -155,20 +202,20 @@ class Runner(ABC):
         """Name the tensors in a call's result."""
 
     def cache_hit(self) -> bool:
-        """Whether `load` reused a compiled model."""
+        """Say whether `load` reused a compiled model."""
         return False
 
     def device_mem_mib(self) -> float | None:
         return None
 
     def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
-        """A pass of its own after the timing, with the latest call from `bind`."""
+        """Read the device's counters, after the timing, with the latest call from `bind`."""
         return DeviceFigures()
 
     def profile(self) -> Steps:
-        """Of the calls so far, where the spec asked for it. This is a worker's last act."""
+        """Sum up the calls so far, if the spec asked for a profile. No call follows this."""
         raise UnsupportedError("the backend has no profiler")
 
     @abstractmethod
     def placement(self, inputs: Tensors) -> Placement:
-        """Find out what really ran. This is a worker's last act, so it may be costly."""
+        """Find out what really ran. No call follows this, so it may be costly."""

@@ -3,49 +3,55 @@
 import pkgutil
 import zipfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
 
-from backbench_runners import memory
-from backbench_runners.compiling import CompilingRunner, Interface
-from backbench_runners.protocol import DeviceFigures, LoadSpec, Placement, Runner, Steps, Tensors
-from backbench_runners.timing import time_calls, time_concurrently
+from backbench_runners import protocol
+from backbench_runners.compiling import CompilingRunner
+from backbench_runners.protocol import LoadSpec, Tensors
+from backbench_runners.readings import Readings, take_readings
+from backbench_runners.timing import UNLIMITED_CALLS, Block, time_calls
+from backbench_runners.workloads import Turn, Workload
 
-_UNLIMITED_CALLS = 10**9
 
-
-def read_tensors(path: str) -> Tensors:
+def read_tensors(path: str | Path) -> Tensors:
     with np.load(path, allow_pickle=False) as archive:
         return {name.removesuffix(".npy"): archive[name] for name in archive.zip.namelist()}
 
 
-def write_tensors(path: str, tensors: Tensors) -> None:
-    """Like `np.savez`, which can't take a tensor named `file`."""
+def write_tensors(path: str | Path, tensors: Tensors) -> None:
+    """Write an .npz file. `np.savez` can't take a tensor named `file`."""
     with zipfile.ZipFile(path, "w") as archive:
         for name, tensor in tensors.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, tensor, allow_pickle=False)
 
 
+@dataclass(frozen=True)
+class RuntimeFacts:
+    version: str
+    formats: list[str]
+    compiles: bool
+    """Whether the runner is a CompilingRunner."""
+    devices: dict[str, str]
+
+
 class RunnerService:
-    _runner: Runner
     _inputs: Tensors
     _call: Callable[[], Any]
-    _concurrent: list[Callable[[], Any]]
+    _take_turn: Callable[[Turn], Block] | None = None
 
-    def open(self, runner: str) -> dict[str, Any]:
-        self._runner = pkgutil.resolve_name(runner)()
-        return {
-            "version": self._runner.version(),
-            "formats": self._runner.formats,
-            "compiles": isinstance(self._runner, CompilingRunner),
-        }
+    def __init__(self, runner: str) -> None:
+        """Import the runner, which is named as `module:Class`."""
+        self._runner: protocol.Runner = pkgutil.resolve_name(runner)()
 
-    def devices(self) -> dict[str, str]:
-        return self._runner.devices()
+    def facts(self) -> RuntimeFacts:
+        runner, compiles = self._runner, isinstance(self._runner, CompilingRunner)
+        return RuntimeFacts(runner.version(), list(runner.formats), compiles, runner.devices())
 
     def explain_missing(self, device: str) -> str:
         return self._runner.explain_missing(device)
@@ -59,29 +65,27 @@ class RunnerService:
     def toolchain(self, device: str) -> str:
         return self._compiler.toolchain(device)
 
-    def build(self, spec: dict[str, Any], folder: str) -> dict[str, Any]:
+    def build(self, spec: LoadSpec, folder: Path) -> tuple[str, float]:
+        """Compile a model into the folder. Return the file's name and the milliseconds taken."""
         start = perf_counter_ns()
-        path = self._compiler.build(LoadSpec(**spec), Path(folder))
-        return {"file": path.name, "compile_ms": (perf_counter_ns() - start) / 1e6}
+        path = self._compiler.build(spec, folder)
+        return path.name, (perf_counter_ns() - start) / 1e6
 
-    def describe(self, path: str, device: str) -> Interface:
-        return self._compiler.describe(Path(path), device)
+    def describe(self, path: Path, device: str) -> protocol.Interface:
+        return self._runner.describe(path, device)
 
     @property
     def _compiler(self) -> CompilingRunner:
         assert isinstance(self._runner, CompilingRunner)
         return self._runner
 
-    def load(self, spec: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(self._runner, CompilingRunner):
-            self._runner.inspect(LoadSpec(**spec))
+    def load(self, spec: LoadSpec) -> tuple[float, bool]:
+        """Return the milliseconds taken, and whether a compiled model was reused."""
         start = perf_counter_ns()
-        self._runner.load(LoadSpec(**spec))
-        load_ms = (perf_counter_ns() - start) / 1e6
-        self._requests, self._concurrent = LoadSpec(**spec).requests or 1, []
-        return {"load_ms": load_ms, "cache_hit": self._runner.cache_hit()}
+        self._runner.load(spec)
+        return (perf_counter_ns() - start) / 1e6, self._runner.cache_hit()
 
-    def infer(self, inputs: str, outputs: str | None) -> float:
+    def infer(self, inputs: Path, outputs: Path | None = None) -> float:
         """Make one call on a new sample, keep it bound, and return the call's milliseconds."""
         self._inputs = read_tensors(inputs)
         self._call = self._runner.bind(self._inputs)
@@ -94,40 +98,27 @@ class RunnerService:
         return elapsed_ms
 
     def warm(self, duration_ns: int) -> list[int]:
+        """Call until the runtime is warm, and return the times of the last few calls."""
         samples_ns = [time_calls(self._call, 0, 1)[0] for _ in range(self._runner.warm_calls - 1)]
         if duration_ns > sum(samples_ns):
-            samples_ns += time_calls(self._call, duration_ns - sum(samples_ns), _UNLIMITED_CALLS)
+            samples_ns += time_calls(self._call, duration_ns - sum(samples_ns), UNLIMITED_CALLS)
         return samples_ns[-5:]
 
-    def block(self, rewarm_ns: int, duration_ns: int, max_calls: int) -> list[int]:
-        if rewarm_ns:
-            time_calls(self._call, rewarm_ns, _UNLIMITED_CALLS)
-        return time_calls(self._call, duration_ns, max_calls)
+    def take_turn(self, workload: Workload, turn: Turn) -> Block:
+        if not self._take_turn:
+            self._take_turn = workload.start(self._runner, self._inputs, self._call)
+        return self._take_turn(turn)
 
-    def loaded_block(
-        self, rewarm_ns: int, duration_ns: int, max_calls: int
-    ) -> tuple[list[int], float]:
-        if not self._concurrent:
-            bind = self._runner.bind_concurrent
-            self._concurrent = [bind(self._inputs) for _ in range(self._requests)]
-            for _ in range(self._runner.warm_calls):
-                time_concurrently(self._concurrent, 0, 0, 1)
-        return time_concurrently(self._concurrent, rewarm_ns, duration_ns, max_calls)
+    def readings(self) -> Readings:
+        return take_readings(self._runner)
 
-    def memory(self) -> dict[str, float | None]:
-        steady_mib = memory.rss_mib()
-        return {
-            "peak_rss_mib": memory.peak_rss_mib(),
-            "steady_rss_mib": steady_mib,
-            "device_mem_mib": self._runner.device_mem_mib(),
-        }
-
-    def device_figures(self) -> DeviceFigures:
+    def device_figures(self) -> protocol.DeviceFigures:
         return self._runner.device_figures(self._call)
 
-    def profile(self) -> Steps:
+    def profile(self) -> protocol.Steps:
         return self._runner.profile()
 
-    def placement(self) -> Placement:
-        del self._call, self._concurrent  # so that a runner which loads again can free its model
+    def placement(self) -> protocol.Placement:
+        del self._call  # so that a runner which loads again can free its model
+        self._take_turn = None
         return self._runner.placement(self._inputs)

@@ -4,7 +4,21 @@ import gc
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from time import perf_counter_ns
+
+UNLIMITED_CALLS = 10**9
+
+
+@dataclass(frozen=True)
+class Block:
+    """The samples that one case took in one turn. Run records store it as it is."""
+
+    process: int
+    round: int
+    samples_ns: list[int]
+    calls_per_s: float | None = None
+    """For a case under load, the rate of all its requests together."""
 
 
 def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> list[int]:
@@ -30,7 +44,7 @@ def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> 
 def time_concurrently(
     calls: Sequence[Callable[[], object]], rewarm_ns: int, duration_ns: int, max_calls: int
 ) -> tuple[list[int], float]:
-    """Each call in a loop of its own. Returns the samples, and the calls per second of them all.
+    """Loop each call in a thread. Return the samples, and the calls per second of them all.
 
     Every loop runs before any is timed, and until all are done, so each sample had the full load.
     """
@@ -39,7 +53,7 @@ def time_concurrently(
     def loop(at: int) -> tuple[list[int], float]:
         call = calls[at]
         try:
-            time_calls(call, rewarm_ns, 10**9)
+            time_calls(call, rewarm_ns, UNLIMITED_CALLS)
             warm[at].set()
             while not all(one.is_set() for one in warm):
                 call()

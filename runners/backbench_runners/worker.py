@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import errno
+import inspect
 import json
 import os
 import pkgutil
@@ -13,7 +14,8 @@ import sys
 import threading
 import traceback
 from pathlib import Path
-from typing import Any, TextIO
+from types import UnionType
+from typing import Any, Generic, TextIO, TypeVar, get_args, get_origin
 
 _PR_SET_PDEATHSIG = 1
 _OUT_OF_MEMORY = (
@@ -22,8 +24,44 @@ _OUT_OF_MEMORY = (
 )
 
 
+_S = TypeVar("_S")
+
+
+@dataclasses.dataclass(frozen=True)
+class Service(Generic[_S]):
+    """Names, as `module:Class`, a service whose imports are too heavy for the parent."""
+
+    name: str
+
+
+def encode(value: Any) -> Any:
+    """Turn an argument that JSON lacks into one that it has. `_decode` undoes this."""
+    if not dataclasses.is_dataclass(value):
+        return str(value)
+    return {"class": f"{type(value).__module__}:{type(value).__name__}", "fields": vars(value)}
+
+
+def _decode(hint: Any, value: Any) -> Any:
+    """Only a parameter's annotation makes a value an object, so users' text never becomes one."""
+    if value is None:
+        return None
+    if isinstance(hint, UnionType):
+        return _decode(get_args(hint)[0], value)
+    if get_origin(hint) is list:
+        return [_decode(get_args(hint)[0], item) for item in value]
+    if dataclasses.is_dataclass(hint):
+        return pkgutil.resolve_name(value["class"])(**value["fields"])
+    return Path(value) if hint is Path else value
+
+
+def _invoke(function: Any, request: dict[str, Any]) -> Any:
+    signature = inspect.signature(function)
+    given = signature.bind(*request["arguments"], **request["keywords"]).arguments
+    return function(**{k: _decode(signature.parameters[k].annotation, v) for k, v in given.items()})
+
+
 def serve(service_name: str, parent_pid: int) -> None:
-    """Answer requests with the methods of `module:Class` until the parent goes away."""
+    """Build the class `module:Class` from the first request, and call its methods for the rest."""
     _die_first(parent_pid)
     # Runtimes print to standard output, so the pipes move to descriptors of their own.
     incoming = os.fdopen(os.dup(0), encoding="utf-8")
@@ -38,8 +76,10 @@ def serve(service_name: str, parent_pid: int) -> None:
     while True:
         request = json.loads(requests.get())
         try:
-            service = service or pkgutil.resolve_name(service_name)()
-            result = getattr(service, request["method"])(**request["arguments"])
+            if service is None:
+                service, result = _invoke(pkgutil.resolve_name(service_name), request), None
+            else:
+                result = _invoke(getattr(service, request["method"]), request)
             reply = json.dumps({"result": result}, default=dataclasses.asdict)
         except Exception as error:
             traceback.print_exc()

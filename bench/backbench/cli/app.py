@@ -1,16 +1,16 @@
 """The entry point."""
 
+import io
 import logging
 import signal
 import sys
-from typing import Annotated
 
 import typer
-from typer import Option
 
-import backbench
 from backbench.cli.commands import changes, exchange, explaining, measuring
-from backbench.errors import BackbenchError, CaseError, describe_os_error, printable
+from backbench.cli.output import complain
+from backbench.errors import BackbenchError, CaseError, describe_os_error
+from backbench.version import VERSION
 
 app = typer.Typer(
     add_completion=False,
@@ -25,37 +25,38 @@ for group in measuring, explaining, changes, exchange:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"backbench {backbench.__version__}")
+        print(f"backbench {VERSION}")
         raise typer.Exit
 
 
 @app.callback()
 def _root(
-    version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
+    version: bool = typer.Option(
+        False, "--version", callback=_print_version, is_eager=True, help="Print the version."
+    ),
 ) -> None:
     """Benchmark neural-network inference, and learn which backend and precision to use."""
 
 
 class _Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _complain("warning", record.getMessage())
-
-
-def _complain(kind: str, message: str) -> None:
-    for line in message.split("\n"):
-        print(f"{kind}: {printable(line)}", file=sys.stderr)
+        complain("warning", record.getMessage())
 
 
 def main() -> None:
-    """The one place where an error becomes a message and an exit code."""
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    logging.getLogger("backbench").addHandler(_Warnings())
-    logging.getLogger("backbench").propagate = False
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI systems cancel a job
+    """Run the command in `sys.argv`. Only here does an error become a message and an exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    log, handler = logging.getLogger("backbench"), _Warnings()
+    log.addHandler(handler)
+    log.propagate = False
+    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
     try:
         app()
     except (BackbenchError, CaseError, OSError) as error:
-        _complain("error", describe_os_error(error) if isinstance(error, OSError) else str(error))
+        complain("error", describe_os_error(error) if isinstance(error, OSError) else str(error))
         sys.exit(2)
+    finally:
+        signal.signal(signal.SIGTERM, on_terminate)
+        log.removeHandler(handler)
+        log.propagate = True

@@ -1,48 +1,45 @@
-"""The flags that several commands share."""
+"""Declares the flags that several commands share, singly or in groups."""
 
+import functools
+import inspect
 import math
 import re
 from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Any
 
 import typer
-from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from backbench.analysis.rankings import Constraints
+    from backbench.jobs.run import Settings
+    from backbench.records.metrics import Thresholds
+    from backbench.records.schema import Selection
 
 Texts = list[str] | None
-Scenarios = Annotated[
-    Texts,
-    Argument(
-        metavar="[SCENARIO or MODEL]...",
-        help="Scenario files, folders of them, shipped names, or models. "
-        "With none, the shipped default suite.",
-        show_default=False,
-    ),
-]
-Suite = Annotated[str | None, Option(metavar="TAG", help="Only this suite's cases.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Results = Annotated[Path, Option(metavar="DIR", help="The folder of run records.")]
-Targets = Annotated[
-    Texts, Option("--target", "-t", metavar="TARGET", help="Such as openvino:cpu. Repeatable.")
-]
-Precisions = Annotated[
-    Texts, Option("--precision", "-p", metavar="PRECISION", help="Such as int8. Repeatable.")
-]
-Dims = Annotated[Texts, Option("--dim", metavar="NAME=N", help="A dimension's size. Repeatable.")]
-Shapes = Annotated[
-    Texts, Option("--shape", metavar="INPUT=1x3x224x224", help="An input's shape. Repeatable.")
-]
-Threads = Annotated[
-    int | None, Option(min=1, max=4096, metavar="N", help="By default, every usable core.")
-]
-Pythons = Annotated[
-    Texts,
-    Option("--python", metavar="TARGET=PATH", help="Run a target under another interpreter."),
-]
-QuantConfig = Annotated[
-    str | None,
-    Option(metavar="FILE", help="A quant_config for npu:emulated, in place of the scenario's."),
-]
+
+
+def argument(metavar: str, help: str | None, default: object = ...) -> Any:
+    return typer.Argument(default, metavar=metavar, help=help)
+
+
+def option(metavar: str, help: str, *names: str, default: object = None, **checks: Any) -> Any:
+    """Declare a flag that takes a value. Without `names`, it is named after its parameter."""
+    return typer.Option(default, *names, metavar=metavar, help=help, **checks)
+
+
+def switch(name: str, help: str) -> Any:
+    return typer.Option(False, name, help=help)
+
+
+def group(only: str = "") -> Any:
+    """Declare a dataclass of flags. If `only` names some fields, the others keep their defaults."""
+    return only.split()
+
+
+def output_folder(default: str) -> Any:
+    return option("DIR", "Where to write.", "--output", "-o", default=Path(default))
 
 
 def finite(seconds: float | None) -> float | None:
@@ -52,7 +49,7 @@ def finite(seconds: float | None) -> float | None:
 
 
 def _amount(units: dict[str, float]) -> Callable[[str], float]:
-    """A bare number is in the first unit."""
+    """Make a parser of a number with a unit. A bare number is in the first unit."""
 
     def parse(text: str) -> float:
         known = {unit.casefold(): size for unit, size in units.items()} | {"": 1}
@@ -70,35 +67,139 @@ def _not_nan(value: float | None) -> float | None:
     return value
 
 
+def _percent(text: str) -> float:
+    """Read a percentage as a share. A bare 0.05 is refused, since it may mean 5% or 0.05%."""
+    number = float(str(text).strip().removesuffix("%"))
+    if 0 < number < 1 and "%" not in str(text):
+        raise typer.BadParameter(f"found {text}; write {number * 100:g}% or {number:g}%")
+    if not 0 <= number < 1e6:
+        raise typer.BadParameter(f"found {text}; expected a percentage of 0 or more")
+    return number / 100
+
+
+def _threshold(what: str, default: str) -> Any:
+    return option("PERCENT", f"The least change in {what}.", default=default, parser=_percent)
+
+
+def _gate(metavar: str, most: float) -> Any:
+    text = "Recommend by this gate, in place of the scenario's."
+    return option(metavar, text, min=-most, max=most, callback=_not_nan)
+
+
 _mib = _amount({"MiB": 1, "GiB": 1024, "MB": 1e6 / 2**20, "GB": 1e9 / 2**20})
 _ms = _amount({"ms": 1, "s": 1000, "us": 0.001, "µs": 0.001})
-MaxMemory = Annotated[
-    float | None, Option(parser=_mib, metavar="MIB", help="Recommend nothing with a higher peak.")
-]
-MaxLatency = Annotated[
-    float | None,
-    Option(parser=_ms, metavar="MS", help="Recommend nothing slower; under load, at its p99."),
-]
-_GATE = "Recommend by this gate, in place of the scenario's."
-MinCosine = Annotated[
-    float | None, Option(min=-1, max=1, callback=_not_nan, metavar="X", help=_GATE)
-]
-MinSqnr = Annotated[
-    float | None, Option(min=-200, max=200, callback=_not_nan, metavar="DB", help=_GATE)
-]
-Timeout = Annotated[
-    float, Option(callback=finite, metavar="S", help="The most that a load or call may take.")
-]
-MemoryLimit = Annotated[
-    int | None, Option(min=1, metavar="MIB", help="Fail a case whose worker grows past this.")
-]
-Strict = Annotated[bool, Option("--strict", help="Fail if a target named with -t is absent.")]
-Folder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to write.")]
-Runs = Annotated[
-    Texts,
-    Argument(
-        metavar="[RUN]...",
-        help="Run records, folders of them, or run ids. With none, the latest run.",
-        show_default=False,
-    ),
-]
+
+SCENARIOS: Texts = argument(
+    "[SCENARIO or MODEL]...",
+    "Scenario files, folders of them, shipped names, or models. "
+    "With none, the shipped default suite.",
+    default=None,
+)
+RUNS: Texts = argument(
+    "[RUN]...", "Run records, folders of them, or run ids. With none, the latest run.", default=None
+)
+RESULTS: Path = option("DIR", "The folder of run records.", default=Path("results"))
+OUTPUT_FILE: Path | None = option("FILE", "By default, standard output.", "--output", "-o")
+STRICT: bool = switch("--strict", "Fail if a target named with -t is absent.")
+JSON: bool = switch("--json", "Print one JSON document.")
+
+
+def commands(*functions: Callable[..., None]) -> typer.Typer:
+    """Make a command of each function, in this order. A name drops any final underscore."""
+    app = typer.Typer()
+    for function in functions:
+        app.command(function.__name__.removesuffix("_"))(_with_groups(function))
+    return app
+
+
+def _with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of a dataclass parameter as an option of its own."""
+    shown, groups = list[inspect.Parameter](), {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if isinstance(kind := parameter.annotation, type) and is_dataclass(kind):
+            fields = inspect.signature(kind).parameters
+            groups[name] = kind, {key: field.default.default for key, field in fields.items()}
+            shown += [fields[key] for key in parameter.default or fields]
+        else:
+            shown.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        for name, (kind, defaults) in groups.items():
+            values[name] = kind(**{key: values.pop(key, defaults[key]) for key in defaults})
+        command(**values)
+
+    call.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+    return call
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectionFlags:
+    targets: Texts = option("TARGET", "Such as openvino:cpu. Repeatable.", "--target", "-t")
+    precisions: Texts = option("PRECISION", "Such as int8. Repeatable.", "--precision", "-p")
+    dims: Texts = option("NAME=N", "A dimension's size. Repeatable.", "--dim")
+    shapes: Texts = option("INPUT=1x3x224x224", "An input's shape. Repeatable.", "--shape")
+    threads: int | None = option("N", "By default, every usable core.", min=1, max=4096)
+    suite: str | None = option("TAG", "Only this suite's cases.")
+    pythons: Texts = option("TARGET=PATH", "Run a target under another interpreter.", "--python")
+    quant_config: str | None = option(
+        "FILE", "A quant_config for npu:emulated, in place of the scenario's."
+    )
+
+    def parse(
+        self, scenarios: Texts = None, quick: bool = False, artifacts: str | None = None
+    ) -> "Selection":
+        from backbench.backends.catalog import installed
+        from backbench.scenario.selection import parse
+
+        return parse(installed(), scenarios, quick=quick, artifacts=artifacts, **vars(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SettingsFlags:
+    timeout: float = option(
+        "S", "The most that a load or call may take.", default=900, callback=finite
+    )
+    memory_limit: int | None = option("MIB", "Fail a case whose worker grows past this.", min=1)
+    results: Path = RESULTS
+
+    def parse(self, save_outputs: Path | None = None) -> "Settings":
+        from backbench.backends.workspace import Limits
+        from backbench.jobs.run import Settings
+
+        limits = Limits(self.timeout, self.memory_limit)
+        return Settings(results=self.results, limits=limits, save_outputs=save_outputs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThresholdFlags:
+    threshold: float = _threshold("latency that counts", "2%")
+    memory_threshold: float = _threshold("peak memory that counts", "5%")
+    memory_floor: int = option("MIB", "A smaller change in memory never counts.", default=10, min=0)
+    accuracy_threshold: float = _threshold("RMS error that counts", "25%")
+
+    def parse(self) -> "Thresholds":
+        from backbench.records.metrics import ERROR, LATENCY, PEAK_MEMORY, Thresholds
+
+        shares = {
+            LATENCY.name: self.threshold,
+            PEAK_MEMORY.name: self.memory_threshold,
+            ERROR.name: self.accuracy_threshold,
+        }
+        return Thresholds(shares, {PEAK_MEMORY.name: self.memory_floor})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConstraintFlags:
+    max_memory: float | None = option("MIB", "Recommend nothing with a higher peak.", parser=_mib)
+    max_latency: float | None = option(
+        "MS", "Recommend nothing slower; under load, at its p99.", parser=_ms
+    )
+    min_cosine: float | None = _gate("X", most=1)
+    min_sqnr_db: float | None = _gate("DB", most=200)
+
+    def parse(self) -> "Constraints":
+        from backbench.analysis.rankings import Constraints
+
+        return Constraints(self.max_memory, self.max_latency, self.min_cosine, self.min_sqnr_db)

@@ -1,1 +1,1 @@
-"""Runs plans: workers, interleaved timing, accuracy, and the rows that come of them."""
+"""Prepares cases, times them in workers, and checks their outputs."""

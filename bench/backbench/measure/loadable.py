@@ -1,18 +1,20 @@
-"""The last step before a runner loads a model: compiling it, where that is done ahead of time."""
+"""Tells a runner what to load, and compiles the model first if the runtime does that ahead."""
 
-import dataclasses
 import json
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from backbench.measure.bench import Bench
-from backbench.measure.prepare import Artifact
-from backbench.measure.worker import RUNNER_SERVICE, Worker
-from backbench.models import sources
-from backbench.models.cache import content_key
-from backbench.models.native_reader import COMPILED, FORMATS
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import Artifact, Limits
+from backbench.files import content_key, files_of, write_json
+from backbench.measure.helpers import for_conversions
+from backbench.measure.probe import Probe, Runtime
+from backbench.models.cache import Cache
+from backbench.models.model import format_of
 from backbench.scenario.cases import Case
-from backbench.scenario.plan import Plan
+from backbench.targets import device_of
 from backbench_runners.protocol import LoadSpec
 
 _FACTS = "build.json"
@@ -22,48 +24,90 @@ _REVISION = 1
 
 @dataclass(frozen=True)
 class Loadable:
+    runtime: Runtime
     spec: LoadSpec
     key: str
     files: list[Path]
     """The model and its weights."""
     toolchain: str | None = None
     compile_ms: float | None = None
-    """Of the run that compiled it."""
+    """The time that the run which compiled it took."""
     reused: bool | None = None
 
+    def infer(self, files: Iterable[tuple[Path, Path]], limits: Limits) -> None:
+        """Load the model in a worker of its own, and run it from each input file to its output."""
+        with self.runtime.start(limits) as worker:
+            worker.remote.load(self.spec)
+            for inputs, outputs in files:
+                worker.remote.infer(inputs, outputs)
 
-def as_prepared(bench: Bench, plan: Plan, case: Case, artifact: Artifact) -> Loadable:
+
+def as_prepared(case: Case, artifact: Artifact, runtime: Runtime, cache: Cache) -> Loadable:
     path = artifact.make()
     if path == case.model.path:
         files = list(case.model.files)
-    elif path.suffix.casefold() in FORMATS:
-        files = sources.files_of(path)
+    elif (kind := format_of(path, installed().formats)) and kind.is_native:
+        files = files_of(path)
     else:
-        files = bench.cache.files(path.parent)
-    return Loadable(bench.load_spec(plan, case, path), artifact.key, files)
+        files = cache.files(path.parent)
+    return Loadable(runtime, load_spec(case, path, cache), artifact.key, files)
 
 
-def make_loadable(bench: Bench, plan: Plan, case: Case, artifact: Artifact) -> Loadable:
-    backend = bench.probe.runtime(case.target)
-    prepared = as_prepared(bench, plan, case, artifact)
-    spec = prepared.spec
-    if not backend.compiles or Path(spec.model).suffix.casefold() in COMPILED:
-        return prepared
+def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
+    runtime, workspace = probe.runtime(case.target), probe.workspace
+    prepared = as_prepared(case, artifact, runtime, workspace.cache)
+    spec, suffix = prepared.spec, Path(prepared.spec.model).suffix.casefold()
+    is_compiled = any(suffix in kind.compiled_suffixes for kind in installed().formats)
+    spec = replace(spec, model_facts=installed().backend(case.target).model_facts(Path(spec.model)))
+    if is_compiled or not runtime.facts.compiles:
+        return replace(prepared, spec=spec)
 
     def build(folder: Path) -> None:
-        bench.rest()  # the compile time is a measurement
-        with Worker(RUNNER_SERVICE, bench.preparer.limits, backend.python) as worker:
-            worker.call("open", runner=backend.runner)
-            facts = worker.call("build", spec=dataclasses.asdict(spec), folder=folder)
-        (folder / _FACTS).write_text(json.dumps(facts), encoding="utf-8")
+        workspace.helpers.stop()  # the compile time is a measurement
+        with runtime.start(for_conversions(workspace.limits)) as worker:
+            name, compile_ms = worker.remote.build(spec, folder)
+        write_json(folder / _FACTS, {"file": name, "compile_ms": compile_ms})
 
-    toolchain = bench.probe.toolchain(case.target)
-    made_for = None if case.model.is_native else (spec.precision, plan.bounds(case))
+    toolchain = probe.toolchain(case.target)
+    made_for = None if case.model.is_native else (spec.precision, case.bounds)
     key = content_key(artifact.key, toolchain, made_for, spec.options, _REVISION)
+    reused = workspace.cache.has("built", key)
     label = f"{case.model.source} in {case.precision}, with {toolchain}"
-    reused = bench.cache.has("built", key)
-    folder = bench.preparer.entry("built", key, label, build)()
+    folder = workspace.entry("built", key, label, build)
     facts = json.loads((folder / _FACTS).read_bytes())
     path = folder / facts["file"]
-    spec = dataclasses.replace(spec, model=str(path), built_from=spec.model)
-    return Loadable(spec, key, sources.files_of(path), toolchain, facts["compile_ms"], reused)
+    built = replace(spec, model=str(path), built_from=spec.model)
+    return Loadable(runtime, built, key, files_of(path), toolchain, facts["compile_ms"], reused)
+
+
+def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
+    low, opt, high = case.bounds
+    # A native model may spell its tensors otherwise. Its runner matches them to the source's.
+    named = case.source if case.model.is_native else case.model
+    sizes: dict[str, set[int]] = defaultdict(set)
+    for one in named.inputs:
+        for axis, least, most in zip(one.shape or (), low[one.name], high[one.name], strict=False):
+            if isinstance(axis, str):
+                sizes[axis] |= {least, most}
+    compile_cache = None
+    if case.options.compile_cache:
+        key, label = (
+            content_key(case.model.digest, case.target),
+            f"{case.model.source} on {case.target}",
+        )
+        compile_cache = str(cache.folder("compiled", key, label))
+    spec = LoadSpec(
+        model=str(path),
+        device=device_of(case.target),
+        precision=case.precision,
+        threads=case.threads,
+        shapes=case.point.shapes,
+        min_shapes=low,
+        opt_shapes=opt,
+        max_shapes=high,
+        fixed_dims={axis: min(seen) for axis, seen in sizes.items() if len(seen) == 1},
+        output_names=list(named.outputs),
+        options=case.options.options,
+        compile_cache=compile_cache,
+    )
+    return case.workload.adapt(spec)

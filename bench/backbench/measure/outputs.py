@@ -1,19 +1,62 @@
-"""Judges a case's outputs: are they sound, how close are they, and do they pass the gate?"""
+"""Judges a case's outputs: whether they are sound, how close they are, and whether they pass."""
 
+from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from backbench import wording
 from backbench.errors import CaseError
+from backbench.measure.reference import Reference
+from backbench.records.row import Accuracy, Status
+from backbench.scenario.cases import Case
 from backbench.scenario.schema import Gate
 from backbench.stats import accuracy
-from backbench.stats.accuracy import floored_cosine
 from backbench_runners.protocol import Tensors
+from backbench_runners.service import read_tensors
+
+_VARIES = "varies in size with the data, and differs from the reference's"
+
+
+def judge(
+    case: Case, results: Iterable[Tensors], reference: Reference | CaseError
+) -> tuple[Status, Accuracy]:
+    """Judge the outputs for each of a case's samples. Raise a CaseError if any is unsound."""
+    if isinstance(reference, CaseError):
+        check_finite(next(iter(results)), None)
+        return Status(status="ok", reason_code=reference.code, reason=reference.reason), Accuracy()
+    random, fixed = case.source.random_outputs, case.source.analyse(case.point.shapes).fixed_outputs
+    errors, unjudged = [], dict.fromkeys(sorted(random), "is random")
+    for got, path in zip(results, reference.outputs, strict=True):
+        want = {name: values for name, values in read_tensors(path).items() if name not in random}
+        check_finite(got, want)
+        for name, error in compare(got, want, fixed).items():
+            if error:
+                errors.append(error)
+            elif got[name].shape != want[name].shape:
+                unjudged[name] = _VARIES
+    causes = "; ".join(f"output {name!r} {cause}" for name, cause in unjudged.items())
+    # An output of another size may be the one that went wrong, so the rest prove nothing.
+    if _VARIES in unjudged.values() or not errors:
+        code = "variable_outputs" if _VARIES in unjudged.values() else "no_reference"
+        reason = f"no accuracy figure: {causes or 'the outputs hold no numbers'}"
+        return Status(status="ok", reason_code=code, reason=reason), Accuracy()
+    worst = accuracy.worst(errors)
+    figures = Accuracy(
+        **asdict(worst), reference=reference.name, accuracy_samples=len(case.samples)
+    )
+    if miss := missed_gate(worst, case.gate):
+        return Status(status="inaccurate", reason_code="below_gate", reason=miss), figures
+    if causes:
+        reason = f"accuracy is of the other outputs: {causes}"
+        return Status(status="ok", reason_code="random_outputs", reason=reason), figures
+    return Status(status="ok"), figures
 
 
 def check_finite(outputs: Tensors, reference: Tensors | None) -> None:
-    """Infinity is sound only where the reference has it too, as in masked logits."""
+    """Refuse NaN, and infinity unless the reference has it too, as masked logits do."""
     for name, values in outputs.items():
         if np.isnan(values).any():
             also = reference and name in reference and np.isnan(reference[name]).any()
@@ -33,14 +76,14 @@ def check_finite(outputs: Tensors, reference: Tensors | None) -> None:
 
 
 def alike(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """Whether two outputs have one shape, and their numbers in the same places."""
+    """Say whether two outputs have one shape, and their numbers in the same places."""
     return np.array_equal(np.isfinite(one), np.isfinite(other))
 
 
 def compare(
     outputs: Tensors, reference: Tensors, fixed: frozenset[str]
 ) -> dict[str, accuracy.Error | None]:
-    """Each reference output's error; None where its size depends on the data, and differs."""
+    """Give each output's error, or None where its size depends on the data and differs."""
     errors: dict[str, accuracy.Error | None] = {}
     for name, want in reference.items():
         got = outputs.get(name)
@@ -59,7 +102,7 @@ def missed_gate(error: accuracy.Error, gate: Gate) -> str | None:
     misses = []
     if gate.min_cosine is not None and error.cosine < gate.min_cosine:
         misses.append(
-            f"cosine {floored_cosine(error.cosine)} is below the gate of {gate.min_cosine}"
+            f"cosine {wording.cosine(error.cosine)} is below the gate of {gate.min_cosine}"
         )
     if gate.min_sqnr_db is not None and error.sqnr_db < gate.min_sqnr_db:
         misses.append(f"SQNR {error.sqnr_db:.1f} dB is below the gate of {gate.min_sqnr_db:g} dB")

@@ -1,18 +1,17 @@
-"""A folder that `backbench build` wrote: its list of artifacts, and their use in a run."""
+"""Reads the list of artifacts in a folder that `backbench build` wrote, for use in a run."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, ValidationError
 
+from backbench.backends.workspace import Artifact
 from backbench.errors import BackbenchError
-from backbench.measure.prepare import Artifact
-from backbench.models import sources
-from backbench.models.cache import content_key
+from backbench.files import content_key, files_of, hash_files
+from backbench.records.row import OfCase, Record
 from backbench.scenario.cases import Case
-from backbench.scenario.plan import Plan
-from backbench.store.records import OfCase, Record
 
 LIST_FILE = "artifacts.json"
 
@@ -22,20 +21,16 @@ class Built(OfCase):
     reason_code: str | None = None
     reason: str | None = None
     file: Annotated[str, Field(pattern=r"^\w[^/\\:]*(/[^/\\:.][^/\\:]*)?$")] | None = None
-    """Within the folder."""
+    """The model's path within the folder."""
     recipe: str | None = None
     model_hash: str
     shapes_hash: str
-    """Of the shapes that it was made for."""
+    """A hash of the shapes that it was made for."""
 
 
 class Listing(Record):
     format: Literal[1] = 1
     artifacts: list[Built]
-
-
-def shapes_hash(plan: Plan, case: Case) -> str:
-    return content_key(plan.bounds(case))
 
 
 def read_listing(folder: Path) -> list[Built]:
@@ -54,18 +49,18 @@ class Prebuilt:
         self._built = {one.case_id: one for one in read_listing(folder) if one.file}
         self._digest = functools.cache(self._hash)
 
-    def require_any(self, plans: list[Plan]) -> None:
-        if self._built.keys().isdisjoint(case.id for plan in plans for case in plan.cases):
+    def require_any(self, cases: Iterable[Case]) -> None:
+        if self._built.keys().isdisjoint(case.id for case in cases):
             raise BackbenchError(f"{self._folder / LIST_FILE}: it has none of these cases")
 
-    def find(self, plan: Plan, case: Case) -> Artifact | None:
+    def find(self, case: Case) -> Artifact | None:
         if not (built := self._built.get(case.id)) or not built.file:
             return None
         path = self._folder / built.file
-        if (built.model_hash, built.shapes_hash) != (case.model.digest, shapes_hash(plan, case)):
+        if (built.model_hash, built.shapes_hash) != (case.model.digest, content_key(case.bounds)):
             raise BackbenchError(f"{path}: it was built from another model or profile; build again")
         key = self._digest(Path(built.file).parts[0])
         return Artifact(f"{built.recipe}; built beforehand", key, {}, lambda: path)
 
     def _hash(self, name: str) -> str:
-        return sources.hash_files(sources.files_of(self._folder / name))
+        return hash_files(files_of(self._folder / name))

@@ -1,62 +1,63 @@
 """Finds out what each target can do here, before any large model is prepared for it."""
 
 import contextlib
-import dataclasses
-import functools
 import logging
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import ParamSpec, TypeVar, cast
 
 import numpy as np
 from onnx import TensorProto
-from pydantic import TypeAdapter
 
-from backbench import targets
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import DEFAULT_LIMITS, Limits, Workspace
 from backbench.errors import CaseError
-from backbench.measure.worker import RUNNER_SERVICE, Limits, Worker
-from backbench.models.convert import floats
-from backbench.models.native_reader import Describe
-from backbench.models.workloads.graph import Graph, seeded
-from backbench.precisions import PRECISIONS
-from backbench.stats.placement import shares
-from backbench_runners.compiling import Interface
-from backbench_runners.protocol import LoadSpec, Placement
-from backbench_runners.service import write_tensors
+from backbench.measure.helpers import open_workspace
+from backbench.measure.readback import shares
+from backbench.measure.worker import Worker
+from backbench.models.builtin.graph import Graph, seeded
+from backbench.models.convert.service import ConvertService
+from backbench.records.schema import Selection
+from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.plan import Plan, Planner
+from backbench.targets import backend_of, device_of
+from backbench_runners.protocol import Interface, LoadSpec
+from backbench_runners.service import RunnerService, RuntimeFacts, write_tensors
 
-_CANARY_SHAPE = [1, 32, 32, 32]
 _T = TypeVar("_T")
+_P = ParamSpec("_P")
 _log = logging.getLogger(__name__)
+_SHAPE = [1, 32, 32, 32]
 
 
 @dataclass(frozen=True)
-class Backend:
+class Runtime:
+    """A backend's runtime, as one interpreter has it."""
+
     runner: str
     python: str
-    version: str
-    formats: list[str]
-    compiles: bool
-    """Whether it is a CompilingRunner."""
-    devices: dict[str, str]
+    facts: RuntimeFacts
+
+    def start(self, limits: Limits) -> Worker[RunnerService]:
+        return Worker(RunnerService, limits, self.runner, python=self.python)
 
 
-def _remembered(method: Callable[..., _T]) -> Callable[..., _T]:
-    """Like functools.cache, but a CaseError is an answer too."""
+def _remembered(method: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Cache the answers of a method of `Probe`. A CaseError is an answer too."""
 
-    @functools.wraps(method)
-    def ask(self: "Probe", *question: str) -> _T:
-        key = (method.__name__, *question)
-        if key not in self.answers:
+    def ask(*arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        probe, key = cast(Probe, arguments[0]), (method.__name__, *arguments[1:])
+        if key not in probe.answers:
             try:
-                self.answers[key] = method(self, *question)
+                probe.answers[key] = method(*arguments, **keywords)
             except CaseError as error:
-                self.answers[key] = error
+                probe.answers[key] = error
                 if error.code in ("crash", "timeout"):
-                    self.rest()
-        if isinstance(answer := self.answers[key], CaseError):
+                    probe.workspace.helpers.stop()
+        if isinstance(answer := probe.answers[key], CaseError):
             raise answer
         return cast(_T, answer)
 
@@ -64,154 +65,155 @@ def _remembered(method: Callable[..., _T]) -> Callable[..., _T]:
 
 
 class Probe:
-    """Asks a worker per backend, since the parent never loads a runner."""
+    """Asks a worker for each backend, since the parent never imports a runtime.
 
-    def __init__(self, scratch: Path, pythons: dict[str, str], python: str | None = None) -> None:
-        self._scratch, self._pythons, self._python = scratch, pythons, python or sys.executable
-        self._workers: dict[tuple[str, str], tuple[Worker, Backend]] = {}
-        self.answers: dict[tuple[str, ...], object] = {}
+    A question about a target that can't answer it raises a CaseError with the cause and the fix.
+    """
+
+    def __init__(self, workspace: Workspace, selection: Selection) -> None:
+        self.workspace, self.selection = workspace, selection
+        self.answers: dict[tuple[object, ...], object] = {}
+        self._pythons, self._python = selection.pythons, selection.python or sys.executable
+
+    def plan(
+        self, selection: Selection, loaded: list[LoadedScenario] | None = None, whole: bool = True
+    ) -> list[Plan]:
+        """Plan with the installed backends. `Planner.plan` explains the last two arguments."""
+        return Planner(selection, installed(), self.workspace.cache, self).plan(loaded, whole)
 
     def usable_targets(self) -> list[str]:
         found = []
-        for name in targets.runners():
+        for name in installed().backends:
             try:
-                devices = self._backend(name, self._python).devices
+                devices = self._runtime(name, self._python).facts.devices
                 found += [f"{name}:{device}" for device in devices]
             except CaseError as error:
                 if not error.skips:
                     _log.warning("%s is left out: %s", name, error.reason)
         return list(dict.fromkeys([*found, *self._pythons]))
 
-    def runtime(self, target: str) -> Backend:
-        """The target's runtime, which may lack the device."""
-        return self._backend(*self._address(target))
+    def runtime(self, target: str) -> Runtime:
+        """Find the target's runtime, which may lack the device."""
+        return self._runtime(backend_of(target), self._pythons.get(target, self._python))
 
     @_remembered
-    def backend(self, target: str) -> Backend:
-        """Raises CaseError, with the cause and the fix, where the target is not usable."""
-        backend = self.runtime(target)
-        if targets.device_of(target) not in backend.devices:
-            raise CaseError("device_missing", self._ask(target, "explain_missing"))
-        return backend
+    def usable_runtime(self, target: str) -> Runtime:
+        """Find the target's runtime, and require that it has the device."""
+        runtime = self.runtime(target)
+        if device_of(target) not in runtime.facts.devices:
+            raise CaseError("device_missing", self._ask(target).explain_missing(device_of(target)))
+        return runtime
 
     @_remembered
     def recipe(self, target: str, precision: str) -> str:
-        """Raises CaseError where the target can't really run the precision."""
-        backend, recipe = self.backend(target), self.untried_recipe(target, precision)
-        if precision in ("fp16", "bf16") and "onnx" in backend.formats and not backend.compiles:
-            self._try_canaries(self._connect(*self._address(target))[0], target, precision, recipe)
+        """Ask for the recipe of a precision, and check that the device really has it."""
+        facts, recipe = self.usable_runtime(target).facts, self.untried_recipe(target, precision)
+        if precision in ("fp16", "bf16") and "onnx" in facts.formats and not facts.compiles:
+            _require_precision(
+                self._ask(target), device_of(target), precision, recipe, self.workspace.scratch
+            )
         return recipe
 
     @_remembered
     def untried_recipe(self, target: str, precision: str) -> str:
-        """The runner's word, which needs no device."""
+        """Take the runner's word for a recipe, which needs no device."""
         try:
-            return str(self._ask(target, "recipe", precision=precision))
+            return self._ask(target).recipe(device_of(target), precision)
         except CaseError as error:
-            raise (
-                CaseError("precision_unsupported", error.reason) if error.skips else error
+            raise CaseError(
+                "precision_unsupported" if error.skips else error.code, error.reason
             ) from None
 
     @_remembered
     def toolchain(self, target: str) -> str:
-        return str(self._ask(target, "toolchain"))
+        return self._ask(target).toolchain(device_of(target))
 
     @_remembered
     def driver(self, target: str) -> str | None:
-        return cast(str | None, self._ask(target, "driver"))
+        return self._ask(target).driver(device_of(target))
 
-    def describer(self, readers: list[str]) -> Describe:
-        def describe(backend: str, path: Path) -> Interface:
-            names = (*readers, *self._pythons, *targets.WELL_KNOWN)
-            target = next(name for name in names if targets.backend_of(name) == backend)
-            return TypeAdapter(Interface).validate_python(self._ask(target, "describe", path=path))
-
-        return describe
+    def describe(self, targets: list[str], model_format: str, path: Path) -> Interface:
+        owner = installed().owner(model_format)
+        candidates = (*targets, *self._pythons, *owner.targets)
+        target = next(name for name in candidates if backend_of(name) == owner.name)
+        return self._ask(target).describe(path, device_of(target))
 
     def precisions(self, target: str) -> list[str]:
         found = []
-        for precision in PRECISIONS:
+        for precision in installed().precisions:
             with contextlib.suppress(CaseError):
                 self.recipe(target, precision)
                 found.append(precision)
         return found
 
-    def rest(self) -> None:
-        while self._workers:
-            self._workers.popitem()[1][0].close()
-
-    def _ask(self, target: str, method: str, **arguments: object) -> Any:
-        worker, _ = self._connect(*self._address(target))
-        return worker.call(method, device=targets.device_of(target), **arguments)
-
-    def _address(self, target: str) -> tuple[str, str]:
-        return targets.backend_of(target), self._pythons.get(target, self._python)
+    def _ask(self, target: str) -> RunnerService:
+        runtime = self.runtime(target)
+        return self.workspace.helpers.runner(runtime.runner, runtime.python)
 
     @_remembered
-    def _backend(self, name: str, python: str) -> Backend:
-        return self._connect(name, python)[1]
-
-    def _connect(self, name: str, python: str) -> tuple[Worker, Backend]:
-        if name not in targets.runners():
+    def _runtime(self, name: str, python: str) -> Runtime:
+        if not (backend := installed().backends.get(name)):
             raise CaseError("runner_missing", f"this version of backbench has no {name} runner")
-        if (name, python) not in self._workers:
-            runner, worker = targets.runners()[name], Worker(RUNNER_SERVICE, Limits(120), python)
-            try:
-                facts = worker.call("open", runner=runner)
-                backend = Backend(runner, python, devices=worker.call("devices"), **facts)
-            except CaseError as error:
-                worker.close()
-                if error.code == "runtime_missing":
-                    fix = targets.install_advice(name)
-                    raise CaseError(error.code, f"{error.reason}; {fix}") from error
+        try:
+            facts = self.workspace.helpers.runner(backend.runner, python).facts()
+        except CaseError as error:
+            if error.code == "runtime_missing":
+                raise CaseError(error.code, f"{error.reason}; {backend.install_advice}") from error
+            raise
+        return Runtime(backend.runner, python, facts)
+
+
+@contextlib.contextmanager
+def open_probe(
+    selection: Selection,
+    limits: Limits = DEFAULT_LIMITS,
+    activity: Callable[[str], None] = lambda _: None,
+) -> Iterator[Probe]:
+    with open_workspace(limits, activity) as workspace:
+        yield Probe(workspace, selection)
+
+
+def _require_precision(
+    service: RunnerService, device: str, precision: str, recipe: str, scratch: Path
+) -> None:
+    """Raise a CaseError unless a convolution or a matrix product really runs in the precision."""
+    inputs, shapes = scratch / "ones.npz", {"x": _SHAPE}
+    write_tensors(inputs, {"x": np.ones(_SHAPE, np.float32)})
+    for op_type in ("Conv", "MatMul"):
+        spec = LoadSpec(
+            model=str(_one_layer(op_type, recipe, scratch)),
+            device=device,
+            precision=precision,
+            threads=1,
+            shapes=shapes,
+            min_shapes=shapes,
+            opt_shapes=shapes,
+            max_shapes=shapes,
+            fixed_dims={},
+            output_names=["y"],
+        )
+        try:
+            service.load(spec)
+            service.infer(inputs)
+            ran = shares(service.placement().kernels, device, precision, None)[0].ran_precision
+        except CaseError as error:
+            if error.code in ("crash", "timeout"):
                 raise
-            self._workers[name, python] = worker, backend
-        return self._workers[name, python]
-
-    def _try_canaries(self, worker: Worker, target: str, precision: str, recipe: str) -> None:
-        """Runtimes swap a precision silently. If they do for one plain layer, they do for all."""
-        device, inputs = targets.device_of(target), self._scratch / "canary.npz"
-        write_tensors(str(inputs), {"x": np.ones(_CANARY_SHAPE, np.float32)})
-        shapes = {"x": _CANARY_SHAPE}
-        for op in ("Conv", "MatMul"):
-            spec = LoadSpec(
-                model=str(self._canary(op, recipe)),
-                device=device,
-                precision=precision,
-                threads=1,
-                shapes=shapes,
-                min_shapes=shapes,
-                opt_shapes=shapes,
-                max_shapes=shapes,
-                fixed_dims={},
-                output_names=["y"],
-            )
-            try:
-                worker.call("load", spec=dataclasses.asdict(spec))
-                worker.call("infer", inputs=inputs, outputs=None)
-                ran = shares(read_placement(worker).kernels, device, precision, None).ran_precision
-            except CaseError as error:
-                if error.code in ("crash", "timeout"):
-                    raise
-                reason = f"can't run {precision} here ({error.reason})"
-                continue
-            if ran in (precision, None):
-                return
-            reason = f"has no {precision} arithmetic here, and would run {ran} in its place"
-        raise CaseError("precision_unsupported", f"the runtime {reason}")
-
-    def _canary(self, op: str, recipe: str) -> Path:
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        graph, size = Graph("canary"), _CANARY_SHAPE[1]
-        weight = seeded("w", (size, size, 1, 1) if op == "Conv" else (size, size), 0.1)
-        graph.op("", op, graph.input("x", TensorProto.FLOAT, _CANARY_SHAPE), weight)
-        graph.output("y", _CANARY_SHAPE)
-        graph.save(path := folder / "canary.onnx")
-        if convert := {"fp16": floats.to_fp16, "bf16": floats.to_bf16}.get(recipe):
-            convert(path, path)
-        return path
+            reason = f"can't run {precision} here ({error.reason})"
+            continue
+        if ran in (precision, None):
+            return
+        reason = f"has no {precision} arithmetic here, and would run {ran} in its place"
+    raise CaseError("precision_unsupported", f"the runtime {reason}")
 
 
-def read_placement(worker: Worker) -> Placement:
-    """Where and how the worker's model really ran."""
-    return TypeAdapter(Placement).validate_python(worker.call("placement"))
+def _one_layer(op_type: str, recipe: str, scratch: Path) -> Path:
+    graph, size = Graph("layer"), _SHAPE[1]
+    weight = seeded("w", (size, size, 1, 1) if op_type == "Conv" else (size, size), 0.1)
+    graph.op("", op_type, graph.input("x", TensorProto.FLOAT, _SHAPE), weight)
+    graph.output("y", _SHAPE)
+    graph.save(path := Path(tempfile.mkdtemp(dir=scratch), "layer.onnx"))
+    converter = ConvertService()
+    if convert := {"fp16": converter.to_fp16, "bf16": converter.to_bf16}.get(recipe):
+        convert(path, path)
+    return path

@@ -1,95 +1,88 @@
-"""The fp32 outputs that accuracy is judged against."""
+"""Computes the fp32 outputs that accuracy is judged against."""
 
-import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from backbench import targets
+from backbench.backends import recipes
+from backbench.backends.catalog import installed
 from backbench.errors import CaseError
-from backbench.measure.bench import Bench
+from backbench.files import content_key
+from backbench.machine import describe_machine
 from backbench.measure.loadable import make_loadable
-from backbench.measure.worker import RUNNER_SERVICE, Worker
-from backbench.models.cache import content_key
+from backbench.measure.probe import Probe
 from backbench.scenario.cases import Case
-from backbench.scenario.plan import Contest, Plan
-from backbench.scenario.schema import TargetOptions
-
-_FIRST_CHOICE = "onnxruntime:cpu"
+from backbench.targets import backend_of
 
 
 @dataclass(frozen=True)
 class Reference:
     name: str
     outputs: list[Path]
-    """One file per sample."""
+    """One file for each sample."""
+
+
+def reference_target(model_format: str) -> str | None:
+    owner = installed().owner(model_format)
+    return owner.reference_device and f"{owner.name}:{owner.reference_device}"
 
 
 class References:
-    """One contest's references. A CaseError from here means no accuracy figure, not a failure."""
-
-    def __init__(self, bench: Bench, plan: Plan, contest: Contest) -> None:
-        self._bench, self._plan, self._contest = bench, plan, contest
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
         self._known: dict[str, Reference | CaseError] = {}
 
     def find(self, case: Case) -> Reference | CaseError:
-        model = self._plan.model
+        """Find a case's reference, or why it has none. The case is measured all the same."""
+        model, usual = case.source, reference_target(case.source.format)
         if model.random_outputs.issuperset(model.outputs):
             return CaseError("random_outputs", "no accuracy figure: the model's outputs are random")
         if model.stored_precision == "int8":
             return CaseError("no_reference", "no accuracy figure: the model is already quantized")
-        if model.format == "tensorrt":
+        if not usual:
+            noun = next(kind.noun for kind in installed().formats if kind.name == model.format)
             fix = "make it a target's `model` in a scenario of its ONNX model"
-            return CaseError("no_reference", f"no accuracy figure for an engine alone; {fix}")
-        own = f"{targets.backend_of(case.target)}:cpu"
-        if model.format == "onnx" and self._bench.probe.runtime(case.target).compiles:
-            own = _FIRST_CHOICE  # these runtimes can't run ONNX on a CPU as it is
-        choices = [_FIRST_CHOICE, own] if model.format == "onnx" else [own]
-        for target in dict.fromkeys(choices):
-            if target not in self._known:
-                try:
-                    self._known[target] = self._run(target)
-                except CaseError as error:
-                    reason = (
-                        f"no accuracy figure: the fp32 reference on {target} failed: {error.reason}"
-                    )
-                    self._known[target] = CaseError("no_reference", reason)
-            if isinstance(found := self._known[target], Reference):
-                break
-        return found
+            return CaseError("no_reference", f"no accuracy figure for {noun} alone; {fix}")
+        own = f"{backend_of(case.target)}:cpu"
+        if model.format != "onnx":
+            return self._on(own, case)
+        found = self._on(usual, case)
+        # A runtime that compiles ahead of time can't run ONNX on a CPU as it is.
+        if isinstance(found, Reference) or self._probe.runtime(case.target).facts.compiles:
+            return found
+        return self._on(own, case)
 
-    def _run(self, target: str) -> Reference:
-        bench, plan, samples = self._bench, self._plan, self._contest.samples
-        backend = bench.probe.backend(target)
-        case = Case(
-            scenario=plan.name,
-            target=target,
-            precision="fp32",
-            point=self._contest.point,
-            variant="",
-            dynamic=False,
-            model=plan.model,
-            options=TargetOptions(),
-        )
+    def _on(self, target: str, case: Case) -> Reference | CaseError:
+        key = content_key(case.source.digest, target, [sample.key for sample in case.samples])
+        if key not in self._known:
+            try:
+                self._known[key] = self._compute(case.as_reference(target, case.source))
+            except CaseError as error:
+                reason = f"the fp32 reference on {target} failed: {error.reason}"
+                self._known[key] = CaseError("no_reference", f"no accuracy figure: {reason}")
+        return self._known[key]
+
+    def _compute(self, case: Case) -> Reference:
+        workspace, model, target = self._probe.workspace, case.model, case.target
+        version = self._probe.usable_runtime(target).facts.version
+
+        def outputs(folder: Path) -> list[Path]:
+            return [folder / f"{index}.npz" for index in range(len(case.samples))]
 
         def build(folder: Path) -> None:
-            spec = make_loadable(bench, plan, case, bench.preparer.source(plan.model)).spec
-            bench.rest()
-            bench.activity(f"computing the reference for {plan.name} at {case.point.label}")
-            with Worker(RUNNER_SERVICE, bench.limits, backend.python) as worker:
-                worker.call("open", runner=backend.runner)
-                worker.call("load", spec=dataclasses.asdict(spec))
-                for index, sample in enumerate(samples):
-                    inputs = bench.preparer.sample_file(sample)
-                    worker.call("infer", inputs=inputs, outputs=folder / f"{index}.npz")
+            stored = recipes.as_stored(model, workspace)
+            loadable = make_loadable(case, stored, self._probe)
+            workspace.helpers.stop()
+            workspace.activity(f"computing the reference for {case.scenario} at {case.shape}")
+            inputs = workspace.sample_files(case.samples)
+            loadable.infer(zip(inputs, outputs(folder), strict=True), workspace.limits)
 
-        identity = (plan.model.digest, target, backend.version, bench.machine.hardware_id)
-        key = content_key(*identity, [sample.key for sample in samples], bench.versions["numpy"])
-        folder = bench.cache.get(
-            "reference", key, f"{plan.model.source} at {case.point.label}", build
-        )
+        identity = (model.digest, target, version, describe_machine(workspace.cache).hardware_id)
+        samples = [sample.key for sample in case.samples]
+        key = content_key(*identity, samples, workspace.versions["numpy"])
+        folder = workspace.cache.get("reference", key, f"{model.source} at {case.shape}", build)
         name = f"{target} fp32"
-        if plan.model.stored_precision != "fp32":
-            name = f"{target}, the {plan.model.stored_precision} model as stored"
-        if target != _FIRST_CHOICE:
+        if model.stored_precision != "fp32":
+            name = f"{target}, the {model.stored_precision} model as stored"
+        if target != reference_target("onnx"):
             name += " (the same runtime: there is no ONNX reference)"
-        return Reference(name, [folder / f"{index}.npz" for index in range(len(samples))])
+        return Reference(name, outputs(folder))

@@ -1,7 +1,6 @@
 """The cache of prepared models and reference outputs, keyed by content and shared between runs."""
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
@@ -15,13 +14,11 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from backbench.errors import BackbenchError
+from backbench.files import write_json
 
 _MANIFEST = "entry.json"
+_GATE = "gate"  # the lock under which runs are counted
 _SPARE_BYTES = 16 * 2**20
-
-
-def content_key(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -42,36 +39,33 @@ class Cache:
         self._runs = self.root / "backbench-runs"
 
     def has(self, kind: str, key: str) -> bool:
-        """Whether the entry is there, with every file as it was written."""
+        """Say whether the entry is there, with every file as it was written."""
         path = self._path(kind, key)
         return _manifest(path).get("files") == _stamps(path)
 
     def get(self, kind: str, key: str, label: str, build: Callable[[Path], object]) -> Path:
         """Return the entry's folder, building it first if need be. One process builds at a time."""
         path = self._path(kind, key)
-        self._entries.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with FileLock(path.with_suffix(".lock")):  # which makes the folders above it
             if not self.has(kind, key):
                 shutil.rmtree(path, ignore_errors=True)
                 path.mkdir()
                 try:
                     build(path)
                     # Written last: an entry without it is unfinished.
-                    _write_manifest(path, label=label, files=_stamps(path))
+                    write_json(path / _MANIFEST, {"label": label, "files": _stamps(path)})
                 except BaseException:
                     shutil.rmtree(path, ignore_errors=True)
                     raise
         return path
 
     def folder(self, kind: str, key: str, label: str) -> Path:
-        """An entry whose contents another library looks after."""
+        """Return the folder of an entry whose contents another library looks after."""
         path = self._path(kind, key)
-        path.mkdir(parents=True, exist_ok=True)
-        _write_manifest(path, label=label)
+        write_json(path / _MANIFEST, {"label": label})
         return path
 
     def files(self, folder: Path) -> list[Path]:
-        """What an entry holds."""
         return [folder / name for name in _stamps(folder)]
 
     def entries(self) -> list[Entry]:
@@ -88,8 +82,8 @@ class Cache:
 
     def clear(self) -> int:
         """Remove every entry, and return the bytes freed."""
-        with self._gate():
-            if self._sweep():
+        with FileLock(self._runs / _GATE):
+            if self._remove_ended_runs():
                 raise BackbenchError(f"{self.root}: a run is using the cache; clear it afterwards")
             freed = sum(entry.size_bytes for entry in self.entries())
             if self._entries.exists():
@@ -101,8 +95,8 @@ class Cache:
         """Keep `clear` away for the length of a run, and give the run a scratch folder."""
         scratch = self._runs / uuid.uuid4().hex
         lock = FileLock(scratch.with_suffix(".lock"))
-        with self._gate():
-            self._sweep()
+        with FileLock(self._runs / _GATE):
+            self._remove_ended_runs()
             lock.acquire()
             scratch.mkdir()
         try:
@@ -123,14 +117,10 @@ class Cache:
     def _path(self, kind: str, key: str) -> Path:
         return self._entries / f"{kind}-{key[:24]}"
 
-    def _gate(self) -> FileLock:
-        self._runs.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._runs / "gate")
-
-    def _sweep(self) -> bool:
+    def _remove_ended_runs(self) -> bool:
         """Remove what ended runs left behind, and say whether any run is still going."""
         busy = False
-        for name in {path.stem for path in self._runs.iterdir()} - {"gate"}:
+        for name in {path.stem for path in self._runs.iterdir()} - {_GATE}:
             lock_file = self._runs / f"{name}.lock"
             try:
                 with FileLock(lock_file, timeout=0):
@@ -154,7 +144,3 @@ def _manifest(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / _MANIFEST).read_bytes()))
     except (OSError, TypeError, ValueError):
         return {}
-
-
-def _write_manifest(folder: Path, **content: Any) -> None:
-    (folder / _MANIFEST).write_text(json.dumps(content), encoding="utf-8")

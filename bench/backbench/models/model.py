@@ -1,44 +1,73 @@
-"""What the rest of backbench knows about a model, whatever its format."""
+"""What the rest of backbench knows about a model, and the formats that models are read from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import onnx
 
-from backbench.errors import CaseError
-from backbench.models.nodes import Graph
-from backbench_runners.protocol import Shapes
+from backbench.errors import BackbenchError, CaseError
+from backbench.files import check_file, content_key, files_of, hash_files
+from backbench.precisions import AS_BUILT
+from backbench.records.inspection import Inspection, Tensor
+from backbench.tensors import ModelInput, axis_name
+from backbench_runners.macs import total_macs
+from backbench_runners.protocol import Interface, Port, Shapes
 
-Axis = int | str
+if TYPE_CHECKING:
+    import onnx
+
+Describe = Callable[[str, Path], Interface]
+"""Asks the runtime of the named format about a file, or raises CaseError."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Node:
+    name: str
+    op_type: str
+    inputs: list[str]
+    outputs: list[str]
+    macs: int | None
+    scope: str | None = None
+    """Its module's path, where the exporter noted one apart from the name."""
 
 
 @dataclass(frozen=True)
-class ModelInput:
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[Axis, ...] | None
-    """A dynamic axis has a name. None where even the rank is open."""
-    table_size: int | None = None
-    """The rows of the smallest table that this input indexes."""
+class Graph:
+    """A model's nodes at given input shapes."""
 
+    nodes: list[Node]
+    """Each node comes after those that it reads."""
+    inputs: frozenset[str]
+    elements: dict[str, int]
+    """The size of each tensor whose shape is known."""
+    floats: frozenset[str] = frozenset()
+    fixed_outputs: frozenset[str] = frozenset()
+    """The model's outputs whose size is known to follow from the input shapes alone."""
 
-def axis_name(input_name: str, axis: int) -> str:
-    """The name that a dynamic axis goes by when the model gives it none."""
-    return f"{input_name}_{axis}"
+    @property
+    def macs(self) -> int | None:
+        return total_macs(node.macs for node in self.nodes)
+
+    def live(self) -> list[Node]:
+        """List the nodes that depend on the inputs' values. A runtime computes the others once."""
+        flowing, found = set(self.inputs), []
+        for node in self.nodes:
+            if node.op_type not in ("Shape", "ShapeOf") and flowing.intersection(node.inputs):
+                flowing.update(node.outputs)
+                found.append(node)
+        return found
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """A model at given input shapes."""
+    """The part of a `Graph` that every case needs."""
 
     macs: int | None
     fixed_outputs: frozenset[str]
-    """Outputs whose size is known to follow from the input shapes alone."""
     node_macs: dict[str, int] = field(default_factory=dict)
-    """Of the ONNX nodes that have any, by name."""
+    """The multiply-accumulates of each node that has any, by the node's name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,27 +75,151 @@ class Model:
     source: str
     format: str
     path: Path | None
-    """None for a built-in workload, which is written to the cache when it is needed."""
+    """None for a built-in model, which is written to the cache when it is needed."""
+    files: tuple[Path, ...] = ()
+    """`path` and its weights, or all the files in it if it is a folder."""
     digest: str
     size_bytes: int
-    parameters: int | None
-    stored_precision: str
-    inputs: tuple[ModelInput, ...]
-    outputs: tuple[str, ...]
-    random_outputs: frozenset[str]
+    stored_precision: str = AS_BUILT
+    inputs: tuple[ModelInput, ...] = ()
+    outputs: tuple[str, ...] = ()
+    random_outputs: frozenset[str] = frozenset()
     has_unnamed_dims: bool = False
-    outline: onnx.ModelProto | None = None
+    outline: "onnx.ModelProto | None" = None
     """An ONNX model's graph, without its large tensors."""
-    analyse: Callable[[Shapes], Analysis]
     graph: Callable[[Shapes], Graph | None] = lambda _: None
-    files: tuple[Path, ...] = ()
-    """`path` and its weights, or all that is in it."""
+    """Gives None if the format hides its nodes, or if the model refuses the shapes."""
+    is_native: bool = False
+    """Whether it is in the format of a runtime that runs it just as it is."""
     default_shapes: Shapes = field(default_factory=dict)
-    """Those that a vendor's model was made for."""
+    """The shapes that a native model was made for."""
     unread: CaseError | None = None
-    """Why a vendor's model can't be read here. It then has no inputs and no outputs."""
+    """Why a native model can't be read here. It then has no inputs and no outputs."""
+    _analyses: dict[str, Analysis] = field(default_factory=dict, init=False, compare=False)
 
-    @property
-    def is_native(self) -> bool:
-        """Whether it is in the format of a runtime that runs it just as it is."""
-        return self.format in ("tensorrt", "coreml")
+    def analyse(self, shapes: Shapes) -> Analysis:
+        """Sum up the graph at these input shapes. Each result is computed once."""
+        if (key := content_key(shapes)) not in self._analyses:
+            if not (graph := self.graph(shapes)):
+                return Analysis(None, frozenset())
+            node_macs = {node.name: node.macs for node in graph.nodes if node.macs}
+            self._analyses[key] = Analysis(graph.macs, graph.fixed_outputs, node_macs)
+        return self._analyses[key]
+
+
+class NeedsRuntimeError(BackbenchError):
+    """Only a runtime can read the model, and the command starts none."""
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """The file or folder that a format is asked to read."""
+
+    source: str
+    """The model's name as the user gave it."""
+    path: Path
+    format: str
+    ask_runtime: Describe | None = None
+    download: Callable[[str], object] | None = None
+    """Fetches a file that lies beside the model, if the model is on the hub."""
+
+    def sibling(self, name: str, role: str, least_bytes: int) -> Path:
+        """Return a file that must lie beside the model. `role` describes it in an error."""
+        if self.download:
+            self.download(name)
+        check_file(path := self.path.parent / name, role, least_bytes)
+        return path
+
+    def describe(self) -> Interface:
+        """Ask the format's runtime, in a worker, for the model's inputs and outputs."""
+        if not self.ask_runtime:
+            problem = f"found a {self.format} model; expected an ONNX model"
+            raise NeedsRuntimeError(f"{self.path}: {problem}")
+        return self.ask_runtime(self.format, self.path)
+
+    def blank_model(self, files: Sequence[Path]) -> Model:
+        """Make a Model that knows its files, but nothing yet of what they hold."""
+        return Model(
+            source=self.source,
+            format=self.format,
+            path=self.path,
+            files=tuple(files),
+            digest=hash_files(files),
+            size_bytes=sum(file.stat().st_size for file in files),
+        )
+
+
+class ModelFormat:
+    """A kind of model file. Every command imports it, so its methods import heavy readers late."""
+
+    name: str
+    """Its name in `Runner.formats` and `Model.format`."""
+    noun: str
+    """What a message calls a file of this format, such as "an engine"."""
+    suffixes: tuple[str, ...]
+    """All its suffixes, in lower case and with the dot."""
+    compiled_suffixes: tuple[str, ...] = ()
+    """The suffixes of models that the runner loads without a `build`."""
+    folder_suffixes: tuple[str, ...] = ()
+    """The suffixes of models that are folders."""
+    is_native: bool = False
+    """Whether its runtime runs a model just as it is, in one precision."""
+
+    def read(self, file: ModelFile) -> Model:
+        """Read a model's inputs and outputs. By default, the runner's `describe` is asked."""
+        return native_model(file, self, file.describe())
+
+    def inspect(self, path: Path) -> Inspection:
+        """Describe a model without starting a runtime. By default, tell what `read` finds."""
+        model = self.read(ModelFile(str(path), path, self.name))
+        return Inspection(
+            format=self.name,
+            is_model=True,
+            inputs=[Tensor.of_axes(i.name, i.dtype.name, i.shape) for i in model.inputs],
+            outputs=[Tensor(name=name) for name in model.outputs],
+        )
+
+
+class OnnxFormat(ModelFormat):
+    name = "onnx"
+    noun = "an ONNX model"
+    suffixes = (".onnx",)
+
+    def read(self, file: ModelFile) -> Model:
+        from backbench.models import onnx_reader
+
+        return onnx_reader.read(file)
+
+    def inspect(self, path: Path) -> Inspection:
+        from backbench.models import onnx_reader
+
+        return onnx_reader.inspect_file(path)
+
+
+def unusable_input(source: str, name: str, kind: str) -> BackbenchError:
+    expected = "a float, integer or bool tensor"
+    return BackbenchError(f"{source}: input {name!r} is {kind}; expected {expected}")
+
+
+def format_of(path: Path, formats: Iterable[ModelFormat]) -> ModelFormat | None:
+    return next((known for known in formats if path.suffix.casefold() in known.suffixes), None)
+
+
+def native_model(file: ModelFile, model_format: ModelFormat, interface: Interface) -> Model:
+    """Make the Model of a file of which only the inputs and outputs are known."""
+    return replace(
+        file.blank_model(files_of(file.path)),
+        stored_precision=interface.precision or AS_BUILT,
+        inputs=tuple(map(_input, interface.inputs)),
+        outputs=tuple(interface.outputs),
+        is_native=model_format.is_native,
+        default_shapes={port.name: port.shape for port in interface.inputs},
+    )
+
+
+def _input(port: Port) -> ModelInput:
+    axes = tuple(
+        least if least == most and index not in port.open_axes else axis_name(port.name, index)
+        for index, (least, most) in enumerate(zip(port.low, port.high, strict=True))
+    )
+    return ModelInput(port.name, np.dtype(port.dtype), axes)

@@ -1,28 +1,108 @@
-"""Reads an ONNX file's interface without its external weights."""
+"""Reads an ONNX model without its external weights, to run it or to inspect it."""
 
+import dataclasses
 import functools
+import hashlib
 import math
-from collections import defaultdict
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper
 
 from backbench.errors import BackbenchError
-from backbench.models import weights
-from backbench.models.model import Axis, Model, ModelInput, axis_name
-from backbench.models.onnx_analysis import analyse, graph_at
+from backbench.files import check_file, content_key
+from backbench.models import builtin, weights
+from backbench.models.model import Model, ModelFile, unusable_input
+from backbench.models.onnx_analysis import graph_at, random_outputs, table_size
+from backbench.records.inspection import Inspection, Tensor, dtype_name
+from backbench.tensors import Axis, ModelInput, axis_name
+from backbench.wording import listing, tally
 
+# A built-in graph's bytes don't show how its weights are drawn. Raise this when that changes.
+_BUILTIN_REVISION = 1
 _MAX_FILE_BYTES = 2**31  # protobuf's limit
-_RANDOM_OPS = ("Random", "Bernoulli", "Multinomial")
 _INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "MatMulInteger", "ConvInteger", "DynamicQuantize")
-_KEEPS_VALUES = {
-    *("Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Split"),
-    *("Squeeze", "Tile", "Transpose", "Unsqueeze"),
-}
 _PLACEHOLDER_DIMS = ("", "?", "-1", "None")
 _FLOATS = {TensorProto.FLOAT: "fp32", TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
+_NOT_WEIGHTS = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)  # shapes, axes and masks
+
+
+def read(file: ModelFile) -> Model:
+    path, role = file.path, f"the external data of {file.path.name}"
+    proto = parse(path)
+    external = _external_files(proto, path).items()
+    files = [path, *(file.sibling(name, role, least_bytes) for name, least_bytes in external)]
+    try:
+        return _with_contents(file.blank_model(files), proto)
+    except (IndexError, KeyError, ValueError) as error:
+        raise BackbenchError(f"{path}: the model is corrupt ({error!r})") from error
+
+
+def read_builtin(source: str) -> Model:
+    outline = builtin.build(source).outline()
+    graph_hash = hashlib.sha256(outline.SerializeToString(deterministic=True)).hexdigest()
+    size_bytes = sum(map(weights.byte_size, outline.graph.initializer))
+    digest = content_key(graph_hash, _BUILTIN_REVISION)
+    blank = Model(source=source, format="onnx", path=None, digest=digest, size_bytes=size_bytes)
+    return _with_contents(blank, outline)
+
+
+def _with_contents(blank: Model, proto: onnx.ModelProto) -> Model:
+    graph = proto.graph
+    _check_wiring(graph, blank.source)
+    outline = without_large_tensors(proto, blank.path)
+    return dataclasses.replace(
+        blank,
+        stored_precision=_stored_precision(proto),
+        inputs=tuple(_input(value, graph, blank.source) for value in real_inputs(graph)),
+        outputs=tuple(value.name for value in graph.output),
+        random_outputs=random_outputs(proto),
+        has_unnamed_dims=name_dims(outline.graph),
+        outline=outline,
+        graph=functools.partial(graph_at, outline),
+    )
+
+
+def inspect_file(path: Path) -> Inspection:
+    """Describe a model. Unlike `read`, this accepts missing weights and inputs of any type."""
+    check_file(path, "the model", 1)
+    proto = parse(path)
+    _check_wiring(proto.graph, str(path))
+    missing = [
+        name
+        for name, size in _external_files(proto, path).items()
+        if not (path.parent / name).is_file() or (path.parent / name).stat().st_size < size
+    ]
+    return inspect(without_large_tensors(proto, None if missing else path), missing)
+
+
+def inspect(outline: onnx.ModelProto, missing_weights: Sequence[str] = ()) -> Inspection:
+    graph = outline.graph
+    counts, inputs = _count_weights(graph), list(map(_tensor, real_inputs(graph)))
+    tables = {tensor.name: table_size(tensor.name, graph) for tensor in inputs}
+    found = Inspection(
+        format="onnx",
+        is_model=True,
+        inputs=inputs,
+        outputs=list(map(_tensor, graph.output)),
+        ops=tally(node.op_type for node in weights.nodes(graph)),
+        parameters=counts.total(),
+        weight_precisions=dict(counts.most_common()),
+        count_macs=lambda shapes: graph_at(outline, shapes).macs,
+        details={
+            "opsets": {opset.domain or "ai.onnx": opset.version for opset in outline.opset_import},
+            "producer": f"{outline.producer_name} {outline.producer_version}".strip() or None,
+            "table_rows": {name: rows for name, rows in tables.items() if rows} or None,
+            "missing_weights": missing_weights or None,
+        },
+    )
+    if not missing_weights:
+        return found
+    note = f"Its weights are missing or cut off: {listing(missing_weights)}."
+    return found.replace(notes=[note], why_not_runnable="the model, with its weights beside it")
 
 
 def parse(path: Path) -> onnx.ModelProto:
@@ -37,53 +117,24 @@ def parse(path: Path) -> onnx.ModelProto:
     return model
 
 
-def external_files(model: onnx.ModelProto, path: Path) -> dict[str, int]:
-    """The files that hold the weights, each with the least size that it must have."""
+def _external_files(model: onnx.ModelProto, path: Path) -> dict[str, int]:
+    """Name the files that hold the weights, each with the least size that it must have."""
     sizes: dict[str, int] = defaultdict(int)
     for tensor in filter(weights.is_external, weights.tensors(model)):
         try:
             location, offset, length = weights.extent(tensor)
         except (KeyError, ValueError) as error:
             raise BackbenchError(f"{path}: tensor {tensor.name!r} is corrupt") from error
-        if any(
-            p.anchor or ".." in p.parts
-            for p in (PurePosixPath(location), PureWindowsPath(location))
-        ):
-            raise BackbenchError(
-                f"{path}: external data {location!r} is outside the model's folder"
-            )
+        parsed = PureWindowsPath(location)  # which splits at both kinds of slash
+        if parsed.anchor or ".." in parsed.parts:
+            problem = f"external data {location!r} is outside the model's folder"
+            raise BackbenchError(f"{path}: {problem}")
         sizes[location] = max(sizes[location], offset + length)
     return sizes
 
 
-def describe(
-    model: onnx.ModelProto, source: str, path: Path | None, digest: str, size_bytes: int
-) -> Model:
-    graph = model.graph
-    check_wiring(graph, source)
-    outline = without_large_tensors(model, path)
-    return Model(
-        source=source,
-        format="onnx",
-        path=path,
-        digest=digest,
-        size_bytes=size_bytes,
-        parameters=sum(
-            math.prod(tensor.dims) for g in weights.graphs(graph) for tensor in g.initializer
-        ),
-        stored_precision=_stored_precision(model),
-        inputs=tuple(_input(value, graph, source) for value in real_inputs(graph)),
-        outputs=tuple(value.name for value in graph.output),
-        random_outputs=_random_outputs(model),
-        has_unnamed_dims=name_dims(outline.graph),
-        outline=outline,
-        analyse=functools.partial(analyse, outline),
-        graph=functools.partial(graph_at, outline),
-    )
-
-
 def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Old exporters list the weights among the inputs."""
+    """List the inputs without the weights, which old exporters put among them."""
     initializers = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in initializers]
 
@@ -92,17 +143,21 @@ def name_dims(graph: onnx.GraphProto) -> bool:
     """Name the inputs' anonymous dynamic axes, and say whether there were any."""
     changed = False
     for value in real_inputs(graph):
-        for index, dim in enumerate(value.type.tensor_type.shape.dim):
-            name = axis(value.name, index, dim)
-            if isinstance(name, str) and name != dim.dim_param:
-                dim.dim_param, changed = name, True
+        for dim, axis in zip(value.type.tensor_type.shape.dim, _axes(value) or (), strict=True):
+            if isinstance(axis, str) and axis != dim.dim_param:
+                dim.dim_param, changed = axis, True
     return changed
 
 
-def axis(input_name: str, index: int, dim: onnx.TensorShapeProto.Dimension) -> Axis:
-    if dim.HasField("dim_value") and dim.dim_value >= 0:
-        return int(dim.dim_value)
-    return axis_name(input_name, index) if dim.dim_param in _PLACEHOLDER_DIMS else dim.dim_param
+def _axes(value: onnx.ValueInfoProto) -> tuple[Axis, ...] | None:
+    def axis(index: int, dim: onnx.TensorShapeProto.Dimension) -> Axis:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        return axis_name(value.name, index) if dim.dim_param in _PLACEHOLDER_DIMS else dim.dim_param
+
+    tensor = value.type.tensor_type
+    axes = tuple(axis(index, dim) for index, dim in enumerate(tensor.shape.dim))
+    return axes if tensor.HasField("shape") else None
 
 
 def _input(value: onnx.ValueInfoProto, graph: onnx.GraphProto, source: str) -> ModelInput:
@@ -110,52 +165,43 @@ def _input(value: onnx.ValueInfoProto, graph: onnx.GraphProto, source: str) -> M
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
     if dtype is None or dtype.kind not in "biuf" or dtype.isbuiltin != 1:
         kind = TensorProto.DataType.Name(tensor.elem_type).lower() if dtype else "not a tensor"
-        raise BackbenchError(
-            f"{source}: input {value.name!r} is {kind}; expected a float, integer or bool tensor"
-        )
-    axes = tuple(axis(value.name, index, dim) for index, dim in enumerate(tensor.shape.dim))
+        raise unusable_input(source, value.name, kind)
     rows = table_size(value.name, graph) if dtype.kind != "b" else None
-    return ModelInput(value.name, dtype, axes if tensor.HasField("shape") else None, rows)
+    return ModelInput(value.name, dtype, _axes(value), rows)
 
 
-def table_size(name: str, graph: onnx.GraphProto) -> int | None:
-    tables = {tensor.name: tensor.dims for tensor in graph.initializer}
-    carriers, sizes = {name}, []
-    for node in graph.node:
-        attributes = {attribute.name: attribute for attribute in node.attribute}
-        if node.op_type == "Constant" and "value" in attributes:
-            tables[node.output[0]] = attributes["value"].t.dims
-        elif node.op_type in ("Cast", "Identity", "DequantizeLinear") and node.input[0] in tables:
-            tables[node.output[0]] = tables[node.input[0]]
-        elif node.op_type in _KEEPS_VALUES and carriers.intersection(
-            node.input[: None if node.op_type == "Concat" else 1]
-        ):
-            carriers.update(node.output)
-        elif node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in tables:
-            sizes.append(tables[node.input[0]][attributes["axis"].i if "axis" in attributes else 0])
-        elif node.op_type == "EmbedLayerNormalization":
-            pairs = zip(node.input[:2], (node.input[2], node.input[4]), strict=True)
-            sizes += [
-                tables[table][0] for ids, table in pairs if ids in carriers and table in tables
-            ]
-    return min(sizes, default=None)
+def _tensor(value: onnx.ValueInfoProto) -> Tensor:
+    return Tensor.of_axes(value.name, _dtype(value.type.tensor_type.elem_type), _axes(value))
 
 
-def check_wiring(graph: onnx.GraphProto, source: str) -> None:
+def _dtype(element: int) -> str | None:
+    known = element and element in TensorProto.DataType.values()
+    return dtype_name(TensorProto.DataType.Name(element)) if known else None
+
+
+def _count_weights(graph: onnx.GraphProto) -> Counter[str]:
+    # Some exporters write weights as Constant nodes, where the small ones are mere arguments.
+    constants = (attribute.t for node in weights.nodes(graph) for attribute in node.attribute)
+    large = [tensor for tensor in constants if math.prod(tensor.dims) > weights.SMALL_ELEMENTS]
+    counts = Counter[str]()
+    for tensor in (*(t for part in weights.graphs(graph) for t in part.initializer), *large):
+        if tensor.data_type not in _NOT_WEIGHTS:
+            counts[_dtype(tensor.data_type) or "unknown"] += math.prod(tensor.dims)
+    return counts
+
+
+def _check_wiring(graph: onnx.GraphProto, source: str) -> None:
     known = {"", *(value.name for value in graph.input), *(t.name for t in graph.initializer)}
     known |= {sparse.values.name for sparse in graph.sparse_initializer}
     known |= {name for node in graph.node for name in node.output}
-    wanted = [
-        *(name for node in graph.node for name in node.input),
-        *(v.name for v in graph.output),
-    ]
-    for name in wanted:
+    operands = [name for node in graph.node for name in node.input]
+    for name in operands + [value.name for value in graph.output]:
         if name not in known:
             raise BackbenchError(f"{source}: the model is corrupt: nothing produces {name!r}")
 
 
 def _stored_precision(model: onnx.ModelProto) -> str:
-    nodes = [node for graph in weights.graphs(model.graph) for node in graph.node]
+    nodes = weights.nodes(model.graph)
     if any(n.op_type.startswith(_INTEGER_OPS) or n.op_type == "QuantizeLinear" for n in nodes):
         return "int8"
     counts = dict.fromkeys(_FLOATS.values(), 0)
@@ -163,28 +209,6 @@ def _stored_precision(model: onnx.ModelProto) -> str:
         if tensor.data_type in _FLOATS:
             counts[_FLOATS[tensor.data_type]] += math.prod(tensor.dims)  # type: ignore[index]
     return max(counts, key=lambda name: counts[name])
-
-
-def _random_outputs(model: onnx.ModelProto) -> frozenset[str]:
-    random_functions: set[str] = set()
-
-    def parts(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-        inner = (n for body in weights.bodies(node) for g in weights.graphs(body) for n in g.node)
-        return [node, *inner]
-
-    def draws(node: onnx.NodeProto) -> bool:
-        return any(
-            part.op_type.startswith(_RANDOM_OPS) or part.op_type in random_functions
-            for part in parts(node)
-        )
-
-    while found := {f.name for f in model.functions if any(map(draws, f.node))} - random_functions:
-        random_functions |= found
-    tainted: set[str] = set()
-    for node in model.graph.node:
-        if draws(node) or any(tainted.intersection(part.input) for part in parts(node)):
-            tainted.update(filter(None, node.output))
-    return frozenset(value.name for value in model.graph.output if value.name in tainted)
 
 
 def without_large_tensors(model: onnx.ModelProto, path: Path | None) -> onnx.ModelProto:

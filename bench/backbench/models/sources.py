@@ -1,104 +1,96 @@
-"""Turns a scenario's `model` into a Model: a path, a hub address or a built-in workload."""
+"""Opens what a scenario's `model` names: a path, a Hugging Face address or a built-in model."""
 
 import dataclasses
-import hashlib
-from collections.abc import Iterable
+import functools
+import glob
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
-from backbench.errors import BackbenchError
-from backbench.models import hub, native_reader, onnx_reader, openvino_reader, weights, workloads
-from backbench.models.cache import Cache, content_key
-from backbench.models.model import Model
+from backbench.errors import BackbenchError, CaseError
+from backbench.files import check_file, content_key, files_of
+from backbench.models import builtin
+from backbench.models.cache import Cache
+from backbench.models.model import Describe, Model, ModelFile, ModelFormat, OnnxFormat, format_of
 
-SUFFIXES = (".onnx", ".xml", *native_reader.FORMATS)
-_LFS_POINTER = b"version https://git-lfs"
-# The graph's bytes don't show how its weights are drawn. Raise this when that changes.
-_WORKLOAD_WEIGHTS = 1
+_HUB_PREFIX = "hf://"
+_HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+_NEVER_ONNX = (".pt", ".pth", ".pkl", ".safetensors", ".bin", ".tflite", ".h5")
 
 
 def is_builtin(source: str) -> bool:
-    return source.casefold().startswith(workloads.PREFIX)
+    return source.casefold().startswith(builtin.PREFIX)
 
 
 def is_on_hub(source: str) -> bool:
-    return source.casefold().startswith(hub.PREFIX)
+    return source.casefold().startswith(_HUB_PREFIX)
 
 
 def open_model(
-    source: str, folder: Path, cache: Cache, describe: native_reader.Describe | None = None
+    source: str,
+    folder: Path,
+    cache: Cache,
+    formats: Sequence[ModelFormat],
+    describe: Describe | None = None,
 ) -> Model:
-    """`folder` is what a relative path starts from."""
+    """Read a model. A relative path starts from `folder`."""
     if is_builtin(source):
-        outline = workloads.build(source).outline()
-        graph_hash = hashlib.sha256(outline.SerializeToString(deterministic=True)).hexdigest()
-        size_bytes = sum(map(weights.byte_size, outline.graph.initializer))
-        digest = content_key(graph_hash, _WORKLOAD_WEIGHTS)
-        return onnx_reader.describe(outline, source, None, digest, size_bytes)
+        from backbench.models import onnx_reader
 
-    on_hub = is_on_hub(source)
-    path = hub.fetch(source, cache) if on_hub else (folder / Path(source).expanduser()).absolute()
-    if path.suffix.casefold() in native_reader.FORMATS:
-        files = files_of(path)
-        for file in files:
-            check_file(file, "the model", int(file == path))
-        found = native_reader.read(path, source, hash_files(files), _size(files), describe)
-        return dataclasses.replace(found, files=tuple(files))
-
-    check_file(path, "the model", 1)
-    if path.suffix.casefold() == ".xml":
-        binary = path.with_suffix(".bin")
-        if on_hub:
-            hub.fetch(source, cache, binary.name)
-        files = [path, binary] if binary.exists() else [path]
-        check_file(files[-1], "the model's weights", 0)
-        found = openvino_reader.describe(path, source, hash_files(files), _size(files))
-        return dataclasses.replace(found, files=tuple(files))
-
-    if path.suffix.casefold() in (".pt", ".pth", ".pkl", ".safetensors", ".bin", ".tflite", ".h5"):
-        raise BackbenchError(f"{path}: expected a model that ends in {', '.join(SUFFIXES)}")
-    model = onnx_reader.parse(path)
-    files = [path]
-    for location, least_bytes in onnx_reader.external_files(model, path).items():
-        if on_hub:
-            hub.fetch(source, cache, location)
-        files.append(path.parent / location)
-        check_file(files[-1], f"the external data of {path.name}", least_bytes)
+        return onnx_reader.read_builtin(source)
+    if is_on_hub(source):
+        model_format = format_of(Path(source), formats) or OnnxFormat()
+        path = fetch(source, cache, folder_suffixes=model_format.folder_suffixes)
+        download = functools.partial(fetch, source, cache)
+    else:
+        path, download = (folder / Path(source).expanduser()).absolute(), None
+    model_format = _checked_format(path, formats)
+    file = ModelFile(source, path, model_format.name, describe, download)
     try:
-        found = onnx_reader.describe(model, source, path, hash_files(files), _size(files))
-    except (IndexError, KeyError, ValueError) as error:
-        raise BackbenchError(f"{path}: the model is corrupt ({error!r})") from error
-    return dataclasses.replace(found, files=tuple(files))
+        return model_format.read(file)
+    except CaseError as error:
+        reason = f"not a readable {model_format.name} model: {error.reason}"
+        unread = error if error.skips else CaseError(error.code, reason)
+        blank = file.blank_model(files_of(path))
+        return dataclasses.replace(blank, is_native=model_format.is_native, unread=unread)
 
 
-def files_of(path: Path) -> list[Path]:
-    """A Core ML model is a folder. The files that Finder leaves in it are no part of it."""
-    if not path.is_dir():
-        return [path]
-    return sorted(file for file in path.rglob("[!.]*") if file.is_file()) or [path]
+def _checked_format(path: Path, formats: Sequence[ModelFormat]) -> ModelFormat:
+    """Check that the model's files are there. A file with an unknown suffix is tried as ONNX."""
+    found = format_of(path, formats)
+    for file in files_of(path) if found and found.folder_suffixes else [path]:
+        check_file(file, "the model", 1 if file == path else 0)
+    if not found and path.suffix.casefold() in _NEVER_ONNX:
+        files_first = sorted(formats, key=lambda known: bool(known.folder_suffixes))
+        suffixes = ", ".join(suffix for known in files_first for suffix in known.suffixes)
+        raise BackbenchError(f"{path}: expected a model that ends in {suffixes}")
+    return found or OnnxFormat()
 
 
-def hash_files(paths: Iterable[Path]) -> str:
-    """One file's SHA-256, or a hash of several files' hashes."""
-    digests = []
-    for path in paths:
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return digests[0] if len(digests) == 1 else content_key(*digests)
+def fetch(
+    source: str, cache: Cache, sibling: str | None = None, folder_suffixes: tuple[str, ...] = ()
+) -> Path:
+    """Download a file on the hub, or one beside it. A cached copy serves when the hub is down."""
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
 
-
-def _size(paths: list[Path]) -> int:
-    return sum(path.stat().st_size for path in paths)
-
-
-def check_file(path: Path, role: str, least_bytes: int) -> None:
-    if not path.is_file():
-        raise BackbenchError(
-            f"{path}: {'not a file' if path.exists() else 'no such file'} ({role})"
-        )
-    with path.open("rb") as file:
-        if _LFS_POINTER in file.read(64):
-            raise BackbenchError(f"{path}: a Git LFS pointer, not {role}; run `git lfs pull`")
-    size = path.stat().st_size
-    if size < least_bytes:
-        found = f"cut off at {size} of {least_bytes} bytes" if size else "empty"
-        raise BackbenchError(f"{path}: the file is {found} ({role})")
+    address = _HUB_ADDRESS.fullmatch(source[len(_HUB_PREFIX) :])
+    if not address or ".." in address["file"].split("/"):
+        raise BackbenchError(f"{source}: expected hf://owner/repo/path/model.onnx")
+    repo, revision, file = address.group("repo", "revision", "file")
+    if sibling:
+        file = (Path(file).parent / sibling).as_posix()
+    # A plain folder, because runtimes refuse external data behind the hub cache's links.
+    folder = cache.folder("hub", content_key(repo, revision), f"{_HUB_PREFIX}{repo}")
+    try:
+        if file.rstrip("/").casefold().endswith(folder_suffixes):
+            contents = f"{glob.escape(file.rstrip('/'))}/*"
+            snapshot_download(repo, revision=revision, local_dir=folder, allow_patterns=contents)
+            return folder / file
+        return Path(hf_hub_download(repo, file, revision=revision, local_dir=folder))
+    except errors.LocalEntryNotFoundError as error:
+        cause = "the hub refused or can't be reached, and the cache has no copy"
+        raise BackbenchError(f"{source}: {cause} ({error.__cause__})") from error
+    except errors.EntryNotFoundError as error:
+        raise BackbenchError(f"{source}: the repository has no file {file!r}") from error
+    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
+        raise BackbenchError(f"{source}: {' '.join(str(error).split())}") from error

@@ -1,4 +1,4 @@
-"""ONNX weights on disk, one tensor at a time, so that a model's size doesn't matter."""
+"""Reads and writes ONNX weights one tensor at a time, so that a model's size doesn't matter."""
 
 import math
 from collections.abc import Iterator
@@ -16,11 +16,15 @@ SMALL_ELEMENTS = 1024  # shape inference needs small tensors inside the graph
 
 
 def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """A graph and the bodies of its loops and branches."""
+    """Yield a graph and the bodies of its loops and branches."""
     yield graph
     for node in graph.node:
         for body in bodies(node):
             yield from graphs(body)
+
+
+def nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    return (node for part in graphs(graph) for node in part.node)
 
 
 def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -46,7 +50,7 @@ def byte_size(tensor: TensorProto) -> int:
 
 
 def extent(tensor: TensorProto) -> tuple[str, int, int]:
-    """An external tensor's file, offset and length."""
+    """Return an external tensor's file, offset and length."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     length = int(entries["length"]) if "length" in entries else byte_size(tensor)
     return entries.get("location", ""), int(entries.get("offset", 0)), length
@@ -103,7 +107,7 @@ class ModelWriter:
         return tensor
 
     def save(self, model: onnx.ModelProto, source_folder: Path) -> None:
-        """Tensors that did not come from `tensor` are carried over from the source model."""
+        """Write the model. Tensors that `tensor` did not make are copied from the source model."""
         for tensor in tensors(model):
             if tensor.name in self._written:
                 continue

@@ -1,11 +1,13 @@
 """What a report opens with: per scenario and shape, what to use and what that costs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from backbench.errors import listing
-from backbench.report import wording
-from backbench.report.standings import Entry, Speedup, Standing, indistinct, speedup
-from backbench.store.records import Row
+from backbench.analysis import rankings
+from backbench.analysis.rankings import RankedCase, Ranking, Speedup, ThroughputRanking, speedup
+from backbench.records.metrics import THROUGHPUT
+from backbench.records.row import Row
+from backbench.report.tables import figure_text, latency_text, setting_text, speedup_text
+from backbench.wording import UNKNOWN, cosine, count, decibels, listing, number, whole
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,50 +19,50 @@ class Answer:
     speedup: str = ""
     accuracy: str = ""
     memory: str = ""
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
-def answer(scenario: str, standing: Standing) -> Answer:
-    entries = [entry for entry in standing.entries if not entry.row.is_software]
-    if not entries:
+def answer(scenario: str, ranking: Ranking) -> Answer:
+    cases = [case for case in ranking.cases if not case.row.is_software]
+    if not cases:
         note = "Only a software adapter ran, and its times say nothing of a GPU's."
-        return Answer(scenario=scenario, shape=standing.shape, notes=[note])
-    measured = [entry for entry in entries if not entry.row.is_estimated]
-    estimated = [entry for entry in entries if entry.row.is_estimated]
-    if not standing.candidates:
-        lead = f"No {'measured ' * bool(measured and estimated)}case passes the accuracy gate"
-        lead += f" with {standing.constraints}." if str(standing.constraints) else "."
-        notes = [lead, *_passed_over(measured, standing), *_emulated(estimated)]
-        return Answer(scenario=scenario, shape=standing.shape, notes=notes)
-    best, *rivals = standing.candidates
+        return Answer(scenario=scenario, shape=ranking.shape, notes=[note])
+    measured = [case for case in cases if not case.row.is_estimated]
+    estimated = [case for case in cases if case.row.is_estimated]
+    if not ranking.candidates:
+        which = "measured case" if measured and estimated else "case"
+        demands = f" with {ranking.constraints}" if str(ranking.constraints) else ""
+        lead = f"No {which} passes the accuracy gate{demands}."
+        notes = [lead, *_passed_over(measured, ranking), *_of_estimates(estimated)]
+        return Answer(scenario=scenario, shape=ranking.shape, notes=notes)
+    best, *rivals = ranking.candidates
     if best.row.is_estimated:
         rivals = []
-    floats = [entry for entry in rivals if entry.row.precision == "fp32"]
+    floats = [case for case in rivals if case.row.precision == "fp32"]
     gain = best.over_fp32
     if gain is None and best.row.precision != "fp32" and floats:
-        gain = speedup(best.case, floats[0].case)
+        gain = speedup(best.record, floats[0].record)
 
     notes = []
     if guessed := best.row.guessed_inputs:
         notes.append(f"The input {guessed} was filled with ones; the time may depend on that.")
-    if close := [rival for rival in rivals if indistinct(best, rival)]:
-        proven = all(speedup(best.case, rival.case).ratio.lo is not None for rival in close)
+    if close := [rival for rival in rivals if rankings.indistinct(best, rival)]:
+        proven = all(speedup(best.record, rival.record).ratio.lo is not None for rival in close)
         lead = "Within noise of" if proven else "Too few processes to tell it from"
         notes.append(f"{lead} {listing(rival.label for rival in close)}.")
     if floats and floats[0] not in close and (gain is None or gain.baseline != floats[0].row):
-        lead = wording.speedup(speedup(best.case, floats[0].case))
+        lead = speedup_text(speedup(best.record, floats[0].record))
         notes.append(f"{lead} as fast as {floats[0].label}.")
-    notes += _passed_over([e for e in measured if e.latency_ms < best.latency_ms], standing)
-    if (limit_ms := standing.constraints.max_latency_ms) and (
-        best.row.latency_hi_ms or 0
-    ) > limit_ms:
+    notes += _passed_over([c for c in measured if c.latency_ms < best.latency_ms], ranking)
+    limit_ms = ranking.constraints.max_latency_ms
+    if limit_ms and (best.row.latency_hi_ms or 0) > limit_ms:
         notes.append(f"Its interval reaches past {limit_ms:,g} ms.")
-    notes += _emulated(estimated) if measured else ["Nothing was measured at this shape."]
+    notes += _of_estimates(estimated) if measured else ["Nothing was measured at this shape."]
     return Answer(
         scenario=scenario,
-        shape=standing.shape,
+        shape=ranking.shape,
         use=best.label,
-        latency=wording.latency(best.row),
+        latency=latency_text(best.row),
         speedup=_speedup(best.row, gain),
         accuracy=_accuracy(best.row),
         memory=_memory(best.row, gain.baseline if gain else None),
@@ -68,51 +70,67 @@ def answer(scenario: str, standing: Standing) -> Answer:
     )
 
 
-def _passed_over(entries: list[Entry], standing: Standing) -> list[str]:
-    """Why the fastest of some cases is not the one to use."""
-    if not entries:
+def _passed_over(cases: list[RankedCase], ranking: Ranking) -> list[str]:
+    """Say why the fastest of some cases is not the one to use."""
+    if not cases:
         return []
-    entry = min(entries, key=lambda entry: entry.latency_ms)
-    took = f"{entry.label} takes {wording.number(entry.latency_ms)} ms"
-    if entry.row.is_trusted:
-        return [f"{took}, but its {standing.constraints.breach(entry.row)}."]
-    return [f"{took}, but {'it has ' if entry.row.cosine is None else 'its '}{entry.row.reason}."]
+    case = min(cases, key=lambda case: case.latency_ms)
+    took = f"{case.label} takes {number(case.latency_ms)} ms"
+    if case.row.is_trusted:
+        return [f"{took}, but its {ranking.constraints.breach(case.row)}."]
+    return [f"{took}, but {'it has ' if case.row.cosine is None else 'its '}{case.row.reason}."]
 
 
-def _emulated(entries: list[Entry]) -> list[str]:
-    """Whether the model survives on the emulated NPU."""
-    if not (judged := [entry for entry in entries if entry.row.cosine is not None]):
+def _of_estimates(cases: list[RankedCase]) -> list[str]:
+    """Say whether the model passes its gate on a target whose times are estimated."""
+    if not (judged := [case for case in cases if case.row.cosine is not None]):
         return []
-    if passing := [entry for entry in judged if entry.row.status == "ok"]:
-        entry = min(passing, key=lambda entry: entry.latency_ms)
-        return [f"{entry.label} passes the gate, in {wording.latency(entry.row)}."]
-    entry = max(judged, key=lambda entry: entry.row.cosine or 0)
-    return [f"On {entry.engine}, {entry.row.precision} comes closest, but its {entry.row.reason}."]
+    if passing := [case for case in judged if case.row.status == "ok"]:
+        case = min(passing, key=lambda case: case.latency_ms)
+        return [f"{case.label} passes the gate, in {latency_text(case.row)}."]
+    case = max(judged, key=lambda case: case.row.cosine or 0)
+    return [f"On {case.target}, {case.row.precision} comes closest, but its {case.row.reason}."]
 
 
 def _speedup(row: Row, gain: Speedup | None) -> str:
     if gain is None:
         return "is fp32" if row.precision == "fp32" else "fp32 was not measured"
     elsewhere = (gain.baseline.target, gain.baseline.variant) != (row.target, row.variant)
-    return wording.speedup(gain) + (f" on {gain.baseline.target}" if elsewhere else "")
+    return speedup_text(gain) + (f" on {gain.baseline.target}" if elsewhere else "")
 
 
 def _accuracy(row: Row) -> str:
     if row.cosine is None:
         return row.reason or "not judged"
-    figures = f"cosine {wording.cosine(row.cosine)}, SQNR {wording.decibels(row.sqnr_db)} dB"
-    made_up = [part for part in ("weights", "inputs") if getattr(row, part) == "synthetic"]
-    return f"{figures} (only indicative: synthetic {' and '.join(made_up)})" if made_up else figures
+    figures = f"cosine {cosine(row.cosine)}, SQNR {decibels(row.sqnr_db)} dB"
+    synthetic = " and ".join(p for p in ("weights", "inputs") if getattr(row, p) == "synthetic")
+    return f"{figures} (only indicative: synthetic {synthetic})" if synthetic else figures
 
 
 def _memory(row: Row, baseline: Row | None) -> str:
     if row.is_estimated:
-        return f"{wording.number(row.device_mem_mib)} MiB on the device (estimated)"
+        return f"{number(row.device_mem_mib)} MiB on the device (estimated)"
     if row.peak_rss_mib is None:
-        return wording.UNKNOWN
-    peak = f"{wording.whole(row.peak_rss_mib)} MiB"
+        return UNKNOWN
+    peak = f"{whole(row.peak_rss_mib)} MiB"
     if baseline and baseline.peak_rss_mib is not None:
         peak += f" ({round(row.peak_rss_mib - baseline.peak_rss_mib):+,} against fp32)"
     if row.device_mem_mib is not None:
-        peak += f", and {wording.whole(row.device_mem_mib)} MiB on the device"
+        peak += f", and {whole(row.device_mem_mib)} MiB on the device"
     return peak
+
+
+def under_load(ranking: ThroughputRanking) -> str:
+    """Say which setting gives the most items per second."""
+    within = f" within a p99 of {ranking.budget_ms:,g} ms" if ranking.budget_ms else ""
+    if not ranking.candidates:
+        tail = number(min(row.tail_ms for row in ranking.rows))
+        return f"No setting passes the gate and the limits{within}; the shortest tail is {tail} ms."
+    best, *others = ranking.candidates
+    which = "the p99 is" if best.p99_ms else f"the slowest of {best.samples} calls took"
+    rate = f"{figure_text(THROUGHPUT, best)}, from {setting_text(best)} at {best.shape}"
+    text = f"The most items per second{within} are {rate}; {which} {number(best.tail_ms)} ms."
+    if others and not (best.throughput_lo_per_s and others[0].throughput_hi_per_s):
+        return f"{text} There were too few processes to tell it from the next."
+    close = sum((row.throughput_hi_per_s or 0) >= (best.throughput_lo_per_s or 0) for row in others)
+    return f"{text} The intervals of {count(close, 'other')} overlap it." if close else text

@@ -1,8 +1,8 @@
-"""A sheet's charts. Colour is the precision everywhere, and the marker is what ran it."""
+"""A model's charts. Colour is the precision everywhere, and the marker is the target."""
 
 import itertools
 import textwrap
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -12,77 +12,76 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from backbench.errors import listing
-from backbench.precisions import colour_of, precision_rank
-from backbench.report import throughput_chart, wording
-from backbench.report.drawing import GREY, WIDTH_IN, Chart, label_log, plain, render, short
-from backbench.report.standings import Sheet
+from backbench.analysis.rankings import ModelResults, Ranking, ThroughputRanking
+from backbench.backends.catalog import installed
+from backbench.grouping import group_by
+from backbench.records.row import Row, caveats
+from backbench.report.drawing import GREY, Chart, colour_of, label_log, plain, render_chart
+from backbench.wording import listing, number, short
 
+NAMES = ("precisions", "shapes", "accuracy", "throughput")
 _MARKERS = "osD^vP*Xhp"
 _LINES = ("-", "--", "-.")
-_ESTIMATED = " (estimated)"
 _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
+_MOST_LABELLED = 24
 
 
-def draw(sheet: Sheet) -> list[Chart]:
-    wanted: list[tuple[str, str, Callable[[], Figure]]] = []
-    if sheet.standings:
-        cases = _frame(sheet)
-        judged = cases.dropna(subset="cosine")
-        wanted.append(
-            ("precisions", "Latency by target and precision", partial(_precisions, cases))
-        )
-        if len(sheet.standings) > 1:
-            caption = "Latency and peak memory against shape"
-            wanted.append(("shapes", caption, partial(_shapes, cases)))
-        if len(judged) > 1:
-            wanted.append(("accuracy", "Speed against accuracy", partial(_accuracy, judged)))
-    for number, rows in enumerate(sheet.loaded, start=1):
-        caption = f"Throughput against p99 latency, at {listing(row.shape for row in rows)}"
-        plot = partial(throughput_chart.plot, rows, sheet.constraints)
-        wanted.append((f"throughput-{number}", caption, plot))
-    return [render(*one, with_png=True) for one in wanted]
+def draw(results: ModelResults) -> list[Chart]:
+    found = []
+    by_workload = group_by(results.rankings, lambda ranking: ranking.workload)
+    for nth, (workload, rankings) in enumerate(by_workload.items(), start=1):
+        suffix = f"-{nth}" if nth > 1 else ""
+        tail, cases = f", {workload}" if workload else "", _frame(rankings)
+        wanted = [("precisions", "Latency by target and precision", _precisions, cases)]
+        if len(rankings) > 1:
+            wanted.append(("shapes", "Latency and peak memory against shape", _shapes, cases))
+        if len(judged := cases.dropna(subset="cosine")) > 1:
+            wanted.append(("accuracy", "Speed against accuracy", _accuracy, judged))
+        for name, caption, plot, some in wanted:
+            found.append(render_chart(caption + tail, plot, some, png_name=name + suffix))
+    for nth, ranking in enumerate(results.by_throughput, start=1):
+        caption = f"Throughput against p99 latency, at {listing(row.shape for row in ranking.rows)}"
+        found.append(render_chart(caption, _throughput, ranking, png_name=f"throughput-{nth}"))
+    return found
 
 
-def _frame(sheet: Sheet) -> pd.DataFrame:
-    sizes = pd.DataFrame([standing.dims for standing in sheet.standings])
+def _frame(rankings: list[Ranking]) -> pd.DataFrame:
+    sizes = pd.DataFrame([ranking.dims for ranking in rankings])
     swept = [dim for dim in sizes if sizes[dim].nunique() > 1]
     # One dimension makes a real axis. Several are only put in order.
     axis = str(swept[0]) if len(swept) == 1 and sizes[swept[0]].is_unique else None
     cases = pd.DataFrame(
-        entry.row.model_dump()
+        case.row.model_dump()
         | {
-            "shape": standing.shape,
+            "shape": ranking.shape,
             "axis": axis,
-            "x": standing.dims[axis] if axis else index,
-            "engine": entry.engine + _ESTIMATED * entry.row.is_estimated,
-            "label": entry.label + _ESTIMATED * entry.row.is_estimated,
-            "estimated": entry.row.is_estimated,
-            "memory_mib": (
-                entry.row.device_mem_mib if entry.row.is_estimated else entry.row.peak_rss_mib
-            ),
-            "best": entry in standing.candidates[:1],
-            "gain": entry.over_fp32 and entry.over_fp32.ratio.value,
-            "low_ms": entry.row.latency_lo_ms or entry.row.min_ms or entry.latency_ms,
-            "high_ms": entry.row.latency_hi_ms or entry.row.max_ms or entry.latency_ms,
-            "has_interval": entry.row.latency_lo_ms is not None,
-            "colour": colour_of(entry.row.precision),
+            "x": ranking.dims[axis] if axis else index,
+            "target": case.target + caveats(case.row.timing),
+            "label": case.label + caveats(case.row.timing),
+            "estimated": case.row.is_estimated,
+            "best": case is ranking.best,
+            "gain": case.over_fp32 and case.over_fp32.ratio.value,
+            "low_ms": case.row.latency_lo_ms or case.row.min_ms or case.latency_ms,
+            "high_ms": case.row.latency_hi_ms or case.row.max_ms or case.latency_ms,
+            "has_interval": case.row.latency_lo_ms is not None,
+            "colour": colour_of(case.row.precision),
         }
-        for index, standing in enumerate(sheet.standings)
-        for entry in standing.entries
+        for index, ranking in enumerate(rankings)
+        for case in ranking.cases
     )
-    engines = sorted(cases["engine"].unique())
-    cases["marker"] = cases["engine"].map(dict(zip(engines, itertools.cycle(_MARKERS))))
-    cases["line"] = cases["engine"].map(dict(zip(engines, itertools.cycle(_LINES))))
-    cases.loc[cases["estimated"], "marker"] = ">"  # "at least"
-    cases.loc[cases["estimated"], "line"] = ":"
+    on_device = cases["device_mem_mib"].astype(float)
+    cases["memory_mib"] = on_device.where(cases["estimated"], cases["peak_rss_mib"].astype(float))
+    targets = sorted(cases["target"].unique())
+    cases["marker"] = cases["target"].map(dict(zip(targets, itertools.cycle(_MARKERS))))
+    cases["line"] = cases["target"].map(dict(zip(targets, itertools.cycle(_LINES))))
+    cases.loc[cases["estimated"], ["marker", "line"]] = ">", ":"  # the marker says "at least"
     return cases
 
 
 def _panels(cases: pd.DataFrame) -> list[pd.DataFrame]:
-    """The smallest, middle and largest shapes. The tables have them all."""
+    """Pick the smallest, middle and largest shapes. The tables have them all."""
     shapes = [group for _, group in cases.groupby("shape", sort=False)]
     if len(shapes) <= _PANELS:
         return shapes
@@ -105,46 +104,37 @@ def _whisker_note(cases: pd.DataFrame) -> str:
     return "whiskers: 95% interval, or range of the samples under 3 processes"
 
 
-def _precisions(cases: pd.DataFrame) -> Figure:
+def _precisions(figure: Figure, cases: pd.DataFrame) -> None:
     panels = _panels(cases)
-    heights = [0.75 + 0.24 * len(panel) for panel in panels]
-    figure = Figure((WIDTH_IN, sum(heights) + 0.25), layout="constrained")
+    figure.set_figheight(sum(0.75 + 0.24 * len(panel) for panel in panels) + 0.25)
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=[len(p) for p in panels])
     for axes, panel in zip(grid[:, 0], panels, strict=True):
         rows = range(len(panel))
         whisker = {"ecolor": "#222222", "elinewidth": 1, "capsize": 2}
-        bars = axes.barh(
-            rows,
-            panel["latency_ms"],
-            0.7,
-            xerr=_whiskers(panel),
-            color=panel["colour"],
-            error_kw=whisker,
-        )
+        style = {"color": panel["colour"], "xerr": _whiskers(panel), "error_kw": whisker}
+        bars = axes.barh(rows, panel["latency_ms"], 0.7, **style)
         for row, bar, case in zip(rows, bars, panel.to_dict("records"), strict=True):
-            text = f"  {'≥ ' * case['estimated']}{wording.number(case['latency_ms'])} ms"
+            text = f"  {'≥ ' if case['estimated'] else ''}{number(case['latency_ms'])} ms"
             text += f", {case['gain']:.2f}×" if pd.notna(case["gain"]) else ""
             if case["status"] != "ok":
                 bar.set(facecolor="white", edgecolor=case["colour"], hatch="////")
                 text += ", misses the gate"
             if case["estimated"]:
                 bar.set(facecolor="white", edgecolor=case["colour"], linestyle=":", linewidth=1.5)
-            font = {
-                "weight": "bold" if case["best"] else "normal",
-                "style": "italic" if case["estimated"] else "normal",
-            }
-            axes.text(case["high_ms"], row, text + ", use this" * case["best"], font, va="center")
+            text += ", use this" if case["best"] else ""
+            weight = "bold" if case["best"] else "normal"
+            slant = "italic" if case["estimated"] else "normal"
+            axes.text(case["high_ms"], row, text, va="center", weight=weight, style=slant)
         axes.set_yticks(rows, map(short, panel["label"]))
         axes.set(xlim=(0, 1.42 * panel["high_ms"].max()), ylim=(len(panel) - 0.4, -0.6))
         axes.set_title(short(panel["shape"].iloc[0], 80), loc="left")
         axes.xaxis.set_major_formatter(plain)
-        axes.grid(axis="x")
+        axes.yaxis.grid(False)
     axes.set_xlabel(f"latency, ms ({_whisker_note(cases)}; ×: speed-up over fp32)")
-    return figure
 
 
-def _shapes(cases: pd.DataFrame) -> Figure:
-    figure = Figure((WIDTH_IN, 4.2), layout="constrained")
+def _shapes(figure: Figure, cases: pd.DataFrame) -> None:
+    figure.set_figheight(4.2)
     latency, memory = figure.subplots(1, 2)
     axis = cases["axis"].iloc[0]
     for _, series in cases.sort_values("x").groupby("label"):
@@ -164,21 +154,20 @@ def _shapes(cases: pd.DataFrame) -> Figure:
         else:
             labels = [textwrap.fill(short(shape, 48), 24) for shape in shapes["shape"]]
             axes.set_xticks(shapes["x"], labels, rotation=30, ha="right")
-        axes.grid()
     latency.set(yscale="log", ylabel="latency, ms")
     latency.set_title(textwrap.fill(f"Latency ({_whisker_note(cases)})", 56), loc="left")
-    label_log(latency.yaxis, *latency.get_ylim())
+    label_log(latency.yaxis)
     memory.set(ylabel="MiB", ylim=(0, None))
-    title = "Peak RSS, loading included" + ", or estimated device memory" * any(cases["estimated"])
+    title = "Peak RSS, loading included"
+    title += ", or estimated device memory" if any(cases["estimated"]) else ""
     memory.set_title(textwrap.fill(title, 44), loc="left")
     memory.yaxis.set_major_formatter(plain)
     _legend(figure, cases)
-    return figure
 
 
-def _accuracy(cases: pd.DataFrame) -> Figure:
+def _accuracy(figure: Figure, cases: pd.DataFrame) -> None:
     panels = _panels(cases)
-    figure = Figure((WIDTH_IN, 3.9), layout="constrained")
+    figure.set_figheight(3.9)
     grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)
     for axes, panel in zip(grid[0], panels, strict=True):
         for _, case in panel.groupby("label"):
@@ -191,14 +180,12 @@ def _accuracy(cases: pd.DataFrame) -> Figure:
         axes.set_title(short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
         axes.xaxis.set_major_formatter(plain)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels), steps=[1, 2, 5, 10]))
-        axes.grid()
     nines = range(9)
     labels = ["0", *(f"0.{'9' * n}" for n in nines[1:-1]), "8 nines or more"]
     grid[0, 0].set_yticks([10.0**-n for n in nines], labels)
     grid[0, 0].yaxis.set_minor_locator(ticker.NullLocator())
     grid[0, 0].set(ylim=(2.5, _LEAST_ERROR / 3), ylabel="cosine to fp32 (up and left is better)")
     _legend(figure, cases)
-    return figure
 
 
 def _draw_gates(axes: Axes, cases: pd.DataFrame) -> None:
@@ -210,20 +197,64 @@ def _draw_gates(axes: Axes, cases: pd.DataFrame) -> None:
         axes.text(0.01, level, text, transform=axes.get_yaxis_transform(), va="bottom", color=GREY)
 
 
+def _throughput(figure: Figure, ranking: ThroughputRanking) -> None:
+    axes, rows = figure.subplots(), ranking.rows
+    markers = dict(zip(sorted({row.target for row in rows}), itertools.cycle("osD^vP")))
+    for row in rows:
+        rate, colour = row.throughput_per_s or 0, colour_of(row.precision)
+        ends = row.throughput_lo_per_s, row.throughput_hi_per_s
+        reach = [[abs(rate - (end or rate))] for end in ends]
+        face, marker = colour if row.status == "ok" else "white", markers[row.target]
+        axes.errorbar(row.tail_ms, rate, reach, color=colour, mfc=face, marker=marker, lw=1)
+    if len(rows) <= _MOST_LABELLED:
+        _label_points(axes, rows)
+    precisions = dict.fromkeys(row.precision for row in rows)
+    handles = _legend_keys(precisions, markers, any(row.status != "ok" for row in rows))
+    if budget := ranking.budget_ms:
+        handles.append(axes.axvline(budget, color=GREY, ls="--", lw=0.8, label=f"{budget:,g} ms"))
+    if best := ranking.best:
+        label = f"best: {short(best.shape, 30)}\n{short(best.variant, 34)}"
+        place = best.tail_ms, best.throughput_per_s or 0
+        handles += axes.plot(*place, "o", mfc="none", mec="black", ms=15, label=label)
+    few = ", or the slowest call under 299 samples" if any(r.p99_ms is None for r in rows) else ""
+    axes.set(xscale="log", xlabel=f"p99 latency, ms{few}")
+    axes.set_ylim(0, 1.12 * max(row.throughput_per_s or 0 for row in rows))
+    whiskers = " (whiskers: 95% interval)" if any(row.throughput_lo_per_s for row in rows) else ""
+    axes.set_ylabel(f"items per second{whiskers}")
+    label_log(axes.xaxis)
+    axes.yaxis.set_major_formatter(plain)
+    figure.legend(handles=handles, loc="outside right upper")
+
+
+def _label_points(axes: Axes, rows: list[Row]) -> None:
+    """Label each point with what tells it from the others of its colour and marker."""
+    parts = [f"{row.shape},{row.variant}".split(",") for row in rows]
+    shared = set(parts[0]).intersection(*parts)
+    font: dict[str, Any] = {"va": "center", "size": 6.5, "color": GREY}
+    for row, own in zip(rows, parts, strict=True):
+        text = "\n".join(short(part, 20) for part in own if part not in shared)
+        place = row.tail_ms, row.throughput_per_s or 0
+        axes.annotate(text, place, (9, 0), textcoords="offset points", **font)
+    axes.margins(x=0.12)
+
+
 def _fill(cases: pd.DataFrame) -> dict[str, Any]:
     faces = cases["colour"].where(cases["status"] == "ok", "white")
     return {"facecolors": list(faces), "edgecolors": list(cases["colour"]), "s": 36, "zorder": 3}
 
 
 def _legend(figure: Figure, cases: pd.DataFrame) -> None:
-    precisions = sorted(cases["precision"].unique(), key=precision_rank)
-    handles = [
-        Line2D([], [], color=colour_of(name), linewidth=6, label=name) for name in precisions
-    ]
-    for case in cases.drop_duplicates("engine").sort_values("engine").to_dict("records"):
-        label = short(case["engine"])
-        handles.append(Line2D([], [], color=GREY, marker=case["marker"], ls="none", label=label))
-    if (cases["status"] != "ok").any():
-        label = "hollow: misses the gate"
-        handles.append(Line2D([], [], color=GREY, marker="o", mfc="white", ls="none", label=label))
-    figure.legend(handles=handles, loc="outside right upper")
+    precisions = sorted(cases["precision"].unique(), key=installed().precision_rank)
+    markers = dict(sorted(zip(cases["target"], cases["marker"], strict=True)))
+    keys = _legend_keys(precisions, markers, any(cases["status"] != "ok"))
+    figure.legend(handles=keys, loc="outside right upper")
+
+
+def _legend_keys(precisions: Iterable[str], markers: dict[str, str], missed: bool) -> list[Line2D]:
+    """Explain the precisions' colours, the targets' markers and, if a case missed, a hollow one."""
+    key = partial(Line2D, [], [], color=GREY, ls="none")
+    keys = [key(color=colour_of(name), ls="-", lw=6, label=name) for name in precisions]
+    keys += [key(marker=marker, label=short(target)) for target, marker in markers.items()]
+    if missed:
+        keys.append(key(marker="o", mfc="white", label="hollow: misses the gate"))
+    return keys

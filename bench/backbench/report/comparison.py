@@ -1,23 +1,30 @@
-"""A comparison's words, and its summary for a pull request."""
+"""Tells a comparison in plain text, since a comment on a pull request can't hold an image."""
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import get_args
 
-from backbench.changes.records import Comparison, Outcome, worst
-from backbench.errors import listing
-from backbench.profiling.records import Difference
-from backbench.report import ratio_chart, wording
-from backbench.report.rendering import render
-from backbench.report.wording import Column
-from backbench.stats.verdict import Verdict
+from backbench.files import write_text
+from backbench.grouping import group_by
+from backbench.records.comparisons import Comparison, Outcome, Verdict, worst
+from backbench.records.metrics import LATENCY
+from backbench.records.profiles import Difference
+from backbench.records.row import caveats
+from backbench.report.rendering import Fenced, render
+from backbench.wording import Column, change, cosine, count, decibels, listing, number
 
+JSON_FILE = "comparison.json"
 MAX_BYTES = 60_000
 """GitHub refuses a comment of over 65,536 characters."""
 _MOST_ROWS = 60
 _MOST_CHARACTERS = 240
+_LEGEND = "Latency: o is the ratio, [==] its interval, : the threshold, and | no change."
+_HALF = 15  # the chart's characters on each side of no change
+_ENDS = (1.1, 1.25, 1.5, 2.0, 4.0)
+_SIGNS = {"regressed": "-", "improved": "+", "inconclusive": "!"}
 _METHODS = {
     "ab": "Base and head took turns, in fresh pairs of processes.",
     "compare": "The runs were measured apart, and their noise is taken from the history.",
@@ -28,33 +35,62 @@ _RULE = (
 )
 
 
-def _figures(one: Comparison) -> str:
-    if one.base is None:
-        return "" if one.base_status == one.status else f"{one.base_status} → {one.status}"
-    estimated = " (estimated)" * (one.timing == "estimated")
-    return f"{wording.number(one.base)} → {wording.number(one.head)} {one.unit}{estimated}"
+def _figures(row: Comparison) -> str:
+    if row.base is None:
+        return "" if row.base_status == row.status else f"{row.base_status} → {row.status}"
+    return f"{number(row.base)} → {number(row.head)} {row.unit}{caveats(row.timing)}"
 
 
 COLUMNS: tuple[Column[Comparison], ...] = (
-    Column("Verdict", lambda one: one.verdict, numeric=False),
-    Column("Case", lambda one: clip(one.case_id), numeric=False),
-    Column("Metric", lambda one: one.metric, numeric=False),
-    Column("Change", lambda one: wording.change(one.ratio, one.ratio_lo, one.ratio_hi)),
+    Column("Verdict", lambda row: row.verdict, numeric=False),
+    Column("Case", lambda row: clip(row.case_id), numeric=False),
+    Column("Metric", lambda row: row.metric, numeric=False),
+    Column("Change", lambda row: change(row.ratio, row.ratio_lo, row.ratio_hi)),
     Column("Base → head", _figures),
-    Column("Note", lambda one: clip(one.reason or ""), numeric=False),
+    Column("Note", lambda row: clip(row.reason or ""), numeric=False),
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
+class ChartLine:
+    text: str
+    verdict: str | None = None
+
+    @property
+    def in_diff(self) -> Fenced:
+        """The line for a `diff` block, which colours it by its first character."""
+        return Fenced(f"{_SIGNS.get(self.verdict or '', ' ')} {self.text}")
+
+
 class Section:
-    sides: str
-    tally: str
-    warnings: list[str]
-    chart: list[ratio_chart.Line]
-    rows: list[Comparison]
-    """All but the unchanged, worst first."""
-    notes: list[str]
-    method: str
+    """What every format says of one outcome."""
+
+    def __init__(self, outcome: Outcome, most_rows: int) -> None:
+        ranked, verdicts = sorted(outcome.comparisons, key=_rank), _tally([outcome])
+        rows = [row for row in ranked if row.verdict != "unchanged"]
+        latencies = [row for row in ranked if row.metric == LATENCY.name and row.ratio]
+        self.rows, self.chart = rows[:most_rows], ratio_chart(latencies[:most_rows])
+        base, head = (
+            clip(side.label) + (f" ({side.commit[:10]})" if side.commit else "")
+            for side in (outcome.base, outcome.head)
+        )
+        self.sides = f"{head} against {base}, on {clip(outcome.machine)}"
+        self.tally = ", ".join(f"{verdicts[v]} {v}" for v in get_args(Verdict) if verdicts[v])
+        self.warnings = [clip(text) for text in outcome.warnings[: most_rows + 3]]
+        method = f"{_METHODS[outcome.method]} {_RULE}"
+        self.method = f"{_LEGEND} {method}" if self.chart else method
+        notes = [_slower_operators(row) for row in self.rows if row.operators]
+        failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
+        lists = {"Failing in head": failing, "Added": outcome.added, "Removed": outcome.removed}
+        most = max(most_rows // 3, 1)
+        notes += [f"{lead}: {listing(map(clip, ids), most)}." for lead, ids in lists.items() if ids]
+        if outcome.skipped:
+            notes.append(f"{count(len(outcome.skipped), 'case')} can't run on this machine.")
+        notes += _drift(outcome)
+        for what, shown in ("The chart", latencies), ("The table", rows):
+            if len(shown) > most_rows:
+                notes.append(f"{what} has the worst {most_rows} of {len(shown)}; the JSON has all.")
+        self.notes = notes
 
 
 def clip(text: str) -> str:
@@ -63,70 +99,32 @@ def clip(text: str) -> str:
 
 
 def headline(outcomes: Sequence[Outcome]) -> str:
-    verdicts = [verdict for outcome in outcomes for verdict in _by_case(outcome)]
-    cases = wording.count(len(verdicts), "case")
-    failed = sum(len(outcome.failed) for outcome in outcomes)
-    if "regressed" in verdicts:
-        return f"Regressed: {verdicts.count('regressed')} of {cases}"
-    if failed:
-        return f"Failed: {wording.count(failed, 'case')} in head"
+    verdicts = _tally(outcomes)
+    cases = count(verdicts.total(), "case")
+    if regressed := verdicts["regressed"]:
+        return f"Regressed: {regressed} of {cases}"
+    if failed := sum(len(outcome.failed) for outcome in outcomes):
+        return f"Failed: {count(failed, 'case')} in head"
     if not verdicts:
         return "Inconclusive: base and head have no case in common"
-    if undecided := verdicts.count("inconclusive"):
+    if undecided := verdicts["inconclusive"]:
         return f"Inconclusive: no regression is shown, but {undecided} of {cases} can't be decided"
-    if "improved" in verdicts:
-        return f"Improved: {verdicts.count('improved')} of {cases}, and none regressed"
+    if improved := verdicts["improved"]:
+        return f"Improved: {improved} of {cases}, and none regressed"
     return f"Unchanged: {cases}"
 
 
-def section(outcome: Outcome, most_rows: int) -> Section:
-    ranked = sorted(outcome.comparisons, key=_rank)
-    rows = [one for one in ranked if one.verdict != "unchanged"]
-    latencies = [one for one in ranked if one.metric == "latency" and one.ratio]
-    verdicts = _by_case(outcome)
-    sides = [
-        clip(side.label) + (f" ({side.commit[:10]})" if side.commit else "")
-        for side in (outcome.base, outcome.head)
-    ]
-    notes = [_culprits(one) for one in rows[:most_rows] if one.operators]
-    notes += [
-        f"{lead}: {listing(map(clip, ids), max(most_rows // 3, 1))}."
-        for lead, ids in (
-            ("Failing in head", [f"{name} ({why})" for name, why in outcome.failed.items()]),
-            ("Added", outcome.added),
-            ("Removed", outcome.removed),
-        )
-        if ids
-    ]
-    if outcome.skipped:
-        notes.append(f"{wording.count(len(outcome.skipped), 'case')} can't run on this machine.")
-    notes += _drift(outcome)
-    for what, shown in ("The chart", latencies), ("The table", rows):
-        if len(shown) > most_rows:
-            notes.append(f"{what} has the worst {most_rows} of {len(shown)}; the JSON has all.")
-    return Section(
-        sides=f"{sides[1]} against {sides[0]}, on {clip(outcome.machine)}",
-        tally=", ".join(f"{verdicts.count(v)} {v}" for v in get_args(Verdict) if v in verdicts),
-        warnings=[clip(text) for text in outcome.warnings[: most_rows + 3]],
-        chart=ratio_chart.draw(latencies[:most_rows], clip),
-        rows=rows[:most_rows],
-        notes=notes,
-        method=f"{_METHODS[outcome.method]} {_RULE}",
-    )
-
-
 def markdown(outcomes: Sequence[Outcome]) -> str:
-    """With fewer and fewer rows, and then fewer machines, until it fits in a comment."""
+    """Write a summary, with fewer rows and then fewer machines until it fits in a comment."""
     shown = sorted(outcomes, key=lambda outcome: not outcome.fails)
     most_rows = _MOST_ROWS
     while True:
         text = render(
             "comparison.md",
             headline=headline(outcomes),
-            sections=[section(outcome, most_rows) for outcome in shown],
+            sections=[Section(outcome, most_rows) for outcome in shown],
             left_out=len(outcomes) - len(shown),
             columns=COLUMNS,
-            legend=ratio_chart.LEGEND,
         )
         if len(text.encode()) <= MAX_BYTES:
             return text
@@ -136,40 +134,82 @@ def markdown(outcomes: Sequence[Outcome]) -> str:
             shown = shown[: len(shown) // 2]
 
 
-def _by_case(outcome: Outcome) -> list[Verdict]:
-    verdicts = defaultdict(list)
-    for one in outcome.comparisons:
-        verdicts[one.case_id].append(one.verdict)
-    return [worst(some) for some in verdicts.values()]
+def _tally(outcomes: Sequence[Outcome]) -> Counter[Verdict]:
+    """Count the cases by their worst verdict."""
+    by_case = (group_by(outcome.comparisons, lambda row: row.case_id) for outcome in outcomes)
+    return Counter(worst(r.verdict for r in rows) for cases in by_case for rows in cases.values())
 
 
-def _rank(one: Comparison) -> tuple[int, float]:
-    size = math.inf if one.metric == "status" else math.log(one.ratio or 1)
-    if one.verdict == "improved" and one.ratio:
-        size = -size
-    return get_args(Verdict).index(one.verdict), -size
+def _rank(row: Comparison) -> tuple[int, float]:
+    size = math.inf if row.metric == "status" else math.log(row.ratio or 1)
+    if row.verdict in ("regressed", "improved"):
+        size = abs(size)
+    return get_args(Verdict).index(row.verdict), -size
 
 
-def _culprits(one: Comparison) -> str:
+def _slower_operators(row: Comparison) -> str:
     def named(op: Difference) -> str:
-        change = f"{op.op_type}, {'new, ' * (op.base_ms is None)}+{wording.number(op.delta_ms)} ms"
-        return clip(f"{op.node or 'what maps to no node'} ({change})")
+        rise = f"{op.op_type}, {'new, ' if op.base_ms is None else ''}+{number(op.delta_ms)} ms"
+        return clip(f"{op.node or 'what maps to no node'} ({rise})")
 
-    operators = ", ".join(map(named, one.operators[:5]))
-    return (
-        f"Slower in {clip(one.case_id)}{' (estimated)' * (one.timing == 'estimated')}: {operators}."
-    )
+    operators = ", ".join(map(named, row.operators[:5]))
+    return f"Slower in {clip(row.case_id)}{caveats(row.timing)}: {operators}."
 
 
 def _drift(outcome: Outcome) -> list[str]:
-    known = [one for one in outcome.comparisons if one.output_sqnr_db is not None]
-    if not (moved := [one for one in known if one.output_max_abs_err]):
-        return [f"Head's outputs equal base's in {wording.count(len(known), 'case')}."] * bool(
-            known
-        )
-    far = min(moved, key=lambda one: one.output_sqnr_db or 0)
+    known = [row for row in outcome.comparisons if row.output_sqnr_db is not None]
+    if not (moved := [row for row in known if row.output_max_abs_err]):
+        return [f"Head's outputs equal base's in {count(len(known), 'case')}."] if known else []
+    far = min(moved, key=lambda row: row.output_sqnr_db or 0)
     return [
-        f"Head's outputs moved from base's in {len(moved)} of {wording.count(len(known), 'case')}, "
-        f"most in {clip(far.case_id)}: cosine {wording.cosine(far.output_cosine)}, SQNR "
-        f"{wording.decibels(far.output_sqnr_db)} dB, by at most {far.output_max_abs_err:.3g}."
+        f"Head's outputs moved from base's in {len(moved)} of {count(len(known), 'case')}, "
+        f"most in {clip(far.case_id)}: cosine {cosine(far.output_cosine)}, SQNR "
+        f"{decibels(far.output_sqnr_db)} dB, by at most {far.output_max_abs_err:.3g}."
     ]
+
+
+def ratio_chart(comparisons: Sequence[Comparison]) -> list[ChartLine]:
+    """Draw ratios on a logarithmic axis. The names come last, where their length moves nothing."""
+    if not comparisons:
+        return []
+    farthest = max(max(row.ratio or 1, 1 / (row.ratio or 1)) for row in comparisons)
+    end = next((end for end in _ENDS if end >= farthest * 1.02), _ENDS[-1])
+    left, right = f"{1 / end - 1:+.0%} faster", f"slower {end - 1:+.0%}"
+    labels = [change(row.ratio, row.ratio_lo, row.ratio_hi) for row in comparisons]
+    width = max(map(len, labels))
+    lines = [ChartLine(f"{left:<{_HALF}}|{right:>{_HALF}}")]
+    for row, label in zip(comparisons, labels, strict=True):
+        name = clip(row.case_id) + caveats(row.timing)
+        lines.append(ChartLine(f"{_bar(row, end)}  {label:<{width}}  {name}", row.verdict))
+    return lines
+
+
+def _bar(row: Comparison, end: float) -> str:
+    def place(ratio: float) -> int:
+        return _HALF + round(_HALF * math.log(ratio) / math.log(end))
+
+    def mark(at: int, character: str) -> None:
+        inside = min(max(at, 0), 2 * _HALF)
+        arrow = ">" if at > 0 else "<"
+        cells[inside] = character if inside == at else arrow
+
+    cells = [" "] * (2 * _HALF + 1)
+    for bound in 1 + (row.threshold or 0), 1 / (1 + (row.threshold or 0)):
+        if 0 <= place(bound) <= 2 * _HALF:
+            mark(place(bound), ":")
+    mark(_HALF, "|")
+    if row.ratio_lo and row.ratio_hi:
+        low, high = place(row.ratio_lo), place(row.ratio_hi)
+        for at in range(max(low, 0), min(high, 2 * _HALF)):
+            mark(at, "|" if at == _HALF else "=")
+        mark(low, "[")
+        mark(high, "]")
+    mark(place(row.ratio or 1), "o")
+    return "".join(cells)
+
+
+def write(outcome: Outcome, folder: Path) -> Path:
+    """Write an outcome as Markdown and as JSON, and return the Markdown's path."""
+    write_text(page := folder / "comparison.md", markdown([outcome]))
+    write_text(folder / JSON_FILE, outcome.model_dump_json(indent=2))
+    return page

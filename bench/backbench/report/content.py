@@ -1,75 +1,104 @@
 """A report's words and tables, before any format has escaped or laid them out."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from backbench.errors import listing
-from backbench.report import standings, throughput, wording
-from backbench.report.answers import Answer, answer
-from backbench.report.constraints import Constraints
-from backbench.report.standings import Entry, Sheet
-from backbench.store.records import Row, Run
-
-LEGEND = (
-    "Brackets hold the 95% interval over processes or, with fewer than three processes, the "
-    "range of the samples. A speed-up is over fp32 on the same target; an unpaired one compares "
-    "cases that were not interleaved, so it includes any drift between them. "
-    f"{wording.UNKNOWN} means not known."
-)
+from backbench.analysis.rankings import Constraints, ModelResults, RankedCase, by_model
+from backbench.backends.catalog import installed
+from backbench.backends.reporting import CaseSection
+from backbench.grouping import group_by
+from backbench.records.row import Row
+from backbench.records.schema import Run
+from backbench.report.answers import answer, under_load
+from backbench.wording import UNKNOWN, count, listing
 
 
-@dataclass(frozen=True, kw_only=True)
 class Report:
-    summary: str
-    problems: list[str]
-    """Failed cases, missed required gates and unfinished runs."""
-    rule: str
-    answers: list[Answer]
-    under_load: list[str]
-    all_sheets: list[Sheet]
-    skipped: list[str]
-    provenance: list[str]
+    """What every format says of some runs."""
 
-    @property
-    def sheets(self) -> list[Sheet]:
-        """Those in which something ran."""
-        return [sheet for sheet in self.all_sheets if sheet.standings or sheet.loaded]
-
-
-def compose(runs: Sequence[Run], constraints: Constraints | None = None) -> Report:
-    constraints = constraints or Constraints()
-    sheets = standings.sheets(runs, constraints)
-    rows = [row for sheet in sheets for row in sheet.rows]
-    demands = f", with {constraints}" * bool(str(constraints))
-    statuses = [row.status for row in rows]
-    tally = [f"{statuses.count(status)} {status}" for status in dict.fromkeys(statuses)]
-    unfinished = [
-        f"Run {run.header.run_id} is unfinished: it lacks {len(run.missing)} of its "
-        f"{len(run.header.case_ids)} cases. `backbench run --resume` completes it."
-        for run in runs
-        if run.missing
-    ]
-    return Report(
-        summary=f"{wording.count(len(rows), 'case')}: {', '.join(tally) or 'none has ended'}.",
-        problems=unfinished + _by_cause([row for row in rows if row.fails_run], _failed),
-        answers=[answer(sheet.title, one) for sheet in sheets for one in sheet.standings],
-        rule=f"The fastest target and precision that passes the accuracy gate{demands}.",
-        under_load=[
-            f"{sheet.title}, under load: {throughput.advice(some, constraints)}"
-            for sheet in sheets
-            for some in sheet.loaded
-        ],
-        all_sheets=sheets,
-        skipped=_by_cause([row for row in rows if row.status == "skipped"], _skipped),
-        provenance=[_provenance(run) for run in runs],
+    LEGEND = (
+        "Brackets hold the 95% interval over processes or, with fewer than three processes, the "
+        "range of the samples. A speed-up is over fp32 on the same target; an unpaired one "
+        "compares cases that were not interleaved, so it includes any drift between them. "
+        f"{UNKNOWN} means not known."
     )
 
+    def __init__(self, runs: Sequence[Run], constraints: Constraints | None = None) -> None:
+        constraints = constraints or Constraints()
+        self.runs = runs
+        self.all_models = by_model(runs, constraints)
+        self.models = [results for results in self.all_models if results.timed_rows]
+        rows = [row for results in self.all_models for row in results.rows]
+        tally = ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in rows).items())
+        self.summary = f"{count(len(rows), 'case')}: {tally or 'none has ended'}."
+        demands = f", with {constraints}" if str(constraints) else ""
+        self.rule = f"The fastest target and precision that passes the accuracy gate{demands}."
+        self.answers = [answer(m.title, ranking) for m in self.models for ranking in m.rankings]
+        self.under_load = [
+            f"{results.title}, {ranking.workload}: {under_load(ranking)}"
+            for results in self.models
+            for ranking in results.by_throughput
+        ]
+        self.problems = _problems(runs, rows)
+        skipped = group_by((row for row in rows if row.status == "skipped"), lambda row: row.reason)
+        self.skipped = [_skipped(alike) for alike in skipped.values()]
+        self.provenance = [_provenance(run) for run in runs]
 
-def footnotes(sheet: Sheet) -> list[str]:
-    """What a sheet's figures rest on."""
-    entries = sheet.entries
-    rows = [row for row in sheet.rows if row.latency_ms is not None]
+
+@dataclass(frozen=True)
+class BackendSection:
+    """A backend's section on one case, and its place in the report."""
+
+    row: Row
+    subject: str
+    title: str
+    leads: bool
+    """Whether it is at the largest shape that its case ran at, and so stands for the others."""
+    body: CaseSection
+
+
+def as_json(report: Report) -> dict[str, Any]:
+    recommendations = []
+    for results in report.models:
+        for ranking in results.rankings:
+            goal, best = ranking.workload or "latency", ranking.best.row if ranking.best else None
+            recommendations.append(_recommendation(goal, ranking.cases[0].row, best))
+        recommendations += [
+            _recommendation("throughput", some.rows[0], some.best) for some in results.by_throughput
+        ]
+    cases = [case for run in report.runs for case in run.cases]
+    found = {"cases": [case.row.model_dump() for case in cases], "recommendations": recommendations}
+    emulations = [
+        {"run_id": case.row.run_id, "case_id": case.row.case_id} | case.emulation
+        for case in cases
+        if case.emulation
+    ]
+    return found | {"emulations": emulations} if emulations else found
+
+
+def _recommendation(goal: str, first: Row, best: Row | None) -> dict[str, Any]:
+    row = best or first
+    where = row.model_dump(include={"scenario", "machine_id", "shape"})
+    what = row.model_dump(include={"case_id", "target", "precision", "variant", "timing"})
+    return {"goal": goal} | where | (what if best else dict.fromkeys(what))
+
+
+def backend_sections(results: ModelResults) -> list[BackendSection]:
+    largest = {case.label: case for case in results.ranked_cases}
+    found = []
+    for case in results.ranked_cases:
+        reporting = installed().backend(case.row.target).reporting
+        if body := reporting.section(case.record):
+            title, leads = f"{case.label}, {case.shape}", largest[case.label] is case
+            found.append(BackendSection(case.row, reporting.subject, title, leads, body))
+    return found
+
+
+def footnotes(results: ModelResults) -> list[str]:
+    """Say what a model's figures rest on."""
+    cases, rows = results.ranked_cases, results.timed_rows
     notes = [
         f"Weights are {listing(row.weights or 'unknown' for row in rows)}; "
         f"inputs are {listing(row.inputs or 'unknown' for row in rows)}."
@@ -82,28 +111,28 @@ def footnotes(sheet: Sheet) -> list[str]:
             "memory is the weights plus the peak of the live activations. Neither was measured."
         )
     gates, remarks = defaultdict(list), defaultdict(list)
-    for entry in entries:
-        row = entry.row
+    for case in cases:
+        row = case.row
         sqnr = "" if row.min_sqnr_db is None else f" and SQNR {row.min_sqnr_db:g} dB"
         if row.min_cosine is not None:
             gates[f"cosine {row.min_cosine}{sqnr}"].append(row.precision)
         if row.recipe and row.recipe != "as stored" and not row.is_estimated:
-            remarks[row.recipe].append(entry.label)
+            remarks[row.recipe].append(case.label)
     notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
-    return notes + _worded(remarks) + caveats(entries)
+    return notes + _worded(remarks) + caveats(cases)
 
 
-def caveats(entries: list[Entry]) -> list[str]:
-    """What nobody should read these cases' figures without."""
+def caveats(cases: list[RankedCase]) -> list[str]:
+    """Say what nobody should read these cases' figures without."""
     remarks = defaultdict(list)
-    for entry in entries:
-        row = entry.row
+    for case in cases:
+        row = case.row
         if row.is_software:
-            remarks["a software adapter, whose times say nothing of a GPU's"].append(entry.label)
+            remarks["a software adapter, whose times say nothing of a GPU's"].append(case.label)
         if row.fallback_ops:
-            remarks[f"{row.fallback_ops} ran on another device"].append(entry.label)
+            remarks[f"{row.fallback_ops} ran on another device"].append(case.label)
         if row.status == "ok" and row.reason:
-            remarks[row.reason].append(entry.label)
+            remarks[row.reason].append(case.label)
     return _worded(remarks)
 
 
@@ -111,31 +140,33 @@ def _worded(remarks: dict[str, list[str]]) -> list[str]:
     return [f"{listing(labels)}: {text}." for text, labels in remarks.items()]
 
 
-def _by_cause(rows: list[Row], line: Callable[[list[Row]], str]) -> list[str]:
-    causes = defaultdict(list)
-    for row in rows:
-        causes[row.reason].append(row)
-    return [line(alike) for alike in causes.values()]
-
-
-def _failed(rows: list[Row]) -> str:
-    return f"{listing(row.case_id for row in rows)} failed: {rows[0].reason}"
+def _problems(runs: Sequence[Run], rows: list[Row]) -> list[str]:
+    """Tell of unfinished runs, then of failed cases and missed required gates, by cause."""
+    found = [
+        f"Run {run.header.run_id} is unfinished: it lacks {len(run.missing)} of its "
+        f"{len(run.header.case_ids)} cases. `backbench run --resume` completes it."
+        for run in runs
+        if run.missing
+    ]
+    for reason, alike in group_by((r for r in rows if r.fails_run), lambda r: r.reason).items():
+        found.append(f"{listing(row.case_id for row in alike)} failed: {reason}")
+    return found
 
 
 def _skipped(rows: list[Row]) -> str:
     targets = listing(row.target for row in rows)
     precisions = listing((row.precision for row in rows), 8)
     scenarios = listing(row.scenario for row in rows)
-    cases = f"{wording.count(len(rows), 'case')} of {scenarios}"
+    cases = f"{count(len(rows), 'case')} of {scenarios}"
     return f"{targets} {precisions} ({cases}): {rows[0].reason}"
 
 
 def _provenance(run: Run) -> str:
     header, machine, git = run.header, run.header.machine, run.header.git
-    threads = sorted({case.row.threads for case in run.cases if case.row.threads})
+    threads = sorted({row.threads for row in run.rows if row.threads})
     facts = [
         header.imported_from and f"imported from {header.imported_from}",
-        standings.machine_name(machine),
+        machine.label,
         f"threads: {listing(map(str, threads))}" if threads else None,
         f"{machine.memory_mib / 1024:.0f} GiB" if machine.memory_mib else None,
         machine.os,
@@ -143,6 +174,6 @@ def _provenance(run: Run) -> str:
         machine.power_mode and f"power mode {machine.power_mode}",
         "on battery" if machine.on_battery else None,
         *(f"{name} {version}" for name, version in header.versions.items()),
-        f"commit {git.commit[:10]}{' with changes' * git.dirty}" if git else None,
+        f"commit {git.commit[:10]}{' with changes' if git.dirty else ''}" if git else None,
     ]
     return f"Run {header.run_id}: {', '.join(filter(None, facts))}."

@@ -9,11 +9,12 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib import ticker
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
-from backbench.errors import printable
+from backbench.backends.catalog import installed
 
-WIDTH_IN = 10
+_WIDTH_IN = 10
 GREY = "#555555"
 _STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
@@ -21,6 +22,7 @@ _STYLE: Any = {
     "axes.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e6e6e6",
     "legend.frameon": False,
@@ -41,42 +43,43 @@ class Chart:
     name: str
     caption: str
     svg: bytes
-    png: bytes | None
-    """For Markdown, where it was asked for."""
+    png: bytes
 
 
-def render(name: str, caption: str, plot: Callable[[], Figure], with_png: bool = False) -> Chart:
+def render_chart(caption: str, plot: Callable[..., None], *data: Any, png_name: str = "") -> Chart:
+    """Call `plot` with an empty figure and the data. Only a named chart gets a PNG for Markdown."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the tables have the name in full
-        figure, png, svg = plot(), io.BytesIO(), io.StringIO()
+        figure, png, svg = Figure((_WIDTH_IN, 4), layout="constrained"), io.BytesIO(), io.StringIO()
+        plot(figure, *data)
         figure.savefig(svg, format="svg", metadata={"Creator": None, "Date": None})
-        if with_png:
+        if png_name:
             figure.set_layout_engine("none")  # it is laid out already
             figure.savefig(png, format="png", dpi=130, metadata={"Software": None})
-    return Chart(name, caption, _themed(svg.getvalue()).encode(), png.getvalue() or None)
+    return Chart(png_name, caption, _themed(svg.getvalue()).encode(), png.getvalue())
 
 
 def _themed(svg: str) -> str:
     svg = re.sub(r"<!--.*?-->\s*|(?<=>)\s+", "", svg, flags=re.S)
     svg = re.sub(rf"(fill|stroke): #({'|'.join(_DARK)})", r"\1: var(--\2, #\2)", svg)
-    swaps = "".join(f"--{light}: #{dark};" for light, dark in _DARK.items())
-    rules = (
-        f"svg{{fill: var(--000000, #000)}} @media (prefers-color-scheme: dark){{svg{{{swaps}}}}}"
-    )
-    return svg.replace("</style>", f"{rules}</style>", 1)
+    swaps = "".join(f"--{old}: #{new};" for old, new in _DARK.items())
+    dark = f"@media (prefers-color-scheme: dark){{svg{{{swaps}}}}}"
+    return svg.replace("</style>", f"svg{{fill: var(--000000, #000)}} {dark}</style>", 1)
 
 
-def short(text: str, width: int = 44) -> str:
-    text = printable(text)
-    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+def colour_of(precision: str | None) -> str:
+    return installed().colour_of(precision)
 
 
 def plain(value: float, _: object = None) -> str:
     return f"{value:,.10g}"
 
 
-def label_log(axis: Any, low: float, high: float) -> None:
-    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 5 * low else None
-    axis.set_major_locator(ticker.LogLocator(subs=steps) if steps else ticker.MaxNLocator(6))
+def label_log(axis: Axis) -> None:
+    """Label a logarithmic axis in plain figures. The wider its range, the fewer in each decade."""
+    low, high = axis.get_view_interval()
+    steps = (1,) if high > 1000 * low else (1, 2, 5)
+    is_wide = high > 5 * low
+    axis.set_major_locator(ticker.LogLocator(subs=steps) if is_wide else ticker.MaxNLocator(6))
     axis.set_major_formatter(plain)
     axis.set_minor_formatter(ticker.NullFormatter())

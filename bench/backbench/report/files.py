@@ -1,116 +1,137 @@
-"""Writes a report's files. In each of them, users' text stays text."""
+"""Writes the files of a report or a profile. In each of them, users' text stays text."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from backbench.changes import trend as trends
-from backbench.changes.records import Thresholds
-from backbench.profiling import documents
-from backbench.profiling.records import Profile
-from backbench.report import (
-    charts,
-    content,
-    node_charts,
-    nodes,
-    profile_charts,
-    profiles,
-    tables,
-    trend,
-    trend_chart,
-)
-from backbench.report.drawing import Chart
-from backbench.report.rendering import render, spreadsheet_text
-from backbench.report.standings import Sheet
-from backbench.report.wording import Table
-from backbench.store import history
-from backbench.store.records import Run
-from backbench.store.table import case_table, node_table
+from backbench.analysis import profile_json
+from backbench.analysis.case_table import case_table
+from backbench.analysis.rankings import ModelResults
+from backbench.analysis.trend import Series, analyse
+from backbench.backends.catalog import installed
+from backbench.files import write_json, write_text
+from backbench.grouping import group_by
+from backbench.records import history
+from backbench.records.metrics import Thresholds
+from backbench.records.profiles import OperatorProfile
+from backbench.records.schema import Run
+from backbench.report import charts, content, profile_charts, profiles, tables
+from backbench.report.drawing import Chart, colour_of, render_chart
+from backbench.report.rendering import render
+from backbench.report.trend import History
 
-_CHART_FILE = re.compile(r"\d+-(precisions|shapes|accuracy|(nodes|throughput)-\d+)\.png")
-_MOST_CHARTED = 24  # sheets, and profiles: each takes a second to draw
+_MOST_CHARTED = 24  # models, and profiles: each takes a second to draw
+_FORMULA = re.compile(r"^(?=\s*[-+=@]|[\t\r])")
+# Both are keyed by the machine's id and the case's.
+_Profiles = dict[tuple[str, str], tuple[profiles.Section, list[Chart]]]
+_Past = dict[tuple[str, str], Series]
 
 
-@dataclass(frozen=True)
 class _Part:
-    """All that the report has on one sheet."""
+    """All that the report has on one model."""
 
-    number: int
-    sheet: Sheet
-    tables: list[Table]
-    charts: list[Chart]
-    emulated: list[tuple[nodes.Section, Chart | None]]
-    profiles: list[tuple[profiles.Section, list[Chart]]]
-    series: list[trends.Series]
+    def __init__(self, number: int, results: ModelResults, stored: _Profiles, past: _Past) -> None:
+        self.number, self.results, self.tables = number, results, tables.of_model(results)
+        self.footnotes = content.footnotes(results)
+        is_drawn = number <= _MOST_CHARTED
+        self.charts = charts.draw(results) if is_drawn else []
+        sections = enumerate(content.backend_sections(results), start=1)
+        self.sections = [(s, _chart(s, n) if is_drawn else None) for n, s in sections]
+        keys = dict.fromkeys((row.machine_id, row.case_id) for row in results.rows)
+        self.profiles = [stored[key] for key in keys if key in stored]
+        self.history = History([past[key] for key in keys if key in past])
 
 
-def write(
-    report: content.Report, runs: Sequence[Run], folder: Path, results: Path | None = None
-) -> Path:
+def write(report: content.Report, folder: Path, results: Path | None = None) -> Path:
     """Return the page's path. Profiles and history come from `results` and the runs' folders."""
     (folder / "charts").mkdir(parents=True, exist_ok=True)
-    folders = [*filter(None, [results]), *(run.path.parent for run in runs)]
-    parts = _parts(report, runs, list(dict.fromkeys(folders)))
-    for path in (folder / "charts").iterdir():
-        if _CHART_FILE.fullmatch(path.name):  # an earlier report's
-            path.unlink()
+    folders = [*filter(None, [results]), *(run.path.parent for run in report.runs)]
+    parts = _parts(report, list(dict.fromkeys(folders)))
+    _remove_earlier_files(folder)
     for part in parts:
-        for chart in (*part.charts, *(chart for _, chart in part.emulated if chart)):
-            (folder / "charts" / f"{part.number}-{chart.name}.png").write_bytes(chart.png or b"")
-    values = {
-        "report": report,
-        "parts": parts,
-        "most_charted": _MOST_CHARTED,
-        "machines": tables.side_by_side(report.sheets),
-        "every_case": tables.every_case(report.all_sheets),
-        "content": content,
-        "nodes": nodes,
-        "trend": trend,
-        "frame": trend_chart,
-    }
+        for chart in (*part.charts, *(chart for _, chart in part.sections if chart)):
+            (folder / "charts" / f"{part.number}-{chart.name}.png").write_bytes(chart.png)
+    machines, every_case = tables.side_by_side(report.models), tables.every_case(report.all_models)
+    values = {"report": report, "parts": parts, "machines": machines, "every_case": every_case}
     for name in "report.md", "index.html":
-        (folder / name).write_text(render(name, **values), encoding="utf-8", newline="\n")
-    write_csv(case_table(runs), folder / "cases.csv")
-    (folder / "nodes.csv").unlink(missing_ok=True)
-    if any(part.emulated for part in parts):
-        write_csv(node_table(runs), folder / "nodes.csv")
+        write_text(folder / name, render(name, most_charted=_MOST_CHARTED, **values))
+    _write_csv(case_table(report.runs), folder / "cases.csv")
+    for subject, rows in _backends_rows(report.runs).items():
+        _write_csv(pd.DataFrame(rows, dtype=object), folder / f"{subject}.csv")
     return folder / "index.html"
 
 
-def _parts(report: content.Report, runs: Sequence[Run], folders: list[Path]) -> list[_Part]:
-    rows = [row for sheet in report.sheets for row in sheet.rows]
-    stored = {(p.machine_id, p.case_id): p for f in folders for p in documents.stored_for(rows, f)}
-    charted = list(stored)[:_MOST_CHARTED]
-    latest = max(run.header.started for run in runs)
-    nights = [one for one in history.read(folders, skip_newer=True) if one.started <= latest]
-    past = {(s.machine_id, s.case_id): s for s in trends.analyse(nights, "", Thresholds())}
-
-    def profiled(one: Profile) -> tuple[profiles.Section, list[Chart]]:
-        drawn = profile_charts.draw(one) if (one.machine_id, one.case_id) in charted else []
-        return profiles.of_profile(one, documents.DEPTH), drawn
-
-    parts = []
-    for number, sheet in enumerate(report.sheets, start=1):
-        keys = list(dict.fromkeys((row.machine_id, row.case_id) for row in sheet.rows))
-        is_drawn, sections = number <= _MOST_CHARTED, nodes.sections(sheet)
-        parts.append(
-            _Part(
-                number,
-                sheet,
-                tables.of_sheet(sheet),
-                charts.draw(sheet) if is_drawn else [],
-                node_charts.illustrate(sections) if is_drawn else [(one, None) for one in sections],
-                [profiled(stored[key]) for key in keys if key in stored],
-                [past[key] for key in keys if key in past and past[key].entries[1:]],
-            )
-        )
-    return parts
+def _remove_earlier_files(folder: Path) -> None:
+    """Remove the charts and CSV files that an earlier report may have left, and nothing else."""
+    subjects = {backend.reporting.subject for backend in installed().backends.values()} - {""}
+    for subject in subjects:
+        (folder / f"{subject}.csv").unlink(missing_ok=True)
+    names = "|".join(map(re.escape, (*charts.NAMES, *subjects)))
+    for path in (folder / "charts").iterdir():
+        if re.fullmatch(rf"\d+-({names})(-\d+)?\.png", path.name):
+            path.unlink()
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    for column in table.select_dtypes(exclude=["number", "boolean"]):
-        table[column] = table[column].map(spreadsheet_text, na_action="ignore")
+def _backends_rows(runs: Sequence[Run]) -> dict[str, list[dict[str, object]]]:
+    by_subject = defaultdict(list)
+    for case in (case for run in runs for case in run.cases):
+        reporting = installed().backend(case.row.target).reporting
+        ids = {"run_id": case.row.run_id, "case_id": case.row.case_id}
+        for row in reporting.csv_rows(case):
+            by_subject[reporting.subject].append({**ids, **row})
+    return by_subject
+
+
+def _parts(report: content.Report, folders: list[Path]) -> list[_Part]:
+    rows = [row for results in report.models for row in results.rows]
+    found = (profile for folder in folders for profile in profile_json.stored_for(rows, folder))
+    stored: _Profiles = {}
+    for key, profile in {(p.machine_id, p.case_id): p for p in found}.items():
+        drawn = profile_charts.draw(profile) if len(stored) < _MOST_CHARTED else []
+        stored[key] = profiles.of_profile(profile, profile_json.DEPTH), drawn
+    latest = max(run.header.started for run in report.runs)
+    earlier = [one for one in history.read(folders, skip_newer=True) if one.run.started <= latest]
+    series = analyse(earlier, "", Thresholds())
+    past = {(s.machine.machine_id, s.case_id): s for s in series if len(s.results) > 1}
+    return [_Part(n, results, stored, past) for n, results in enumerate(report.models, start=1)]
+
+
+def _chart(section: content.BackendSection, number: int) -> Chart | None:
+    if not (section.leads and (plot := section.body.plot)):
+        return None
+    name = f"{section.subject}-{number}"
+    return render_chart(plot.caption, plot.draw, section.title, colour_of, png_name=name)
+
+
+def write_profiles(
+    found: Sequence[OperatorProfile], pairs: Sequence[profiles.Pair], depth: int, folder: Path
+) -> Path:
+    """Write the profiles' page and its data, and return the page's path."""
+    write_json(folder / "profile.json", profile_json.write(found, pairs, depth))
+    write_json(folder / "trace.json", profile_json.trace(found))
+    rows = (row | {"nodes": " ".join(row["nodes"])} for row in profile_json.op_rows(found, depth))
+    _write_csv(pd.DataFrame(rows), folder / "ops.csv")
+    groups = group_by((profile for profile in found if profile.ops), profiles.group_key)
+    for base, head in pairs:
+        if base not in found:
+            groups[profiles.group_key(head)].append(base.replace(case_id=f"base: {base.case_id}"))
+    page = render(
+        "profile.html",
+        overviews=list(map(profile_charts.overview, groups.values())),
+        sections=[(profiles.of_profile(p, depth), profile_charts.draw(p)) for p in found]
+        + [(profiles.of_pair(*pair), []) for pair in pairs],
+    )
+    write_text(folder / "index.html", page)
+    return folder / "index.html"
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table, with an apostrophe before text that a spreadsheet would run as a formula."""
+    for column in table:
+        if pd.api.types.infer_dtype(table[column]) == "string":
+            table[column] = table[column].map(partial(_FORMULA.sub, "'"), na_action="ignore")
     table.to_csv(path, index=False, encoding="utf-8")

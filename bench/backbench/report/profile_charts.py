@@ -1,47 +1,50 @@
 """A profile's charts."""
 
 from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from backbench.precisions import colour_of
-from backbench.profiling import faults, totals
-from backbench.profiling.records import Errors, Footprint, Op, Profile, Roof
-from backbench.report import wording
-from backbench.report.drawing import GREY, WIDTH_IN, Chart, label_log, render, short
+from backbench.analysis import layer_errors, operator_totals
+from backbench.records.profiles import Errors, Footprint, Op, OperatorProfile, Roof
+from backbench.records.row import caveats
+from backbench.report.drawing import GREY, Chart, colour_of, label_log, render_chart
+from backbench.wording import number, short, whole
 
 _KINDS = {
+    "arithmetic": "#44AA99",
     "matrix work": "#4477AA",
     "other arithmetic": "#66CCEE",
     "layout changes": "#CCBB44",
     "casts": "#EE6677",
-    totals.UNMAPPED: "#BBBBBB",
+    operator_totals.UNMAPPED: "#BBBBBB",
 }
+_RED = "#CC3311"
+_POINTER: Any = {"textcoords": "offset points", "arrowprops": {"arrowstyle": "-", "lw": 0.6}}
 _NAMED = 3
 _CEILING_DB = 100
 
 
-def overview(profiles: Sequence[Profile]) -> Chart:
-    return render("time", "Where the time goes", partial(_overview, profiles))
+def overview(profiles: Sequence[OperatorProfile]) -> Chart:
+    return render_chart("Where the time goes", _overview, profiles)
 
 
-def draw(profile: Profile) -> list[Chart]:
-    found = []
+def draw(profile: OperatorProfile) -> list[Chart]:
+    found, colour = [], colour_of(profile.precision)
     rated = [op for op in profile.ops if op.gmacs and op.gmacs_per_s and op.traffic_mib]
-    if profile.roof and rated:
-        caption = "Roofline" + " (estimated)" * (profile.timing == "estimated")
+    if (roof := profile.roof) and rated:
+        caption = f"Roofline{caveats(profile.timing)}"
         caption += ": the farther below the roof, the more room to improve"
-        found.append(render("roofline", caption, partial(_roofline, profile, profile.roof, rated)))
+        found.append(render_chart(caption, _roofline, profile.precision, roof, rated))
     if profile.footprint:
-        plot = partial(_memory, profile.footprint, colour_of(profile.precision))
-        found.append(render("memory", "Memory over the load and the first call", plot))
+        caption = "Memory over the load and the first call"
+        found.append(render_chart(caption, _memory, profile.footprint, colour))
     if errors := profile.errors:
-        caption = "Error and range, layer by layer" + " (errors simulated)" * errors.simulated
-        plot = partial(_layers, errors, colour_of(profile.precision))
-        found.append(render("layers", caption, plot))
+        caption = "Error and range, layer by layer"
+        caption += " (errors simulated)" if errors.simulated else ""
+        found.append(render_chart(caption, _layers, errors, colour))
     return found
 
 
@@ -49,30 +52,31 @@ def _kind(op: Op) -> str:
     if op.kind != "compute":
         return "casts" if op.kind == "cast" else "layout changes"
     if op.node is None:
-        return totals.UNMAPPED
-    return "matrix work" if op.gmacs else "other arithmetic" if op.gmacs == 0 else "arithmetic"
+        return operator_totals.UNMAPPED
+    if op.gmacs is None:
+        return "arithmetic"
+    return "matrix work" if op.gmacs else "other arithmetic"
 
 
-def _overview(profiles: Sequence[Profile]) -> Figure:
-    figure = Figure((WIDTH_IN, 1.2 + 0.3 * len(profiles)), layout="constrained")
+def _overview(figure: Figure, profiles: Sequence[OperatorProfile]) -> None:
+    figure.set_figheight(1.2 + 0.3 * len(profiles))
     axes, rows, starts = figure.subplots(), range(len(profiles)), np.zeros(len(profiles))
-    for kind, colour in ({"arithmetic": "#44AA99"} | _KINDS).items():
+    for kind, colour in _KINDS.items():
         widths = np.array([sum(op.time_ms for op in p.ops if _kind(op) == kind) for p in profiles])
         if widths.any():
             axes.barh(rows, widths, 0.7, left=starts, color=colour, label=kind)
         starts = starts + widths
-    for row, one in enumerate(profiles):
-        text = f"  {wording.number(one.total_ms)} ms" + " (estimated)" * (one.timing == "estimated")
-        axes.text(one.total_ms, row, text, va="center")
-    axes.set_yticks(rows, [short(one.label, 60) for one in profiles])
+    for row, profile in enumerate(profiles):
+        text = f"  {number(profile.total_ms)} ms{caveats(profile.timing)}"
+        axes.text(profile.total_ms, row, text, va="center")
+    axes.set_yticks(rows, [short(profile.label, 60) for profile in profiles])
     axes.set(xlim=(0, 1.3 * starts.max() or 1), ylim=(len(profiles) - 0.4, -0.6), xlabel="ms")
-    axes.grid(axis="x")
+    axes.yaxis.grid(False)
     figure.legend(loc="outside upper right", ncols=6)
-    return figure
 
 
-def _roofline(profile: Profile, roof: Roof, ops: list[Op]) -> Figure:
-    figure = Figure((WIDTH_IN, 3.8), layout="constrained")
+def _roofline(figure: Figure, precision: str, roof: Roof, ops: list[Op]) -> None:
+    figure.set_figheight(3.8)
     axes = figure.subplots()
     xs = np.array([(op.gmacs or 0) * 1e9 / ((op.traffic_mib or 1) * 2**20) for op in ops])
     ys = np.array([op.gmacs_per_s for op in ops], float)
@@ -82,82 +86,60 @@ def _roofline(profile: Profile, roof: Roof, ops: list[Op]) -> Figure:
     colours = [colour_of(op.ran_precision) for op in ops]
     areas = [14 + 900 * op.share for op in ops]
     axes.scatter(xs, ys, areas, colours, alpha=0.6, edgecolors="white", linewidths=0.4, zorder=3)
-    peak = f"{wording.number(roof.gmacs_per_s)} GMAC/s in {profile.precision}"
-    handles = [Line2D([], [], color="black", label=f"{peak}, {wording.number(roof.gb_per_s)} GB/s")]
+    peak = f"{number(roof.gmacs_per_s)} GMAC/s in {precision}"
+    handles = [Line2D([], [], color="black", label=f"{peak}, {number(roof.gb_per_s)} GB/s")]
     for name in dict.fromkeys(op.ran_precision for op in ops):
         colour = colour_of(name)
         handles.append(Line2D([], [], color=colour, marker="o", ls="none", label=f"ran in {name}"))
-    # Those that would save the most time if they reached the roof.
+    # Name the kernels that would save the most time if they reached the roof.
     room = [op.time_ms for op in ops] * (1 - ys / np.minimum(xs * roof.gb_per_s, roof.gmacs_per_s))
     for rank, at in enumerate(np.argsort(-room)[: min(_NAMED, int(np.sum(room > 0)))], start=1):
-        axes.annotate(
-            str(rank),
-            (xs[at], ys[at]),
-            (16 * (rank - 2), -24),
-            textcoords="offset points",
-            ha="center",
-            arrowprops={"arrowstyle": "-", "lw": 0.6},
-        )
+        axes.annotate(str(rank), (xs[at], ys[at]), (16 * (rank - 2), -24), ha="center", **_POINTER)
         handles.append(Line2D([], [], ls="none", label=f"{rank}: {short(ops[at].node or '', 40)}"))
     axes.set(xscale="log", yscale="log", ylabel="GMAC/s", xlim=span[::2])
-    axes.set_ylim(
-        min(ys.min() / 1.8, span[0] * roof.gb_per_s), max(ys.max(), roof.gmacs_per_s) * 1.3
-    )
+    lowest = min(ys.min() / 1.8, span[0] * roof.gb_per_s)
+    axes.set_ylim(lowest, max(ys.max(), roof.gmacs_per_s) * 1.3)
     axes.set_xlabel("MACs per byte of inputs, weights and outputs (a dot's area is its time)")
-    label_log(axes.xaxis, *axes.get_xlim())
-    label_log(axes.yaxis, *axes.get_ylim())
-    axes.grid()
+    label_log(axes.xaxis)
+    label_log(axes.yaxis)
     figure.legend(handles=handles, loc="outside right upper")
-    return figure
 
 
-def _memory(footprint: Footprint, colour: str) -> Figure:
-    figure = Figure((WIDTH_IN, 2.4), layout="constrained")
+def _memory(figure: Figure, footprint: Footprint, colour: str) -> None:
+    figure.set_figheight(2.4)
     axes = figure.subplots()
     axes.plot(footprint.times_ms, footprint.rss_mib, color=colour)
     end_ms = max(footprint.call_starts_ms, *footprint.times_ms)
-    axes.axvspan(0, footprint.load_starts_ms, color=GREY, alpha=0.08, label="import")
-    axes.axvspan(
-        footprint.load_starts_ms, footprint.call_starts_ms, color=GREY, alpha=0.2, label="load"
-    )
-    axes.axvspan(footprint.call_starts_ms, end_ms, color=GREY, alpha=0.36, label="first call")
+    load_ms, call_ms = footprint.load_starts_ms, footprint.call_starts_ms
+    axes.axvspan(0, load_ms, color=GREY, alpha=0.08, label="import")
+    axes.axvspan(load_ms, call_ms, color=GREY, alpha=0.2, label="load")
+    axes.axvspan(call_ms, end_ms, color=GREY, alpha=0.36, label="first call")
     if peak := footprint.peak_rss_mib:
-        axes.axhline(peak, color=GREY, ls="--", lw=0.8, label=f"peak, {wording.whole(peak)} MiB")
+        axes.axhline(peak, color=GREY, ls="--", lw=0.8, label=f"peak, {whole(peak)} MiB")
     axes.set(xlabel="ms", ylabel="RSS, MiB", xlim=(0, end_ms))
+    axes.grid(False)
     axes.set_ylim(0, 1.1 * max(peak or 1, *footprint.rss_mib))
     figure.legend(loc="outside right upper")
-    return figure
 
 
-def _layers(errors: Errors, colour: str) -> Figure:
-    figure = Figure((WIDTH_IN, 4.2), layout="constrained")
+def _layers(figure: Figure, errors: Errors, colour: str) -> None:
+    figure.set_figheight(4.2)
     error, size = figure.subplots(2, sharex=True)
-    sqnr = np.array([one.sqnr_db for one in errors.layers], float)
+    sqnr = np.array([layer.sqnr_db for layer in errors.layers], float)
     error.plot(np.minimum(sqnr, _CEILING_DB), ".-", color=colour, lw=0.6, ms=4)
     error.set_ylabel(f"SQNR, dB (up is better;\nshown up to {_CEILING_DB})")
-    if broken := [at for at, one in enumerate(errors.layers) if one.finite is False]:
-        place = error.get_xaxis_transform()
-        error.plot(
-            broken,
-            [0.04] * len(broken),
-            "x",
-            color="#CC3311",
-            transform=place,
-            label="NaN or infinity",
-        )
-    for worst in faults.costliest(errors.layers)[:1]:
+    if broken := [at for at, layer in enumerate(errors.layers) if layer.finite is False]:
+        style = {"color": _RED, "transform": error.get_xaxis_transform()}
+        error.plot(broken, [0.04] * len(broken), "x", label="NaN or infinity", **style)
+    for worst in layer_errors.costliest(errors.layers)[:1]:
         at, label = errors.layers.index(worst), f"adds most: {short(worst.node, 34)}"
         error.plot(at, min(sqnr[at], _CEILING_DB), "o", mfc="none", mec="black", ms=9, label=label)
-    size.plot(
-        np.array([one.max_abs or None for one in errors.layers], float), ".", color=GREY, ms=4
-    )
-    size.axhline(faults.FP16_MAX, color="#CC3311", ls="--", lw=0.8, label="fp16's largest value")
+    largest = np.array([layer.max_abs or None for layer in errors.layers], float)
+    size.plot(largest, ".", color=GREY, ms=4)
+    size.axhline(layer_errors.FP16_MAX, color=_RED, ls="--", lw=0.8, label="fp16's largest value")
     size.set(yscale="log", ylabel="largest value\nin fp32", xlabel="layers, in the model's order")
     size.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
     size.minorticks_off()
     size.locator_params(axis="x", integer=True)
-    for axes in error, size:
-        axes.grid()
     figure.align_ylabels()
     figure.legend(loc="outside right upper")
-    return figure

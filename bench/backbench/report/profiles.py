@@ -1,77 +1,74 @@
 """A profile's words and tables, before any format has laid them out."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from backbench.changes import judging
-from backbench.errors import listing
-from backbench.profiling import faults, totals
-from backbench.profiling.records import Difference, Layer, Op, Profile, Total
-from backbench.report import wording
-from backbench.report.wording import UNKNOWN, Column, Table, number
+from backbench.analysis import layer_errors, operator_totals, verdicts
+from backbench.backends.catalog import installed
+from backbench.grouping import group_by
+from backbench.records.profiles import Difference, Layer, Op, OperatorProfile, Total
+from backbench.wording import UNKNOWN, Column, Table, cosine, count, decibels, listing, number
 
-_ESTIMATES = {
-    "coreml": "Its times are estimates: the compute plan's costs, as shares of the measured call.",
-    "npu": "Its times are estimates from a device profile, and so is its roofline.",
-}
+Pair = tuple[OperatorProfile, OperatorProfile]
+"""A base and a head."""
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     lines: list[str]
-    tables: list[Table] = field(default_factory=list)
+    tables: list[Table]
 
 
-def percent(share: float) -> str:
-    return f"{share:.1%}"
+def _name(part: Op | Difference) -> str:
+    """Name the main node, and count those that are fused with it."""
+    if part.node is None:
+        return operator_totals.UNMAPPED
+    return f"{part.node} +{len(part.nodes) - 1}" if len(part.nodes) > 1 else part.node
 
 
 def _node(op: Op) -> str:
     if op.node is None:
-        return f"{totals.UNMAPPED} {op.kernel}"
-    if not op.nodes:
-        return f"for {op.node}"
-    return op.node + f" +{len(op.nodes) - 1}" * (len(op.nodes) > 1)
+        return f"{operator_totals.UNMAPPED} {op.kernel}"
+    return _name(op) if op.nodes else f"for {op.node}"
 
 
-def roof_share(op: Op, profile: Profile) -> float | None:
-    """Its rate, over the most that the roofline allows it."""
-    if not (profile.roof and op.gmacs and op.gmacs_per_s and op.traffic_mib):
-        return None
-    fed = profile.roof.gb_per_s * op.gmacs * 1e9 / (op.traffic_mib * 2**20)
-    return op.gmacs_per_s / min(profile.roof.gmacs_per_s, fed)
+def _type(op: Op) -> str:
+    return op.op_type if op.kind == "compute" else f"{op.op_type} [{op.kind}]"
 
 
-def _op_columns(profile: Profile) -> list[Column[Op]]:
+def _op_columns(profile: OperatorProfile) -> list[Column[Op]]:
     def of_roof(op: Op) -> str:
-        same = op.ran_precision == profile.precision
-        return f"{share:.0%}" if same and (share := roof_share(op, profile)) else ""
+        """Write a kernel's rate as a share of the most that the roofline allows it."""
+        if not (profile.roof and op.gmacs and op.gmacs_per_s and op.traffic_mib):
+            return ""
+        fed = profile.roof.gb_per_s * op.gmacs * 1e9 / (op.traffic_mib * 2**20)
+        share = op.gmacs_per_s / min(profile.roof.gmacs_per_s, fed)
+        return f"{share:.0%}" if op.ran_precision == profile.precision else ""
 
-    return [
+    columns: list[Column[Op]] = [
         Column("Node", _node, numeric=False),
-        Column("Type", lambda op: op.op_type + f" [{op.kind}]" * (op.kind != "compute"), False),
+        Column("Type", _type, numeric=False),
         Column("Kernel", lambda op: op.kernel_type or UNKNOWN, numeric=False),
         Column("Ran in", lambda op: op.ran_precision or UNKNOWN, numeric=False),
         Column(_time_title(profile), lambda op: number(op.time_ms)),
-        Column("Share", lambda op: percent(op.share)),
+        Column("Share", lambda op: f"{op.share:.1%}"),
         Column("GMAC", lambda op: "" if op.gmacs == 0 else number(op.gmacs)),
         Column("GMAC/s", lambda op: "" if op.gmacs == 0 else number(op.gmacs_per_s)),
-        *[Column("Of roof", of_roof)] * bool(profile.roof),
     ]
+    return [*columns, Column("Of roof", of_roof)] if profile.roof else columns
 
 
-def _time_title(profile: Profile, lead: str = "") -> str:
-    return f"{lead}ms" + " (est.)" * (profile.timing == "estimated")
+def _time_title(profile: OperatorProfile, lead: str = "") -> str:
+    return f"{lead}ms (est.)" if profile.timing == "estimated" else f"{lead}ms"
 
 
-def _total_columns(title: str, profile: Profile) -> list[Column[Total]]:
+def _total_columns(title: str, profile: OperatorProfile) -> list[Column[Total]]:
     return [
         Column(title, lambda total: total.name, numeric=False),
         Column("Kernels", lambda total: str(total.kernels)),
         Column(_time_title(profile), lambda total: number(total.time_ms)),
-        Column("Share", lambda total: percent(total.share)),
+        Column("Share", lambda total: f"{total.share:.1%}"),
         Column("GMAC", lambda total: "" if total.gmacs == 0 else number(total.gmacs)),
     ]
 
@@ -79,110 +76,100 @@ def _total_columns(title: str, profile: Profile) -> list[Column[Total]]:
 _LAYER_COLUMNS: tuple[Column[Layer], ...] = (
     Column("Node", lambda layer: layer.node, numeric=False),
     Column("Type", lambda layer: layer.op_type, numeric=False),
-    Column("Cosine", lambda layer: wording.cosine(layer.cosine)),
-    Column("SQNR dB", lambda layer: wording.decibels(layer.sqnr_db)),
-    Column("Lost dB", lambda layer: wording.decibels(layer.lost_db)),
+    Column("Cosine", lambda layer: cosine(layer.cosine)),
+    Column("SQNR dB", lambda layer: decibels(layer.sqnr_db)),
+    Column("Lost dB", lambda layer: decibels(layer.lost_db)),
     Column("Largest in fp32", lambda layer: number(layer.max_abs)),
 )
 
 
-def of_profile(profile: Profile, depth: int) -> Section:
+def of_profile(profile: OperatorProfile, depth: int) -> Section:
     lines, tables = [], []
     if profile.ops:
         lines += _summary(profile)
         slowest = sorted(profile.ops, key=lambda op: -op.time_ms)
-        modules = totals.by_module(profile.ops, depth)
+        modules = operator_totals.by_module(profile.ops, depth)
         tables = [
             Table("Operators", _op_columns(profile), slowest, lambda op: op.kind, is_open=True),
-            Table("By type", _total_columns("Type", profile), totals.by_type(profile.ops)),
-            *[Table("By module", _total_columns("Module", profile), modules)] * bool(modules[1:]),
+            Table("By type", _total_columns("Type", profile), operator_totals.by_type(profile.ops)),
         ]
+        if len(modules) > 1:
+            tables.append(Table("By module", _total_columns("Module", profile), modules))
     if profile.status != "ok":
         lines.append(f"{profile.status.title()}: {profile.reason}.")
     if errors := profile.errors:
         lines += errors.findings
-        if worst := faults.costliest(errors.layers):
-            title = "Layers that add the most error" + " (simulated)" * errors.simulated
+        if worst := layer_errors.costliest(errors.layers):
+            title = "Layers that add the most error" + (" (simulated)" if errors.simulated else "")
             tables.append(Table(title, _LAYER_COLUMNS, worst, is_open=True))
     return Section(profile.label, lines, tables)
 
 
-def _summary(profile: Profile) -> list[str]:
+def _summary(profile: OperatorProfile) -> list[str]:
     total_ms, latency_ms = profile.total_ms, profile.latency_ms
-    whole = f"{wording.count(len(profile.ops), 'kernel')} take {number(total_ms)} ms"
+    whole = f"{count(len(profile.ops), 'kernel')} take {number(total_ms)} ms"
     if profile.timing == "estimated":
-        lines = [
-            f"{whole}. {_ESTIMATES.get(profile.target.partition(':')[0], 'It is an estimate.')}"
-        ]
+        lines = [f"{whole}. {installed().backend(profile.target).reporting.estimate_note}"]
     elif latency_ms:
-        call = (
-            f"{total_ms / latency_ms:.0%} of a call without the profiler ({number(latency_ms)} ms)"
-        )
-        lines = [f"{whole}, which is {call}."]
+        call = f"a call without the profiler ({number(latency_ms)} ms)"
+        lines = [f"{whole}, which is {total_ms / latency_ms:.0%} of {call}."]
         if abs(total_ms / latency_ms - 1) > 0.1:
             lines.append("With such a gap, trust the shares more than the times.")
     else:
         lines = [f"{whole}."]
     moving, casting = (sum(o.share for o in profile.ops if o.kind == k) for k in ("layout", "cast"))
-    lines.append(
-        f"Layout changes take {percent(moving)} and casts {percent(casting)}; "
-        f"{percent(max(1 - profile.mapped_share, 0))} maps to no node."
-    )
-    if profile.roof:
-        peak, bandwidth = number(profile.roof.gmacs_per_s), number(profile.roof.gb_per_s)
-        lines.append(
-            f"The target reaches {peak} GMAC/s in {profile.precision}, and {bandwidth} GB/s."
-        )
+    unmapped = f"{max(1 - profile.mapped_share, 0):.1%} maps to no node"
+    lines.append(f"Layout changes take {moving:.1%} and casts {casting:.1%}; {unmapped}.")
+    if roof := profile.roof:
+        peak = f"{number(roof.gmacs_per_s)} GMAC/s in {profile.precision}"
+        lines.append(f"The target reaches {peak}, and {number(roof.gb_per_s)} GB/s.")
     return lines
 
 
-def pairs(heads: Sequence[Profile], bases: Sequence[Profile]) -> list[tuple[Profile, Profile]]:
-    """With bases, each head's own. Else a target's first precision, and the first target's."""
-    heads, bases = ([one for one in side if one.ops] for side in (heads, bases))
+def group_key(profile: OperatorProfile) -> tuple[str, str]:
+    """Return what comparable profiles share. trtexec's have no shape, and are one group."""
+    return profile.shape and profile.scenario, profile.shape
+
+
+def pairs(heads: Sequence[OperatorProfile], bases: Sequence[OperatorProfile]) -> list[Pair]:
+    """Pair each head with its own base.
+
+    Without bases, pair each case with its target's first, and that with the first target's first.
+    """
+    heads, bases = ([profile for profile in side if profile.ops] for side in (heads, bases))
     if len(bases) == len(heads) == 1:
         return [(bases[0], heads[0])]
     if bases:
-        matches, _ = judging.match(dict(enumerate(bases)), dict(enumerate(heads)))
-        return [(bases[old], heads[new]) for old, new in matches if old is not None]
-    contests = defaultdict(list)
-    for one in heads:
-        contests[one.shape and one.scenario, one.shape].append(one)  # trtexec's have no shape
+        matches, _ = verdicts.match(bases, heads)
+        return [(base, head) for base, head in matches if base]
     found = []
-    for first, *others in contests.values():
+    for first, *others in group_by(heads, group_key).values():
         leads = {(first.target, first.variant): first}
-        for one in others:
-            lead = leads.setdefault((one.target, one.variant), one)
-            found.append((first if lead is one else lead, one))
+        for profile in others:
+            lead = leads.setdefault((profile.target, profile.variant), profile)
+            found.append((first if lead is profile else lead, profile))
     return found
 
 
-def difference_name(one: Difference) -> str:
-    more = f" +{len(one.nodes) - 1}" * (len(one.nodes) > 1)
-    return totals.UNMAPPED if one.node is None else one.node + more
-
-
-def signed_ms(delta_ms: float) -> str:
+def _signed_ms(delta_ms: float) -> str:
     return f"{'-' if delta_ms < 0 else '+'}{number(abs(delta_ms))}"
 
 
-def of_pair(base: Profile, head: Profile) -> Section:
-    found = sorted(totals.differences(base.ops, head.ops), key=lambda one: -abs(one.delta_ms))
+def of_pair(base: OperatorProfile, head: OperatorProfile) -> Section:
+    found = operator_totals.differences(base.ops, head.ops)
+    found.sort(key=lambda difference: -abs(difference.delta_ms))
     columns: list[Column[Difference]] = [
-        Column("Node", difference_name, numeric=False),
-        Column("Type", lambda one: one.op_type, numeric=False),
-        Column(_time_title(base, "Base "), lambda one: number(one.base_ms)),
-        Column(_time_title(head, "Head "), lambda one: number(one.head_ms)),
-        Column("Change ms", lambda one: signed_ms(one.delta_ms)),
+        Column("Node", _name, numeric=False),
+        Column("Type", lambda difference: difference.op_type, numeric=False),
+        Column(_time_title(base, "Base "), lambda difference: number(difference.base_ms)),
+        Column(_time_title(head, "Head "), lambda difference: number(difference.head_ms)),
+        Column("Change ms", lambda difference: _signed_ms(difference.delta_ms)),
     ]
-    changes = [
-        f"{name} {signed_ms(_spent_ms(head, kind) - _spent_ms(base, kind))} ms"
-        for kind, name in {"compute": "arithmetic", "layout": "layout", "cast": "casts"}.items()
-    ]
+    changes = []
+    for kind, name in {"compute": "arithmetic", "layout": "layout", "cast": "casts"}.items():
+        old, new = (sum(op.time_ms for op in p.ops if op.kind == kind) for p in (base, head))
+        changes.append(f"{name} {_signed_ms(new - old)} ms")
     line = f"From {number(base.total_ms)} to {number(head.total_ms)} ms: {listing(changes)}."
     caveat = "These are single processes; for a verdict, use `ab`."
     title = f"{head.label} against {base.label}"
     return Section(title, [line, caveat], [Table("Largest changes", columns, found, is_open=True)])
-
-
-def _spent_ms(profile: Profile, kind: str) -> float:
-    return sum(op.time_ms for op in profile.ops if op.kind == kind)

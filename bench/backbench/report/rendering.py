@@ -1,4 +1,4 @@
-"""Fills templates. In a page, in Markdown and in a spreadsheet, users' text stays text."""
+"""Fills templates. In a page and in Markdown, users' text stays text."""
 
 import base64
 import hashlib
@@ -6,12 +6,11 @@ import re
 
 import jinja2
 
-from backbench.errors import printable
+from backbench.wording import printable
 
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+]")
 # GitHub finds mentions, issue numbers and emoji after it has undone Markdown's escapes.
 _GITHUB = re.compile(r"@(?=\w)|#(?=\d)|(?i:\bgh-)(?=\d)|:(?=[\w+-]+:)")
-_FORMULA = re.compile(r"^(?=\s*[-+=@]|[\t\r])")
 
 
 class Fenced(str):
@@ -23,11 +22,6 @@ def markdown_text(value: object) -> str:
     if isinstance(value, Fenced):
         return text
     return _MARKDOWN.sub(r"\\\g<0>", _GITHUB.sub("\\g<0>\N{WORD JOINER}", text))
-
-
-def spreadsheet_text(text: str) -> str:
-    """Spreadsheets run a cell that looks like a formula, unless an apostrophe leads it."""
-    return _FORMULA.sub("'", text)
 
 
 def render(name: str, **values: object) -> str:

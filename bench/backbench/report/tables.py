@@ -1,16 +1,70 @@
-"""A report's tables of cases."""
+"""A report's tables of cases, and how their figures are written in every format."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from operator import itemgetter
 
-from backbench.report import standings, throughput, wording
-from backbench.report.standings import Entry, Sheet
-from backbench.report.wording import UNKNOWN, Column, Table, number
-from backbench.store.records import Row
+from backbench.analysis import rankings
+from backbench.analysis.rankings import ModelResults, RankedCase, ThroughputRanking, speedup
+from backbench.backends.base import Backend
+from backbench.backends.catalog import installed
+from backbench.grouping import group_by
+from backbench.records import metrics
+from backbench.records.metrics import Metric, Summary
+from backbench.records.row import Row
 from backbench.targets import device_of
+from backbench.wording import UNKNOWN, Column, Table, cosine, decibels, number, share, whole
 
-_Pair = tuple[Entry, Entry]
+_Twins = tuple[RankedCase, RankedCase]
+"""A case with static shapes, and the same case with dynamic ones."""
+_PLACED = (metrics.LATENCY, metrics.THROUGHPUT, metrics.DEVICE_MEMORY, metrics.ERROR)
+"""The metrics whose columns are named below. Any other is placed by its row of the table."""
+
+
+def figure_text(metric: Metric, row: Row) -> str:
+    """Write any metric, with its interval if it is of a kind that has one."""
+    value = metric.value(row)
+    if value is None or not metric.interval:
+        return metric.write(value)
+    ends = [getattr(row, field) for field in metric.interval]
+    spread = "no interval" if None in ends else "–".join(map(metric.write, ends))
+    return f"{metric.write(value)} ({spread})"
+
+
+def latency_text(row: Row) -> str:
+    if row.is_estimated:
+        return f"≥ {number(row.latency_ms)} ms (estimated)"
+    return f"{number(row.latency_ms)} ms ({row.spread})"
+
+
+def speedup_text(gain: rankings.Speedup) -> str:
+    ratio = gain.ratio
+    interval = "no interval" if ratio.lo is None else f"{ratio.lo:.2f}–{ratio.hi:.2f}"
+    return f"{ratio.value:.2f}× ({interval}{'' if gain.paired else ', unpaired'})"
+
+
+def _gate(row: Row) -> str:
+    if row.status == "inaccurate":
+        return "FAILS" if row.required else "misses"
+    return "not judged" if row.cosine is None else "passes"
+
+
+def _peak_memory(row: Row) -> str:
+    """Write the worker's peak or, for an estimated case, the device's memory."""
+    return f"{number(row.device_mem_mib)} (est.)" if row.is_estimated else whole(row.peak_rss_mib)
+
+
+def _device(row: Row) -> str:
+    return (row.device_name or UNKNOWN) + (f" ({row.device_kind})" if row.device_kind else "")
+
+
+def _target(row: Row) -> str:
+    return f"{row.target} (software)" if row.is_software else row.target
+
+
+def setting_text(row: Row) -> str:
+    return f"{row.target} {row.precision} [{row.variant}]"
 
 
 def _sampling(row: Row) -> str:
@@ -19,159 +73,185 @@ def _sampling(row: Row) -> str:
     return f"{row.samples} in {row.processes} ({row.stop_reason or 'imported'})"
 
 
-def _over_processes(field: str, write: Callable[[float | None], str]) -> Callable[[Entry], str]:
-    """The row's figure, and the range of the processes that it is the median of."""
-
-    def cell(entry: Entry) -> str:
-        row, details = entry.row, entry.case.process_details
-        values = [getattr(one, field) for one in details if one.cache_hit == details[-1].cache_hit]
-        if row.is_estimated:
-            return wording.peak_memory(row) if field == "peak_rss_mib" else UNKNOWN
-        known = len(values) > 1 and None not in values
-        return write(getattr(row, field)) + (
-            f" ({write(min(values))}–{write(max(values))})" if known else ""
-        )
-
-    return cell
+def _tail(row: Row) -> str:
+    return number(row.tail_ms) + (f" (slowest of {row.samples})" if row.p99_ms is None else "")
 
 
-_load = _over_processes("load_ms", number)
-_SHAPE = Column[Entry]("Shape", lambda e: e.shape, numeric=False)
-_CASE = Column[Entry]("Case", lambda e: e.label, numeric=False)
-COMPARISON: tuple[Column[Entry], ...] = (
+def _figure(metric: Metric, case: RankedCase) -> str:
+    return figure_text(metric, case.row)
+
+
+def _over_processes(metric: Metric, case: RankedCase) -> str:
+    """Write a figure, and the range of the processes that it is the median of."""
+    row, details = case.row, case.record.process_details
+    cached = " cached" if metric.field == "load_ms" and row.cache_hit else ""
+    if row.is_estimated:
+        return _peak_memory(row) if metric is metrics.PEAK_MEMORY else UNKNOWN + cached
+    alike = [process for process in details if process.cache_hit == details[-1].cache_hit]
+    values = [getattr(process, metric.field, None) for process in alike]
+    text = figure_text(metric, row)
+    if len(known := [value for value in values if value is not None]) == len(values) > 1:
+        text += f" ({metric.write(min(known))}–{metric.write(max(known))})"
+    return text + cached
+
+
+_SHAPE = Column[RankedCase]("Shape", lambda case: case.shape, numeric=False)
+_CASE = Column[RankedCase]("Case", lambda case: case.label, numeric=False)
+COMPARISON: tuple[Column[RankedCase], ...] = (
     _CASE,
-    Column("Latency", lambda e: wording.latency(e.row)),
-    Column("Speed-up", lambda e: wording.speedup(e.over_fp32) if e.over_fp32 else ""),
-    Column("Cosine", lambda e: wording.cosine(e.row.cosine)),
-    Column("SQNR dB", lambda e: wording.decibels(e.row.sqnr_db)),
-    Column("Gate", lambda e: wording.gate(e.row), numeric=False),
-    Column("Peak MiB", lambda e: wording.peak_memory(e.row)),
+    Column(metrics.LATENCY.title, lambda case: latency_text(case.row)),
+    Column("Speed-up", lambda case: speedup_text(case.over_fp32) if case.over_fp32 else ""),
+    Column("Cosine", lambda case: cosine(case.row.cosine)),
+    Column("SQNR dB", lambda case: decibels(case.row.sqnr_db)),
+    Column("Gate", lambda case: _gate(case.row), numeric=False),
+    Column(metrics.PEAK_MEMORY.title, lambda case: _peak_memory(case.row)),
 )
-_COLD: tuple[Column[Entry], ...] = (
-    Column("Load ms", lambda e: _load(e) + " cached" * bool(e.row.cache_hit)),
-    Column("First call ms", _over_processes("first_call_ms", number)),
-    Column("Peak MiB", _over_processes("peak_rss_mib", wording.whole)),
-    Column("Steady MiB", _over_processes("steady_rss_mib", wording.whole)),
+UNDER_LOAD: tuple[Column[Row], ...] = (
+    Column("Shape", lambda row: row.shape, numeric=False),
+    Column("Setting", setting_text, numeric=False),
+    Column(metrics.THROUGHPUT.title, partial(figure_text, metrics.THROUGHPUT)),
+    Column("Median", latency_text),
+    Column("p99 ms", _tail),
+    Column("Gate", _gate, numeric=False),
+    Column(metrics.PEAK_MEMORY.title, _peak_memory),
 )
-_TAILS: tuple[Column[Entry], ...] = (
-    Column("p90 ms", lambda e: number(e.row.p90_ms)),
-    Column("p99 ms", lambda e: number(e.row.p99_ms)),
-    Column("In precision", lambda e: wording.share(e.row.precision_share)),
-    Column("On device", lambda e: wording.share(e.row.device_share)),
-    Column("Samples in processes (stop)", lambda e: _sampling(e.row)),
+_PLACEMENT: tuple[Column[RankedCase], ...] = (
+    Column("In precision", lambda case: share(case.row.precision_share)),
+    Column("On device", lambda case: share(case.row.device_share)),
+    Column("Samples in processes (stop)", lambda case: _sampling(case.row)),
 )
-_DEVICES: tuple[Column[Entry], ...] = (
-    Column("Device", lambda e: wording.device(e.row), numeric=False),
-    Column("Compile ms", lambda e: number(e.row.compile_ms)),
-    Column("Upload ms", lambda e: number(e.row.upload_ms)),
-    Column("Compute ms", lambda e: number(e.row.compute_ms)),
-    Column("Download ms", lambda e: number(e.row.download_ms)),
-    Column("Energy mJ", lambda e: number(e.row.energy_mj)),
-    Column("Device MiB", lambda e: wording.whole(e.row.device_mem_mib)),
-    Column("ANE / GPU / CPU", lambda e: wording.split(e.row)),
-    Column("Nodes elsewhere", lambda e: wording.whole(e.row.fallback_nodes)),
+_DEVICES: tuple[Column[RankedCase], ...] = (
+    Column("Device", lambda case: _device(case.row), numeric=False),
+    Column("Compile ms", lambda case: number(case.row.compile_ms)),
+    Column("Upload ms", lambda case: number(case.row.upload_ms)),
+    Column("Compute ms", lambda case: number(case.row.compute_ms)),
+    Column("Download ms", lambda case: number(case.row.download_ms)),
+    Column("Energy mJ", lambda case: number(case.row.energy_mj)),
+    Column(metrics.DEVICE_MEMORY.title, partial(_figure, metrics.DEVICE_MEMORY)),
 )
-_DYNAMIC: tuple[Column[_Pair], ...] = (
-    Column("Shape", lambda pair: pair[0].shape, numeric=False),
-    Column("Case", lambda pair: pair[0].label, numeric=False),
-    Column("Static", lambda pair: wording.latency(pair[0].row)),
-    Column("Dynamic", lambda pair: wording.latency(pair[1].row)),
-    Column("Takes", lambda pair: wording.speedup(standings.speedup(pair[0].case, pair[1].case))),
-    Column("Load ms", lambda pair: " → ".join(number(e.row.load_ms) for e in pair)),
-    Column("Peak MiB", lambda pair: " → ".join(wording.peak_memory(e.row) for e in pair)),
+_ELSEWHERE = Column[RankedCase]("Nodes elsewhere", lambda c: whole(c.row.fallback_nodes))
+_DYNAMIC: tuple[Column[_Twins], ...] = (
+    Column("Shape", lambda twins: twins[0].shape, numeric=False),
+    Column("Case", lambda twins: twins[0].label, numeric=False),
+    Column("Static", lambda twins: latency_text(twins[0].row)),
+    Column("Dynamic", lambda twins: latency_text(twins[1].row)),
+    Column("Takes", lambda twins: speedup_text(speedup(twins[0].record, twins[1].record))),
+    Column("Load ms", lambda twins: " → ".join(number(case.row.load_ms) for case in twins)),
+    Column("Peak MiB", lambda twins: " → ".join(_peak_memory(c.row) for c in twins)),
 )
 
 
-def of_sheet(sheet: Sheet) -> list[Table]:
-    entries, found = sheet.entries, []
-    best = {id(entry) for standing in sheet.standings for entry in standing.candidates[:1]}
+def of_model(results: ModelResults) -> list[Table]:
+    """Return the tables of a model's results, leaving out those that would be empty."""
+    cases, best = results.ranked_cases, {id(ranking.best) for ranking in results.rankings}
 
-    def style(entry: Entry) -> str:
-        return "best" if id(entry) in best else _style(entry.row)
+    def style(case: RankedCase) -> str:
+        return "best" if id(case) in best else _style(case.row)
 
-    if entries:
-        found.append(Table("Precisions", [_SHAPE, *COMPARISON], entries, style, is_open=True))
-    if pairs := _static_and_dynamic(sheet):
-        found.append(Table("The cost of dynamic shapes", _DYNAMIC, pairs, is_open=True))
-    if sheet.loaded:
-        winners = [
-            row for rows in sheet.loaded for row in throughput.ranked(rows, sheet.constraints)[:1]
-        ]
-        found.append(
-            Table(
-                "Throughput",
-                throughput.COLUMNS,
-                [row for rows in sheet.loaded for row in rows],
-                lambda row: "best" if row in winners else _style(row),
-                is_open=True,
-            )
-        )
-    if entries:
-        title = "Cold start and memory, with their range over processes"
-        found.append(Table(title, [_SHAPE, _CASE, *_COLD], entries, style))
-        found.append(Table("Tails and placement", [_SHAPE, _CASE, *_TAILS], entries, style))
-    if accelerated := list(filter(_is_accelerated, entries)):
-        known = [c for c in _DEVICES if any(c.cell(entry) != UNKNOWN for entry in accelerated)]
-        found.append(Table("On the accelerators", [_SHAPE, _CASE, *known], accelerated, style))
-    return found
+    unplaced = [metric for metric in metrics.METRICS if metric not in _PLACED]
+    of_worker = [m for m in unplaced if m.summary is Summary.PER_PROCESS and m.is_of_worker]
+    percentiles = [metric for metric in unplaced if metric.summary is Summary.PERCENTILE]
+    cold = [Column(metric.title, partial(_over_processes, metric)) for metric in of_worker]
+    tails = [Column(metric.title, partial(_figure, metric)) for metric in percentiles]
+    cold_title = "Cold start and memory, with their range over processes"
+    tables = [
+        Table("Precisions", [_SHAPE, *COMPARISON], cases, style, is_open=True),
+        Table("The cost of dynamic shapes", _DYNAMIC, _twins(cases), is_open=True),
+        *_throughput(results.by_throughput),
+        Table(cold_title, [_SHAPE, _CASE, *cold], cases, style),
+        Table("Tails and placement", [_SHAPE, _CASE, *tails, *_PLACEMENT], cases, style),
+        _accelerators(cases, style),
+        _other_metrics([m for m in unplaced if m not in of_worker + percentiles], results),
+    ]
+    return [table for table in tables if table.rows]
 
 
 def _style(row: Row) -> str:
-    return row.status + " estimated" * row.is_estimated
+    return f"{row.status} estimated" if row.is_estimated else row.status
 
 
-def _is_accelerated(entry: Entry) -> bool:
-    row = entry.row
-    on_cpu = device_of(row.target) == "cpu"
-    return not row.is_estimated and (not on_cpu or row.compile_ms is not None)
+def _throughput(ranked: list[ThroughputRanking]) -> list[Table]:
+    best = [ranking.best for ranking in ranked]
+    by_workload = group_by(ranked, lambda ranking: ranking.workload)
+    return [
+        Table(
+            f"Throughput, {workload}" if len(by_workload) > 1 else "Throughput",
+            UNDER_LOAD,
+            [row for ranking in some for row in ranking.rows],
+            lambda row: "best" if row in best else _style(row),
+            is_open=True,
+        )
+        for workload, some in by_workload.items()
+    ]
 
 
-def _static_and_dynamic(sheet: Sheet) -> list[_Pair]:
-    def key(entry: Entry, variant: str) -> tuple[object, ...]:
-        return entry.shape, entry.row.target, entry.row.precision, entry.row.threads, variant
+def _accelerators(cases: list[RankedCase], style: Callable[[RankedCase], str]) -> Table:
+    """Show the columns, the backends' own among them, in which some case has a figure."""
+    cases = [case for case in cases if not case.row.is_estimated]
+    cases = [c for c in cases if device_of(c.row.target) != "cpu" or c.row.compile_ms is not None]
+    backend_of = installed().backend
 
-    known = {key(entry, entry.row.variant): entry for entry in sheet.entries}
-    twins = ((e, known.get(key(e, f"{e.row.variant},dynamic".lstrip(",")))) for e in sheet.entries)
+    def cell(backend: Backend, column: Column[Row], case: RankedCase) -> str:
+        return column.cell(case.row) if backend_of(case.row.target) is backend else UNKNOWN
+
+    added = [
+        Column(column.title, partial(cell, backend, column), column.numeric)
+        for backend in dict.fromkeys(backend_of(case.row.target) for case in cases)
+        for column in backend.reporting.columns
+    ]
+    columns = [_SHAPE, _CASE, *_DEVICES, *added, _ELSEWHERE]
+    known = [column for column in columns if any(column.cell(case) != UNKNOWN for case in cases)]
+    return Table("On the accelerators", known, cases, style)
+
+
+def _other_metrics(others: list[Metric], results: ModelResults) -> Table:
+    columns = [Column(metric.title, partial(figure_text, metric)) for metric in others]
+    rows = [row for row in results.timed_rows if any(c.cell(row) != UNKNOWN for c in columns)]
+    case = Column[Row]("Case", lambda row: row.case_id, numeric=False)
+    return Table("Other metrics", [case, *columns], rows, _style)
+
+
+def _twins(cases: list[RankedCase]) -> list[_Twins]:
+    def key(case: RankedCase, variant: str) -> tuple[object, ...]:
+        return case.shape, case.row.target, case.row.precision, case.row.threads, variant
+
+    known = {key(case, case.row.variant): case for case in cases}
+    twins = ((c, known.get(key(c, f"{c.row.variant},dynamic".lstrip(",")))) for c in cases)
     return [(static, dynamic) for static, dynamic in twins if dynamic]
 
 
-def side_by_side(sheets: Sequence[Sheet]) -> Table | None:
-    """What to use on each machine."""
-    machines = list(dict.fromkeys(sheet.machine for sheet in sheets if sheet.standings))
+def side_by_side(models: Sequence[ModelResults]) -> Table | None:
+    """Show what to use on each machine, if there are several."""
     cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for sheet in sheets:
-        for standing in sheet.standings:
-            best = [f"{wording.latency(e.row)}, {e.label}" for e in standing.candidates[:1]]
-            cells[sheet.name, standing.shape][sheet.machine] = best[0] if best else "none passes"
+    for results in models:
+        for ranking in results.rankings:
+            best = ranking.best
+            text = f"{latency_text(best.row)}, {best.label}" if best else "none passes"
+            cells[results.name, ranking.shape][results.machine] = text
 
-    def column(machine: str) -> Column[tuple[str, str]]:
-        return Column(machine, lambda key: cells[key].get(machine, UNKNOWN), numeric=False)
-
-    keys = [
-        Column[tuple[str, str]](name, itemgetter(at), False)
-        for at, name in enumerate(("Scenario", "Shape"))
-    ]
-    table = Table(
-        "Machines side by side", [*keys, *map(column, machines)], list(cells), is_open=True
-    )
-    return table if machines[1:] else None
+    machines = dict.fromkeys(results.machine for results in models if results.rankings)
+    rows = [[*key, *(use.get(name, UNKNOWN) for name in machines)] for key, use in cells.items()]
+    titles = enumerate(["Scenario", "Shape", *machines])
+    columns = [Column[list[str]](title, itemgetter(at), numeric=False) for at, title in titles]
+    table = Table("Machines side by side", columns, rows, is_open=True)
+    return table if len(machines) > 1 else None
 
 
-def every_case(sheets: Sequence[Sheet]) -> Table:
-    """One flat table, to sort and filter."""
-    several = len({sheet.machine for sheet in sheets}) > 1
-    machines = {row.machine_id: sheet.machine for sheet in sheets for row in sheet.rows}
+def every_case(models: Sequence[ModelResults]) -> Table:
+    """Put all cases in one flat table, to sort and filter."""
+    machines = {row.machine_id: results.machine for results in models for row in results.rows}
     columns: list[Column[Row]] = [
         Column("Scenario", lambda row: row.scenario, numeric=False),
-        *[Column[Row]("Machine", lambda row: machines[row.machine_id], numeric=False)] * several,
         Column("Shape", lambda row: row.shape, numeric=False),
-        Column("Target", lambda row: row.target + " (software)" * row.is_software, numeric=False),
+        Column("Target", _target, numeric=False),
         Column("Precision", lambda row: row.precision, numeric=False),
         Column("Variant", lambda row: row.variant, numeric=False),
         Column("Status", lambda row: row.status, numeric=False),
-        Column("Latency", lambda row: UNKNOWN if row.latency_ms is None else wording.latency(row)),
-        Column("Cosine", lambda row: wording.cosine(row.cosine)),
-        Column("Peak MiB", wording.peak_memory),
+        Column("Latency", lambda row: UNKNOWN if row.latency_ms is None else latency_text(row)),
+        Column("Cosine", lambda row: cosine(row.cosine)),
+        Column("Peak MiB", _peak_memory),
     ]
-    rows = [row for sheet in sheets for row in sheet.rows]
+    if len(set(machines.values())) > 1:
+        columns.insert(1, Column("Machine", lambda row: machines[row.machine_id], numeric=False))
+    rows = [row for results in models for row in results.rows]
     return Table("Every case", columns, rows, _style, is_open=True)

@@ -1,115 +1,181 @@
-"""The history's words and files."""
+"""Tells a history in words and charts, and writes its files."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from backbench.changes.records import ChangePoint
-from backbench.changes.trend import Series
-from backbench.report import trend_chart, wording
+import numpy as np
+
+from backbench import wording
+from backbench.analysis.trend import Series, Track
+from backbench.backends.catalog import installed
+from backbench.files import write_json, write_text
+from backbench.grouping import group_by
+from backbench.records.comparisons import ChangePoint
+from backbench.records.metrics import LATENCY, METRICS, Summary, judged_metrics
+from backbench.records.row import caveats
 from backbench.report.comparison import clip
 from backbench.report.rendering import render
-from backbench.report.wording import Column
+from backbench.stats.change_points import Values
+from backbench.wording import Column, count
 
-METHOD = (
+_METHOD = (
     "A change point is a step that lasts for three runs or more, is beyond the threshold, and "
     "stands out from the series' own noise. Latency is first corrected for the machine's speed, "
     "as far as it follows the anchor workload. What else changed there is a lead, not a proof."
 )
-KEY = (
-    "A dot is a run, in its precision's colour, and a line is a level. Where the anchor corrects "
-    "the runs, the faint dots are as measured. The axes are logarithmic, and don't start at 0. "
-    "Memory and accuracy are charted where they changed."
-)
 _MOST_CHARTS = 2000
 _MOST_ROWS = 200
+_LEAST_SPAN = math.log(1.1)  # so that a steady series looks steady
+_MOST_DOTS = 500
+_LABEL_WIDTH = 52
 
 
-def commits(change: ChangePoint) -> str:
+def _commits(change: ChangePoint) -> str:
     before, after = change.commit_before, change.commit_after
     if not (before and after):
         return wording.UNKNOWN
     return f"none: both at {after[:10]}" if before == after else f"{before[:10]}..{after[:10]}"
 
 
+def _caveats(metric_name: str, timing: str | None, device_kind: str | None) -> str:
+    """Label a metric's figures. Those that follow from the outputs are never estimates."""
+    of_outputs = any(m.name == metric_name and m.summary is Summary.WORST_SAMPLE for m in METRICS)
+    return caveats(None if of_outputs else timing, device_kind)
+
+
 def _levels(change: ChangePoint) -> str:
     if change.reason:
         return clip(change.reason)
-    label = " (estimated)" * (change.timing == "estimated" and change.metric != "accuracy")
-    label += " (software adapter)" * (change.device_kind == "software")
+    label = _caveats(change.metric, change.timing, change.device_kind)
     return f"{wording.number(change.before)} → {wording.number(change.after)} {change.unit}{label}"
 
 
-COLUMNS: tuple[Column[ChangePoint], ...] = (
-    Column("Case", lambda change: clip(change.case_id), numeric=False),
-    Column("Since", lambda change: change.started[:10], numeric=False),
-    Column("Metric", lambda change: change.metric, numeric=False),
-    Column("Change", lambda change: wording.change(change.ratio)),
-    Column("Level", _levels, numeric=False),
-    Column("Commits", commits, numeric=False),
-    Column("Also changed", lambda change: "; ".join(map(clip, change.causes)), numeric=False),
-)
+class Chart:
+    """A track as coordinates for SVG. Matplotlib would take minutes for a thousand."""
+
+    WIDTH, HEIGHT = 560, 170
+    LEFT, RIGHT, TOP, BOTTOM = 56, 548, 20, 146
+
+    def __init__(self, track: Track) -> None:
+        runs, steps = len(track.logs), track.steps
+        low, high = (float(end([track.logs, steps.corrected])) for end in (np.min, np.max))
+        middle, half = (low + high) / 2, max(high - low, _LEAST_SPAN) * 0.55
+
+        def x(at: float) -> float:
+            return round(self.LEFT + (self.RIGHT - self.LEFT) * (at + 0.5) / runs, 1)
+
+        def y(log: float) -> float:
+            rise = (self.BOTTOM - self.TOP) / 2 * (log - middle) / half
+            return round((self.TOP + self.BOTTOM) / 2 - rise, 1)
+
+        def dots(logs: Values) -> str:
+            return "".join(f"M{x(at)} {y(float(logs[at]))}h0" for at in _kept(logs))
+
+        row, name = track.results[-1].row, track.metric.name
+        self.title = f"{name}, {track.metric.unit}{_caveats(name, row.timing, row.device_kind)}"
+        self.colour = installed().colour_of(row.precision).replace("#000000", "var(--ink)")
+        self.dates = track.results[0].run.started[:10], track.results[-1].run.started[:10]
+        self.runs, self.dots = count(runs, "run"), dots(steps.corrected)
+        is_corrected = not np.allclose(steps.corrected, track.logs, 0, 0.002)  # by the anchor
+        self.measured = dots(track.logs) if is_corrected else None
+        edges = [x(start - 0.5) for start in (0, *steps.starts, runs)]
+        self.levels = "".join(
+            f"M{left} {y(level)}H{right}"
+            for left, right, level in zip(edges, edges[1:], steps.levels, strict=False)
+        )
+        ticks = middle - half / 1.1, middle, middle + half / 1.1
+        self.ticks = [(y(log), wording.number(math.exp(log))) for log in ticks]
+        self.markers, labelled = [], -math.inf
+        for start, change in zip(steps.starts, track.changes, strict=True):
+            label = ""
+            if x(start) - labelled > _LABEL_WIDTH:
+                label, labelled = wording.change(change.ratio), x(start)
+            self.markers.append((x(start - 0.5), label, change))
 
 
-def summary(series: Sequence[Series]) -> str:
-    steps = changes(series)
-    runs = {night.run_id for one in series for night, _ in one.entries}
-    machines = {one.machine_id for one in series}
-    worse = sum(change.verdict == "regressed" for change in steps)
-    found = f"{wording.count(len(steps), 'change point')}, {worse} for the worse,"
-    cases = wording.count(len({one.case_id for one in series}), "case")
-    return (
-        f"{found if steps else 'No change point'} in {wording.count(len(runs), 'run')} of "
-        f"{cases} on {wording.count(len(machines), 'machine')}."
+class History:
+    """What every format says of some series. The latest change point comes first."""
+
+    columns: tuple[Column[ChangePoint], ...] = (
+        Column("Case", lambda change: clip(change.case_id), numeric=False),
+        Column("Since", lambda change: change.started[:10], numeric=False),
+        Column("Metric", lambda change: change.metric, numeric=False),
+        Column("Change", lambda change: wording.change(change.ratio)),
+        Column("Level", _levels, numeric=False),
+        Column("Commits", _commits, numeric=False),
+        Column("Also changed", lambda change: "; ".join(map(clip, change.causes)), numeric=False),
     )
 
+    def __init__(self, series: Sequence[Series]) -> None:
+        self.series = series
+        changes = [change for case in series for change in case.changes]
+        self.changes = sorted(changes, key=lambda change: change.started, reverse=True)
+        self.by_machine = group_by(self.changes[:_MOST_ROWS], lambda change: change.machine)
+        total, worse = len(changes), sum(change.verdict == "regressed" for change in changes)
+        lead = f"{count(total, 'change point')}, {worse} for the worse,"
+        runs = count(len({result.run.run_id for case in series for result in case.results}), "run")
+        cases = count(len({case.case_id for case in series}), "case")
+        machines = count(len({case.machine.machine_id for case in series}), "machine")
+        self.summary = f"{lead if total else 'No change point'} in {runs} of {cases} on {machines}."
+        cut = f"The latest {_MOST_ROWS} of {total} change points are listed; trend.json has all."
+        self.notes = [cut, _METHOD] if total > _MOST_ROWS else [_METHOD]
 
-def changes(series: Sequence[Series]) -> list[ChangePoint]:
-    """The latest first."""
-    found = (change for one in series for change in one.changes)
-    return sorted(found, key=lambda change: change.started, reverse=True)
+    def charts(self, case: Series) -> list[Chart]:
+        return [Chart(track) for track in case.tracks if track.metric is LATENCY or track.changes]
 
-
-def by_machine(series: Sequence[Series]) -> dict[str, list[ChangePoint]]:
-    grouped: dict[str, list[ChangePoint]] = {}
-    for change in changes(series)[:_MOST_ROWS]:
-        grouped.setdefault(change.machine, []).append(change)
-    return grouped
-
-
-def notes(series: Sequence[Series]) -> list[str]:
-    count = sum(len(one.changes) for one in series)
-    cut = f"The latest {_MOST_ROWS} of {count} change points are listed; trend.json has all."
-    return [cut] * (count > _MOST_ROWS) + [METHOD]
+    def key(self) -> str:
+        """Say how to read the charts."""
+        *most, last = dict.fromkeys(m.name for m in judged_metrics() if m is not LATENCY)
+        return (
+            "A dot is a run, in its precision's colour, and a line is a level. Where the anchor "
+            "corrects the runs, the faint dots are as measured. The axes are logarithmic, and "
+            f"don't start at 0. {', '.join(most).capitalize()} and {last} are charted where they "
+            "changed."
+        )
 
 
 def markdown(series: Sequence[Series]) -> str:
-    return render("trend.md", **_shared(series))
+    return render("trend.md", history=History(series))
+
+
+def as_json(series: Sequence[Series]) -> dict[str, object]:
+    outlines = [
+        {
+            "machine_id": case.machine.machine_id,
+            "machine": case.machine.label,
+            "case_id": case.case_id,
+            "runs": len(case.results),
+            "run_id": case.latest.run.run_id,
+            "status": case.latest.row.status,
+            "timing": case.latest.row.timing,
+            "latency_ms": case.latest.row.latency_ms,
+        }
+        for case in series
+    ]
+    changes = [change.model_dump() for case in series for change in case.changes]
+    return {"series": outlines, "change_points": changes}
 
 
 def write(series: Sequence[Series], folder: Path) -> Path:
-    """Return the page's path."""
-    shown = sorted(series, key=lambda one: not one.changes)[:_MOST_CHARTS]
-    machines: dict[str, list[Series]] = {}
-    for one in shown:
-        machines.setdefault(one.machine, []).append(one)
-    page = render(
-        "trend.html",
-        **_shared(series),
-        machines=machines,
-        key=KEY,
-        left_out=len(series) - len(shown),
-        frame=trend_chart,
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, text in ("index.html", page), ("trend.md", markdown(series)):
-        (folder / name).write_text(text, encoding="utf-8", newline="\n")
+    """Write the page, the Markdown and the JSON, and return the page's path."""
+    shown = sorted(series, key=lambda case: not case.changes)[:_MOST_CHARTS]
+    machines, left_out = group_by(shown, lambda case: case.machine.label), len(series) - len(shown)
+    page = render("trend.html", history=History(series), machines=machines, left_out=left_out)
+    write_text(folder / "index.html", page)
+    write_text(folder / "trend.md", markdown(series))
+    write_json(folder / "trend.json", as_json(series))
     return folder / "index.html"
 
 
-def _shared(series: Sequence[Series]) -> dict[str, object]:
-    return {
-        "summary": summary(series),
-        "changes": by_machine(series),
-        "columns": COLUMNS,
-        "notes": notes(series),
-    }
+def _kept(logs: Values) -> list[int]:
+    """Pick the runs to draw. If there are more than pixels, keep each stretch's extremes."""
+    if len(logs) <= _MOST_DOTS:
+        return list(range(len(logs)))
+    edges = np.linspace(0, len(logs), _MOST_DOTS // 2 + 1, dtype=int).tolist()
+    return [
+        start + int(pick(logs[start:stop]))
+        for start, stop in itertools.pairwise(edges)
+        for pick in (np.argmin, np.argmax)
+    ]

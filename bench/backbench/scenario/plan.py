@@ -1,96 +1,139 @@
 """Plans a run, and finds every mistake in it that can be found before the long work."""
 
 import contextlib
+import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from backbench.errors import BackbenchError, suggest
-from backbench.models import sources
-from backbench.models.cache import Cache, content_key
-from backbench.models.model import Analysis, Model
-from backbench.models.native_reader import Describer
-from backbench.precisions import EMULATED_ONLY
-from backbench.scenario import generate, profile, ranges, samples, signature
-from backbench.scenario.cases import Case, expand, under_load
-from backbench.scenario.inputs import Inputs, Sample
-from backbench.scenario.loading import LoadedScenario
-from backbench.scenario.profile import Point, Profile
-from backbench.scenario.schema import Dim, Scenario, Throughput
-from backbench.scenario.selection import Selection
-from backbench.scenario.signature import Signature, Sizes
-from backbench.targets import EMULATOR, WELL_KNOWN, backend_of
-from backbench_runners.protocol import Shapes
+from backbench.errors import BackbenchError
+from backbench.files import content_key
+from backbench.grouping import group_by
+from backbench.scenario import shape_ranges, workloads
+from backbench.scenario.cases import Case, CaseGroup
+from backbench.scenario.expansion import Expander
+from backbench.scenario.inputs import Inputs, scan_folder
+from backbench.scenario.loading import LoadedScenario, OpenedScenario, find
+from backbench.scenario.schema import Scenario
+from backbench.scenario.shapes import ShapeProfile, Signature, bind, resolve
+from backbench.validation import check_names
 
 _log = logging.getLogger(__name__)
 _MAX_CASES = 10_000
 
 
 @dataclass(frozen=True)
-class Contest:
-    """The cases that a report compares: those of one scenario at one shape."""
-
-    point: Point
-    cases: list[Case]
-    samples: list[Sample]
-    analysis: Analysis
-    calibration: list[Sample]
-    """For the emulated NPU, whose programs are compiled for one shape."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class Plan:
     name: str
     scenario: Scenario
-    model: Model
     signature: Signature
-    profile: Profile
-    contests: list[Contest]
-    calibration: list[Sample]
+    profile: ShapeProfile
+    groups: list[CaseGroup]
+    digest: str
+    """A hash that changes with anything in the scenario, its models or its samples."""
 
     @property
     def cases(self) -> list[Case]:
-        return [case for contest in self.contests for case in contest.cases]
-
-    def bounds(self, case: Case) -> list[Shapes]:
-        """The min, opt and max shapes that a case is compiled for."""
-        ends = self.profile.min, self.profile.opt, self.profile.max
-        return [self.signature.shapes(s) if case.dynamic else case.point.shapes for s in ends]
-
-    @property
-    def digest(self) -> str:
-        """Changes with anything in the scenario, its models or its samples."""
-        used = [s for contest in self.contests for s in (*contest.samples, *contest.calibration)]
-        keys = [sample.key for sample in (*self.calibration, *used)]
-        models = [self.model.digest, *(case.model.digest for case in self.cases)]
-        npus = [case.npu.digest for case in self.cases if case.npu]
-        return content_key(self.scenario.model_dump(), models, keys, npus)
+        return [case for group in self.groups for case in group.cases]
 
 
-def make_plans(
-    scenarios: list[LoadedScenario],
-    selection: Selection,
-    cache: Cache,
-    usable_targets: Callable[[], list[str]],
-    describer: Describer = lambda _: None,
-    whole: bool = True,
-) -> list[Plan]:
-    """Unless the scenarios are the `whole` selection, a flag may be meant for another one."""
-    opened = []
-    for loaded in scenarios:
-        with _naming(loaded):
-            opened.append(_open(loaded, selection, cache, describer))
-    if whole and not any(one.model.unread for one in opened):
-        _check_flags(selection, [one.signature for one in opened])
-    plans = []
-    for one in opened:
-        with _naming(one.loaded):
-            plans.append(_plan(one, selection, cache, usable_targets, describer))
-    count = sum(len(plan.cases) for plan in plans)
-    if count > _MAX_CASES or (whole and not count):
-        raise BackbenchError(f"that selects {count} cases; expected 1 to {_MAX_CASES}")
-    return plans
+def cases_of(plans: Iterable[Plan]) -> list[Case]:
+    return [case for plan in plans for case in plan.cases]
+
+
+class Planner(Expander):
+    """Adds to the cases their samples, and the cases of other workloads."""
+
+    def plan(self, scenarios: list[LoadedScenario] | None = None, whole: bool = True) -> list[Plan]:
+        """Plan the selection's scenarios, or the given ones.
+
+        Unless they are the `whole` selection, a flag that fits none may be meant for another.
+        """
+        if scenarios is None:
+            scenarios = find(self.selection.scenarios, self.selection.suite, Path(), self.catalog)
+        opened, plans = [], []
+        for loaded in scenarios:
+            with _naming(loaded):
+                opened.append(self._open(loaded))
+        if whole and not any(one.model.unread for one in opened):
+            dims = [dim for one in opened for dim in one.signature.dims]
+            inputs = [name for one in opened for name in one.signature.inputs]
+            check_names(self.selection.dims, dims, "--dim: there is no dynamic dimension")
+            check_names(self.selection.shapes, inputs, "--shape: there is no input")
+        for one in opened:
+            with _naming(one):
+                plans.append(self._plan(one))
+        count = len(cases_of(plans))
+        if count > _MAX_CASES or (whole and not count):
+            raise BackbenchError(f"that selects {count} cases; expected 1 to {_MAX_CASES}")
+        return plans
+
+    def _open(self, loaded: LoadedScenario) -> OpenedScenario:
+        scenario, folder = loaded.scenario, loaded.folder
+        targets = self.selection.targets or scenario.targets or []
+        model = self.open_model(scenario.model, folder, targets)
+        if model.unread:
+            if not model.unread.skips:
+                raise BackbenchError(f"{model.path}: {model.unread.reason}")
+            # Its cases will be skipped, and what the scenario says of its inputs can't be checked.
+            keys = "dims", "inputs", "suite", "data", "calibration", "shape_mode", "shape_ranges"
+            scenario = scenario.replace(**{key: Scenario.model_fields[key].default for key in keys})
+        scenario = shape_ranges.applied(scenario, folder, model)
+        data = scan_folder(folder, scenario.data, model) if scenario.data else []
+        ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
+        signature = resolve(scenario, model, self.selection, ranks)
+        if not model.unread:
+            for table in workloads.tables_of(scenario):
+                scenario = table.adapt(scenario, signature)
+        return OpenedScenario(loaded.name, scenario, loaded.origin, folder, model, data, signature)
+
+    def _plan(self, opened: OpenedScenario) -> Plan:
+        scenario, signature, inputs = opened.scenario, opened.signature, Inputs(opened)
+        profile = bind(scenario, signature, self.selection, inputs.given_sizes())
+        cases = list(self.expand(opened, profile))
+        cases_at = group_by(cases, lambda case: case.point.label)
+        points = [point for point in profile.points if point.label in cases_at]
+        if self.selection.quick:  # only the smallest shape for each choice of the named dimensions
+            alike = group_by(points, lambda point: tuple(point.sizes[d] for d in profile.named))
+            points = [found[0] for found in alike.values()]
+
+        quantizes = any(c.precision == "int8" != c.model.stored_precision for c in cases)
+        setup = next((case.setup for case in cases if case.setup), None)
+        if quantizes or setup:
+            inputs.set_aside_calibration(profile)
+        calibration = inputs.calibration(profile) if quantizes else []
+        groups, used_at = [], {}
+        for point in points:
+            judged = inputs.judged(point)
+            own = inputs.calibration_at(point, profile, setup) if setup else []
+            guessed = [] if judged[0].real else inputs.guessed
+            filled = []
+            for case in cases_at[point.label]:
+                sampled = replace(case, samples=judged, guessed_inputs=guessed)
+                filled.append(replace(sampled, calibration=own if case.setup else calibration))
+            groups.append(CaseGroup(point, filled))
+            used_at[point.label] = [*judged, *own]
+        _warn_of_guesses(opened, inputs.guessed, groups)
+        groups += self._other_workloads(scenario, groups)
+
+        cases = [case for group in groups for case in group.cases]
+        used = [*calibration, *(sample for g in groups for sample in used_at[g.point.label])]
+        models = [opened.model.digest, *(case.model.digest for case in cases)]
+        setups = [case.setup.digest for case in cases if case.setup]
+        digest = content_key(scenario.model_dump(), models, [one.key for one in used], setups)
+        return Plan(opened.name, scenario, signature, profile, groups, digest)
+
+    def _other_workloads(self, scenario: Scenario, groups: list[CaseGroup]) -> list[CaseGroup]:
+        """Give each workload groups of its own: its long turns would leave single calls few."""
+        added = []
+        for table, group in itertools.product(workloads.tables_of(scenario), groups):
+            cases = []
+            for case in group.cases:
+                if (backend := self.catalog.backend(case.target)).is_timed:
+                    cases += table.cases(case, backend, self.selection)
+            added.append(CaseGroup(group.point, cases))
+        return [group for group in added if group.cases]
 
 
 @contextlib.contextmanager
@@ -104,169 +147,12 @@ def _naming(loaded: LoadedScenario) -> Iterator[None]:
         raise BackbenchError(f"{loaded.origin}: {error}") from error
 
 
-@dataclass(frozen=True)
-class _Opened:
-    loaded: LoadedScenario
-    model: Model
-    data: list[samples.SampleFile]
-    signature: Signature
-
-
-def _open(
-    loaded: LoadedScenario, selection: Selection, cache: Cache, describer: Describer
-) -> _Opened:
-    scenario, folder = loaded.scenario, loaded.folder
-    describe = describer(selection.targets or scenario.targets or [])
-    model = sources.open_model(scenario.model, folder, cache, describe)
-    if model.unread:
-        if not model.unread.skips:
-            raise BackbenchError(f"{model.path}: {model.unread.reason}")
-        # Its cases will be skipped, and what the scenario says of its inputs can't be checked.
-        blank = Scenario(model=scenario.model)
-        keys = "dims", "inputs", "suite", "data", "calibration", "shape_mode", "shape_ranges"
-        scenario = scenario.model_copy(update={key: getattr(blank, key) for key in keys})
-        loaded = replace(loaded, scenario=scenario)
-    scenario = ranges.applied(loaded, model)
-    loaded = replace(loaded, scenario=scenario)
-    data = samples.scan(folder / Path(scenario.data).expanduser(), model) if scenario.data else []
-    ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
-    resolved = signature.resolve(scenario, model, selection, ranks)
-    if scenario.throughput and not model.unread:
-        loaded = replace(loaded, scenario=_with_batches(scenario, scenario.throughput, resolved))
-    return _Opened(loaded, model, data, resolved)
-
-
-def _with_batches(scenario: Scenario, sweep: Throughput, resolved: Signature) -> Scenario:
-    usual = (dim for dim in resolved.dims if dim.casefold() in ("batch", "batch_size"))
-    dim = sweep.batch_dim or next(usual, None)
-    if (dim or sweep.batch) and dim not in resolved.dims:
-        advice = suggest(dim or "batch", resolved.dims)
-        raise BackbenchError(f"`throughput.batch_dim` must name a dynamic dimension; {advice}")
-    dims = dict(scenario.dims)
-    if dim and sweep.batch:
-        own = dims.get(dim)
-        if own and (own.measure or not all(map(own.allows, sweep.batch))):
-            raise BackbenchError(
-                f"`throughput.batch` is outside `dims.{dim}`, or repeats its `measure`"
-            )
-        dims[dim] = (
-            own.model_copy(update={"measure": sweep.batch}) if own else Dim(measure=sweep.batch)
-        )
-    sweep = sweep.model_copy(update={"batch_dim": dim})
-    return scenario.model_copy(update={"dims": dims, "throughput": sweep})
-
-
-def _check_flags(selection: Selection, signatures: list[Signature]) -> None:
-    dims = [dim for one in signatures for dim in one.dims]
-    inputs = [name for one in signatures for name in one.inputs]
-    for flag, kind, given, known in (
-        ("--dim", "dynamic dimension", selection.dims, dims),
-        ("--shape", "input", selection.shapes, inputs),
-    ):
-        for name in given:
-            if name not in known:
-                raise BackbenchError(f"{flag}: there is no {kind} {name!r}; {suggest(name, known)}")
-
-
-def _plan(
-    opened: _Opened,
-    selection: Selection,
-    cache: Cache,
-    usable_targets: Callable[[], list[str]],
-    describer: Describer,
-) -> Plan:
-    loaded, model, resolved = opened.loaded, opened.model, opened.signature
-    scenario = loaded.scenario
-    inputs = Inputs(scenario, loaded.folder, model, resolved, opened.data)
-    bound = profile.bind(
-        scenario, resolved, selection, inputs.data_sizes or _default_sizes(model, resolved)
-    )
-
-    targets = _targets(scenario, model, selection, usable_targets)
-    cases = expand(loaded, model, targets, bound, selection, cache, describer)
-    points = [point for point in bound.points if any(case.point is point for case in cases)]
-    if selection.quick:
-        points = _smallest(points, bound.named)
-
-    quantizes = any(c.precision == "int8" != c.model.stored_precision for c in cases)
-    emulates = any(case.npu for case in cases)
-    if quantizes or emulates:
-        inputs.set_aside_calibration(bound)
-    contests = [
-        Contest(
-            point,
-            [case for case in cases if case.point is point],
-            inputs.judged(point),
-            model.analyse(point.shapes),
-            inputs.calibration_at(point, bound) if emulates else [],
-        )
-        for point in points
-    ]
-    _warn_of_guesses(loaded, resolved, contests)
-    if sweep := scenario.throughput:  # their long turns would leave the single calls few rounds
-        for contest in list(contests):
-            if more := [one for c in contest.cases for one in under_load(c, sweep, selection)]:
-                contests.append(replace(contest, cases=more))
-    return Plan(
-        name=loaded.name,
-        scenario=scenario,
-        model=model,
-        signature=resolved,
-        profile=bound,
-        contests=contests,
-        calibration=inputs.calibration(bound) if quantizes else [],
-    )
-
-
-def _default_sizes(model: Model, resolved: Signature) -> list[Sizes]:
-    """A vendor's model binds the dimensions that nothing else does, as a sample would."""
-    sizes = {
-        axis: size
-        for name, shape in model.default_shapes.items()
-        for axis, size in zip(resolved.inputs[name].axes, shape, strict=True)
-        if isinstance(axis, str)
-    }
-    return [sizes] if sizes else []
-
-
-def _targets(
-    scenario: Scenario, model: Model, selection: Selection, usable_targets: Callable[[], list[str]]
-) -> list[str]:
-    """The emulator is no part of this machine, so it runs only where something asks for it."""
-    targets = selection.targets or scenario.targets
-    if not targets and model.is_native:
-        targets = [name for name in WELL_KNOWN if backend_of(name) == model.format]
-        targets += scenario.target
-    if not targets:
-        targets = [*(name for name in usable_targets() if name != EMULATOR), *scenario.target]
-        if set(selection.precisions or scenario.precisions or ()) & set(EMULATED_ONLY):
-            targets.append(EMULATOR)
-    if selection.quant_config:
-        if selection.targets and EMULATOR not in targets:
-            raise BackbenchError(f"--quant-config is for {EMULATOR}; add that target")
-        if selection.precisions and "config" not in selection.precisions:
-            raise BackbenchError("--quant-config is for the precision `config`; add `-p config`")
-        targets = [*targets, EMULATOR]
-    return list(dict.fromkeys(targets))
-
-
-def _smallest(points: list[Point], named: set[str]) -> list[Point]:
-    """The first shape for each choice of the named dimensions."""
-    kept: dict[tuple[int, ...], Point] = {}
-    for point in points:
-        kept.setdefault(tuple(point.sizes[dim] for dim in sorted(named)), point)
-    return list(kept.values())
-
-
-def _warn_of_guesses(loaded: LoadedScenario, resolved: Signature, contests: list[Contest]) -> None:
-    generated = [contest.point.label for contest in contests if not contest.samples[0].real]
+def _warn_of_guesses(loaded: LoadedScenario, guessed: list[str], groups: list[CaseGroup]) -> None:
+    generated = [group.point.label for group in groups if not group.cases[0].samples[0].real]
     if generated and loaded.scenario.data:
-        _log.warning(
-            "%s: `data` has no sample at %s, so the inputs there are generated",
-            loaded.origin,
-            "; ".join(generated),
-        )
-    for name in generate.guessed(resolved) if generated else ():
+        message = "%s: `data` has no sample at %s, so the inputs there are generated"
+        _log.warning(message, loaded.origin, "; ".join(generated))
+    for name in guessed if generated else ():
         _log.warning(
             "%s: nothing shows what the integer input %r means, so it is filled with ones; if that "
             'is wrong, set `inputs.%s.fill` in a scenario, for a length to "size"',

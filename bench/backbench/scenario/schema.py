@@ -1,19 +1,16 @@
-"""The scenario file's format."""
+"""The scenario file's format. `loading` adds the keys of backends and workloads.
 
-from typing import Annotated, Any, Literal, Self
+Validation needs the catalog of backends as its context.
+"""
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    model_validator,
-)
+from typing import Annotated, Any, Literal, Self, cast, get_args
 
-from backbench.errors import suggest
-from backbench.precisions import parse_precision
-from backbench.targets import EMULATOR, parse_target
-from backbench.validation import LIST, Table, folded, keys, listed
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+
+from backbench.scenario.backend import AnyCatalog
+from backbench.validation import LIST, StrictTable, folded, keys, listed
+from backbench.wording import suggest
 
 MAX_SIZE = 2**31 - 1
 FILLS = ("normal", "uniform", "index", "mask", "size")
@@ -23,10 +20,9 @@ Fill = str | int | float | list[float]
 def _axis(value: Any) -> int | str:
     if isinstance(value, str) and value.strip().isdecimal():
         value = int(value)
-    if (type(value) is int and 0 <= value <= MAX_SIZE) or (
-        isinstance(value, str) and value.strip()
-    ):
-        return value
+    is_size = type(value) is int and 0 <= value <= MAX_SIZE
+    if is_size or (isinstance(value, str) and value.strip()):
+        return cast(int | str, value)
     raise ValueError(f"found {value!r}; expected a size, or a name for a dynamic dimension")
 
 
@@ -46,17 +42,24 @@ def _option(value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
+def _catalog(info: pydantic.ValidationInfo) -> AnyCatalog:
+    return cast(AnyCatalog, info.context)
+
+
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 Name = Annotated[str, Field(min_length=1)]
 Tag = Annotated[Name, BeforeValidator(folded)]
 Sizes = Annotated[list[Size], *LIST]
-Targets = Annotated[list[Annotated[str, AfterValidator(parse_target)]], *LIST]
-PrecisionName = Annotated[str, AfterValidator(parse_precision)]
-Precisions = Annotated[list[PrecisionName], *LIST]
+_Target = Annotated[str, AfterValidator(lambda text, info: _catalog(info).parse_target(text))]
+Targets = Annotated[list[_Target], *LIST]
+_Precision = Annotated[str, AfterValidator(lambda text, info: _catalog(info).parse_precision(text))]
+Precisions = Annotated[list[_Precision], *LIST]
 ShapeMode = Annotated[Literal["static", "dynamic", "both"], BeforeValidator(folded)]
+_Axis = Annotated[int | str, PlainValidator(_axis, json_schema_input_type=int | str)]
+_Option = Annotated[str, PlainValidator(_option, json_schema_input_type=str | float | bool)]
 
 
-class Dim(Table):
+class Dim(StrictTable):
     """A dynamic dimension's profile. A size, or a list of sizes, is short for `measure`."""
 
     min: Size | None = None
@@ -93,10 +96,8 @@ def _dim(value: Any) -> Any:
     return value if isinstance(value, dict | Dim) else {"measure": value}
 
 
-class InputSpec(Table):
-    shape: (
-        list[Annotated[int | str, PlainValidator(_axis, json_schema_input_type=int | str)]] | None
-    ) = None
+class InputSpec(StrictTable):
+    shape: list[_Axis] | None = None
     """Sizes, and names of dimensions."""
     fill: Annotated[Fill, PlainValidator(_fill, json_schema_input_type=Fill | bool)] | None = None
     """normal, uniform, index, mask, size, a constant, or the values along the last axis."""
@@ -119,7 +120,7 @@ class InputSpec(Table):
         return self
 
 
-class Gate(Table):
+class Gate(StrictTable):
     min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
     min_sqnr_db: Annotated[float, Field(le=200)] | None = None
 
@@ -127,20 +128,10 @@ class Gate(Table):
 class Accuracy(Gate):
     """The gate for every precision. `[accuracy.int8]` and the like override it."""
 
-    required: Annotated[list[PrecisionName], BeforeValidator(listed)] = ["fp32"]
+    required: Annotated[list[_Precision], BeforeValidator(listed)] = ["fp32"]
     """Precisions whose miss fails the run."""
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None
     """How many samples are judged per shape: by default 1 generated, or up to 32 from `data`."""
-    fp32: Gate = Gate()
-    tf32: Gate = Gate()
-    fp16: Gate = Gate()
-    bf16: Gate = Gate()
-    int8_weights: Gate = Field(Gate(), alias="int8-weights")
-    int8: Gate = Gate()
-    int16: Gate = Gate()
-    dual_int16: Gate = Field(Gate(), alias="dual-int16")
-    config: Gate = Gate()
-    as_built: Gate = Field(Gate(), alias="as-built")
 
     def gate(self, precision: str) -> Gate:
         shared = self.model_dump(include=set(Gate.model_fields), exclude_none=True)
@@ -148,14 +139,7 @@ class Accuracy(Gate):
         return Gate(**{"min_cosine": 0.999} | shared | own)
 
 
-def _precision_or_key(key: str) -> str:
-    try:
-        return parse_precision(key)
-    except ValueError:
-        return key
-
-
-class TargetOptions(Table):
+class TargetOptions(StrictTable):
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
     model: Name | None = None
     """This target's own artifact, with the same inputs and outputs."""
@@ -163,24 +147,16 @@ class TargetOptions(Table):
     """In place of the scenario's."""
     compile_cache: bool = False
     """Let the runtime reuse compiled models, so that `load_ms` is a warm start."""
-    options: dict[
-        str, Annotated[str, PlainValidator(_option, json_schema_input_type=str | float | bool)]
-    ] = {}
+    options: dict[str, _Option] = {}
     """Passed to the runtime, such as OpenVINO properties, or `cuda_graph` for TensorRT."""
-    quant_config: Name | None = None
-    """For npu:emulated: a JSON file, or the compiler's YAML. It adds the precision `config`."""
-    calibration_samples: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """For npu:emulated: how many to generate without real ones. By default 4 to 16."""
-    device_profile: Name | None = None
-    """For npu:emulated: a TOML file of the rates that its estimates rest on."""
 
 
-class Variant(Table):
+class Variant(StrictTable):
     model: Name
     """Another form of the scenario's model, judged against the same reference."""
 
 
-class SuiteFilter(Table):
+class SuiteFilter(StrictTable):
     """The cases that a suite keeps. A key that is left out keeps them all."""
 
     targets: Targets | None = None
@@ -191,34 +167,14 @@ class SuiteFilter(Table):
     """Variant labels; "" is the plain model with static shapes."""
 
 
-class Sampling(Table):
+class Sampling(StrictTable):
     budget_s: Annotated[float, Field(gt=0, le=86_400)] = 12.0
     """Seconds per case after which no more than three processes are started."""
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.02
     """Sampling ends once every interval is within this share of its median."""
 
 
-Counts = Annotated[list[Annotated[int, Field(ge=1, le=1024)]], *LIST]
-
-
-class Throughput(Table):
-    """Cases under load, besides the single calls: one for each combination."""
-
-    requests: Counts = [1, 2, 4]
-    """How many calls are in flight at once."""
-    threads: Counts | None = None
-    """For all requests together. By default, the target's."""
-    streams: Counts | None = None
-    """For OpenVINO. By default, what its THROUGHPUT hint chooses."""
-    batch: Sizes | None = None
-    """The sizes of `batch_dim` to measure."""
-    batch_dim: Name | None = None
-    """The dimension that counts a call's items. By default `batch` or `batch_size`."""
-    max_latency_ms: Annotated[float, Field(gt=0)] | None = None
-    """The p99 within which the report names the best setting."""
-
-
-class Scenario(Table):
+class Scenario(StrictTable):
     """What to measure. Only `model` is required."""
 
     model: Name
@@ -245,25 +201,15 @@ class Scenario(Table):
         str, Annotated[Dim, BeforeValidator(_dim, json_schema_input_type=Dim | int | list[int])]
     ] = {}
     inputs: dict[str, InputSpec] = {}
-    accuracy: Annotated[Accuracy, keys(_precision_or_key)] = Accuracy()
-    target: Annotated[dict[str, TargetOptions], keys(parse_target)] = {}
+    accuracy: Accuracy = Accuracy()
+    target: dict[str, TargetOptions] = {}
     variant: dict[Annotated[str, Field(pattern=r"^[\w.=-]+$")], Variant] = {}
     suite: Annotated[
         dict[str, Annotated[list[SuiteFilter], BeforeValidator(listed)]], keys(folded)
     ] = {}
     sampling: Sampling = Sampling()
-    throughput: Throughput | None = None
 
-    @model_validator(mode="after")
-    def _has_its_npu_keys_in_place(self) -> Self:
-        for target, options in self.target.items():
-            for key in {
-                "quant_config",
-                "calibration_samples",
-                "device_profile",
-            } & options.model_fields_set:
-                if target != EMULATOR:
-                    raise ValueError(f'`{key}` belongs in `[target."{EMULATOR}"]`, not {target}')
-        if self.target.get(EMULATOR, TargetOptions()).options:
-            raise ValueError(f"{EMULATOR} takes no `options`; see `device_profile`")
-        return self
+    def options_of(self, target: str) -> TargetOptions:
+        """Return a target's table, or an empty one, which has the backends' own keys too."""
+        empty: TargetOptions = get_args(type(self).model_fields["target"].annotation)[1]()
+        return self.target.get(target, empty)

@@ -1,53 +1,20 @@
-"""What the command line asks for. A run record keeps it, so that the run can be resumed."""
+"""Reads the texts of the flags that choose cases."""
 
 import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Self
-
-from pydantic import BaseModel, ConfigDict
 
 from backbench.errors import BackbenchError
-from backbench.precisions import parse_precision
+from backbench.records.schema import Selection
+from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.schema import MAX_SIZE
-from backbench.targets import parse_target
 
 _SIZE = r"\s*[0-9]{1,10}\s*"
 
 
-class Selection(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    scenarios: list[str] = []
-    targets: list[str] = []
-    precisions: list[str] = []
-    dims: dict[str, list[int]] = {}
-    shapes: dict[str, list[list[int]]] = {}
-    threads: int | None = None
-    suite: str | None = None
-    quick: bool = False
-    pythons: dict[str, str] = {}
-    python: str | None = None
-    """The interpreter of the targets that `pythons` doesn't name."""
-    quant_config: str | None = None
-    artifacts: str | None = None
-
-    def under(self, flag: str, texts: list[str]) -> Self:
-        """With the interpreters that a flag gives as PATH or TARGET=PATH."""
-        whole = [text for text in texts if "=" not in text or shutil.which(text)]
-        if len(whole) > 1:
-            raise BackbenchError(f"{flag}: found {len(whole)} paths without a target; expected one")
-        pythons = self.pythons | parse_pythons((t for t in texts if t not in whole), flag)
-        python = _interpreter(flag, whole[0]) if whole else None
-        return self.model_copy(update={"python": python, "pythons": pythons})
-
-    def or_default_suite(self) -> Self:
-        named = self.scenarios or self.suite
-        return self if named else self.model_copy(update={"suite": "default"})
-
-
 def parse(
+    catalog: AnyCatalog,
     scenarios: list[str] | None,
     targets: list[str] | None = None,
     precisions: list[str] | None = None,
@@ -60,14 +27,13 @@ def parse(
     quant_config: str | None = None,
     artifacts: str | None = None,
 ) -> Selection:
-    """From the flags' texts."""
     return Selection(
         scenarios=scenarios or [],
-        targets=_parse_each("--target", parse_target, targets or []),
-        precisions=_parse_each("--precision", parse_precision, precisions or []),
+        targets=_parse_each("--target", catalog.parse_target, targets or []),
+        precisions=_parse_each("--precision", catalog.parse_precision, precisions or []),
         dims=parse_dims(dims or []),
         shapes=parse_shapes(shapes or []),
-        pythons=parse_pythons(pythons or []),
+        pythons=_parse_pythons(catalog, "--python", pythons or []),
         threads=threads,
         suite=suite and suite.strip().casefold(),
         quick=quick,
@@ -92,13 +58,25 @@ def parse_shapes(texts: Iterable[str]) -> dict[str, list[list[int]]]:
     return dict(shapes)
 
 
-def parse_pythons(texts: Iterable[str], flag: str = "--python") -> dict[str, str]:
+def with_interpreters(
+    catalog: AnyCatalog, selection: Selection, flag: str, texts: list[str]
+) -> Selection:
+    """Add the interpreters that a flag gives as PATH or as TARGET=PATH."""
+    for_all = [text for text in texts if "=" not in text or shutil.which(text)]
+    if len(for_all) > 1:
+        raise BackbenchError(f"{flag}: found {len(for_all)} paths without a target; expected one")
+    pythons = _parse_pythons(catalog, flag, [text for text in texts if text not in for_all])
+    python = _interpreter(flag, for_all[0]) if for_all else None
+    return selection.replace(python=python, pythons=selection.pythons | pythons)
+
+
+def _parse_pythons(catalog: AnyCatalog, flag: str, texts: Iterable[str]) -> dict[str, str]:
     pythons = {}
     for text in texts:
         target, _, path = text.partition("=")
         if not path:
             raise BackbenchError(f"{flag}: found {text!r}; expected TARGET=PATH")
-        pythons[_parse_each(flag, parse_target, [target])[0]] = _interpreter(flag, path)
+        pythons[_parse_each(flag, catalog.parse_target, [target])[0]] = _interpreter(flag, path)
     return pythons
 
 

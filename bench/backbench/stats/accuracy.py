@@ -19,7 +19,7 @@ class Error:
 
 
 def compare(output: NDArray[Any], reference: NDArray[Any]) -> Error:
-    """Both are finite and have the same shape."""
+    """Measure an output's error. Both arrays must be finite, and of one shape."""
     got, want = (np.asarray(array, np.float64).ravel() for array in (output, reference))
     if np.array_equal(got, want):
         return Error(1.0, SQNR_CAP_DB, 0.0)
@@ -43,13 +43,8 @@ def worst(errors: Iterable[Error]) -> Error:
     )
 
 
-def floored_cosine(value: float) -> str:
-    """Rounded down, so that a miss never reads as the gate."""
-    return f"{math.floor(round(value * 1e6, 4)) / 1e6:.6f}"
-
-
 def _normalise(values: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
-    """The vector at unit length, and its length in decibels."""
+    """Return the vector at unit length, and its length in decibels."""
     peak = float(np.abs(values).max())
     if peak == 0:
         return values, -math.inf

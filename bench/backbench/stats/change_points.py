@@ -1,6 +1,5 @@
 """Finds the runs at which a series steps to another level. Values are logarithms."""
 
-import itertools
 import math
 from dataclasses import dataclass
 
@@ -10,13 +9,13 @@ from ruptures import KernelCPD
 from scipy.ndimage import median_filter
 from scipy.special import stdtrit
 
-from backbench.stats.drift import STEEPEST
+from backbench.stats.intervals import STEEPEST
 
 Values = NDArray[np.float64]
 
 LEAST_RUNS = 3
-"""On each side of a step. Fewer are an outlier."""
-_ALPHA = 0.002  # of a false step in a series, by the test that follows the search
+"""The runs that a step needs on each side. Fewer are an outlier."""
+_ALPHA = 0.002  # the chance that the test after the search confirms a false step in a series
 _LEAST_NOISE = 1e-3
 _WINDOW = 1000  # where nothing changes, the search takes quadratic time
 _MARGIN = 100
@@ -33,28 +32,27 @@ class Steps:
 
 
 def find(values: Values, threshold: float, anchors: Values | None = None) -> Steps:
-    """Steps of at least `threshold`. With anchors, those of the machine itself are left out."""
+    """Find steps of at least `threshold`. With anchors, leave out those of the machine itself."""
     drift = np.zeros_like(values) if anchors is None else anchors - np.median(anchors)
     corrected = values - _slope(values, drift) * drift
     starts: list[int] = []
     if len(values) >= 2 * LEAST_RUNS and np.ptp(corrected) >= math.log1p(threshold):
         noise = _noise(corrected)
         local = median_filter(corrected, 2 * LEAST_RUNS - 1, mode="mirror")
-        tamed = np.where(np.abs(corrected - local) > 4 * noise, local, corrected)
-        starts = _confirm(tamed, _search(tamed / noise), math.log1p(threshold))
+        smoothed = np.where(np.abs(corrected - local) > 4 * noise, local, corrected)
+        starts = _confirm(smoothed, _search(smoothed / noise), math.log1p(threshold))
         around = zip([0, *starts], starts, [*starts[1:], len(values)], strict=False)
         starts = [
             start
             for low, start, high in around
-            if not _is_machines(values[low:high], corrected[low:high], drift[low:high], start - low)
+            if not _is_drift(values[low:high], corrected[low:high], drift[low:high], start - low)
         ]
-    return Steps(
-        starts, [float(np.median(part)) for part in np.split(corrected, starts)], corrected
-    )
+    levels = [float(np.median(part)) for part in np.split(corrected, starts)]
+    return Steps(starts, levels, corrected)
 
 
 def _slope(values: Values, drift: Values) -> float:
-    """How far the series follows the anchor. A step is one wild difference, and is set aside."""
+    """Estimate how far the series follows the anchor. A step is an outlier, and is set aside."""
     rises, runs = np.diff(values), np.diff(drift)
     if len(runs) < 2 * LEAST_RUNS - 1 or not runs.any():
         return 0.0
@@ -74,7 +72,7 @@ def _noise(values: Values) -> float:
 
 
 def _search(scaled: Values) -> list[int]:
-    """PELT, in overlapping windows."""
+    """Search for steps with PELT, in overlapping windows."""
     starts: set[int] = set()
     for first in range(0, len(scaled), _WINDOW):
         low = max(first - _MARGIN, 0)
@@ -111,12 +109,10 @@ def _confirm(values: Values, candidates: list[int], least: float) -> list[int]:
     return [int(start) for start in starts]
 
 
-def _is_machines(values: Values, corrected: Values, drift: Values, start: int) -> bool:
-    """Whether the anchor stepped too, and so either explains the step or has made it."""
+def _is_drift(values: Values, corrected: Values, drift: Values, start: int) -> bool:
+    """Say whether the anchor stepped too, and so either explains the step or has made it."""
     parts = drift[:start], drift[start:]
-    error = math.sqrt(
-        sum(float(np.var(part, ddof=1)) / len(part) for part in parts if part[1:].size)
-    )
+    error = math.sqrt(sum(np.var(part, ddof=1) / len(part) for part in parts if len(part) > 1))
 
     def step(series: Values) -> float:
         return float(np.mean(series[start:]) - np.mean(series[:start]))
@@ -124,8 +120,3 @@ def _is_machines(values: Values, corrected: Values, drift: Values, start: int) -
     if abs(step(drift)) <= 3 * error or not step(corrected):
         return False
     return any(step(other) / step(corrected) < 0.5 for other in (values, values - drift))
-
-
-def spans(steps: Steps) -> list[range]:
-    edges = [0, *steps.starts, len(steps.corrected)]
-    return list(itertools.starmap(range, itertools.pairwise(edges)))

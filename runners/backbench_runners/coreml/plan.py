@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,8 @@ import coremltools as ct
 from coremltools.models import compute_device
 from coremltools.models.compute_plan import MLComputePlan
 
-from backbench_runners.coreml import arithmetic
-from backbench_runners.coreml.description import Description, default_function
-from backbench_runners.protocol import (
-    Kernel,
-    Operation,
-    Placement,
-    Shapes,
-    Step,
-    Steps,
-    UnsupportedError,
-)
+from backbench_runners import protocol
+from backbench_runners.protocol import Operation, Placement, Shapes, UnsupportedError
 
 DEVICES = {
     compute_device.MLNeuralEngineComputeDevice: "ane",
@@ -34,99 +25,109 @@ UNITS = {
     "gpu": ct.ComputeUnit.CPU_AND_GPU,
     "cpu": ct.ComputeUnit.CPU_ONLY,
 }
+Planned = Iterator[tuple[Operation, float | None]]
+"""Each operation with its estimated cost."""
 
 
-@dataclass(frozen=True)
-class _Planned:
-    operation: Operation
-    cost: float | None
+@dataclass(frozen=True, kw_only=True)
+class Description(protocol.Interface):
+    """What the parent has read from the model. It travels in `LoadSpec.model_facts`."""
+
+    images: list[str]
+    """The inputs that are images."""
+    onnx_tensors: dict[str, tuple[str, int]]
+    """For a converted model: the name here of each ONNX input and output, and its rank."""
+    function: str
+    has_state: bool
+    precisions: dict[str, str | None]
+    """Each operation's precision, by its result's name. Empty for neural networks and pipelines."""
+    deciding: dict[str, str | None]
+    """The same for the operations that the program's precision is judged by."""
+    reads: dict[str, list[str]]
+
+    @classmethod
+    def from_facts(cls, facts: dict[str, Any]) -> "Description":
+        return replace(cls(**facts), inputs=[protocol.Port(**port) for port in facts["inputs"]])
 
 
 def read(compiled: Path, device: str, model: Description) -> Placement:
-    """The plan is for the model's default shapes."""
-    plan = MLComputePlan.load_from_path(str(compiled), UNITS[device])
-    planned = list(_walk(plan, plan.model_structure, model.function))
-    deciding, costed = arithmetic.deciding(model.steps), any(one.cost for one in planned)
+    """Read where each operation runs at the model's default shapes."""
+    planned = list(_load(compiled, device, model))
+    has_costs = any(cost for _, cost in planned)
     kernels = []
-    for one in planned:
-        name, where = one.operation.name, one.operation.device
+    for op, cost in planned:
         # A neural network has no types. On the Neural Engine it runs in fp16.
-        untyped = "fp16" if where == "ane" and not model.steps else None
-        kernels.append(
-            Kernel(
-                device=where,
-                precision=deciding.get(name, untyped),
-                macs=None if name in deciding or not deciding else 0,
-                cost=(one.cost or 0.0) if costed else None,
-            )
-        )
-    elsewhere = [one.operation for one in planned if one.operation.device != device]
+        untyped = "fp16" if op.device == "ane" and not model.precisions else None
+        precision = model.deciding.get(op.name, untyped)
+        macs = None if op.name in model.deciding or not model.deciding else 0
+        cost = (cost or 0.0) if has_costs else None
+        kernels.append(protocol.Kernel(device=op.device, precision=precision, macs=macs, cost=cost))
+    elsewhere = [op for op, _ in planned if op.device != device]
     return Placement(kernels=kernels, off_device=elsewhere if planned else None)
 
 
-def costs(compiled: Path, device: str, model: Description) -> Steps:
-    plan = MLComputePlan.load_from_path(str(compiled), UNITS[device])
-    steps = []
-    for one in _walk(plan, plan.model_structure, model.function):
-        operation = one.operation
-        own = model.steps.get(operation.name)
-        steps.append(
-            Step(
-                name=operation.name,
-                op_type=operation.op_type,
-                time_ms=one.cost or 0.0,
-                precision=arithmetic.precision(own, model.steps) if own else None,
-                device=operation.device,
-                origins=[operation.name],
-                reads=list(own.operands.values()) if own else [],
-            )
+def costs(compiled: Path, device: str, model: Description) -> protocol.Steps:
+    steps = [
+        protocol.Step(
+            name=op.name,
+            op_type=op.op_type,
+            time_ms=cost or 0.0,
+            precision=model.precisions.get(op.name),
+            device=op.device,
+            origins=[op.name],
+            reads=model.reads.get(op.name, []),
         )
+        for op, cost in _load(compiled, device, model)
+    ]
     if not any(step.time_ms for step in steps):
         raise UnsupportedError("Core ML's compute plan has no costs for it")
-    return Steps(steps=steps, are_weights=True)
+    return protocol.Steps(steps=steps, are_weights=True)
 
 
-def read_at(package: Path, shapes: Shapes, device: str, model: Description) -> Placement:
-    """The plan of a copy of a flexible model, which has these shapes as its default."""
+def read_at_shapes(package: Path, shapes: Shapes, device: str, model: Description) -> Placement:
+    """Read the plan of a copy of a flexible model, which has the case's shapes as its default."""
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, package.name)
         (shutil.copytree if package.is_dir() else shutil.copyfile)(package, copy)
         file = next(copy.rglob("*.mlmodel")) if package.is_dir() else copy
         spec = ct.utils.load_spec(str(file))
-        for feature in default_function(spec).input:
+        functions = (each for each in spec.description.functions if each.name == model.function)
+        for feature in next(functions, spec.description).input:
             if feature.type.HasField("multiArrayType") and feature.name in shapes:
                 array, shape = feature.type.multiArrayType, shapes[feature.name]
                 array.shape[:] = shape
-                array.enumeratedShapes.shapes.sort(key=lambda one: one.shape != shape)
+                array.enumeratedShapes.shapes.sort(key=lambda choice: choice.shape != shape)
         file.chmod(0o600)
         file.write_bytes(spec.SerializeToString())
         compiled = ct.utils.compile_model(str(copy), str(Path(folder, "copy.mlmodelc")))
         return read(Path(compiled), device, model)
 
 
-def _walk(plan: Any, structure: Any, function: str) -> Iterator[_Planned]:
+def _load(compiled: Path, device: str, model: Description) -> Planned:
+    plan = MLComputePlan.load_from_path(str(compiled), UNITS[device])
+    return _walk(plan, plan.model_structure, model.function)
+
+
+def _walk(plan: Any, structure: Any, function: str) -> Planned:
     if structure.program:
         yield from _walk_block(plan, structure.program.functions[function].block)
     for layer in structure.neuralnetwork.layers if structure.neuralnetwork else []:
         if usage := plan.get_compute_device_usage_for_neuralnetwork_layer(layer):
             device = DEVICES[type(usage.preferred_compute_device)]
-            yield _Planned(Operation(name=layer.name, op_type=layer.type, device=device), None)
+            yield Operation(name=layer.name, op_type=layer.type, device=device), None
     for _, part in structure.pipeline.sub_models if structure.pipeline else []:
         yield from _walk(plan, part, "main")
 
 
-def _walk_block(plan: Any, block: Any) -> Iterator[_Planned]:
+def _walk_block(plan: Any, block: Any) -> Planned:
     for op in block.operations:
         for inner in op.blocks:
             yield from _walk_block(plan, inner)
         op_type = op.operator_name.rpartition(".")[2]  # such as ios17.conv
-        if arithmetic.is_constant(op_type):
+        if op_type.startswith("const"):
             continue
         if usage := plan.get_compute_device_usage_for_mlprogram_operation(op):
             cost = plan.get_estimated_cost_for_mlprogram_operation(op)
-            operation = Operation(
-                name=op.outputs[0].name if op.outputs else op_type,
-                op_type=op_type,
-                device=DEVICES[type(usage.preferred_compute_device)],
-            )
-            yield _Planned(operation, cost and cost.weight)
+            name = op.outputs[0].name if op.outputs else op_type
+            device = DEVICES[type(usage.preferred_compute_device)]
+            yield Operation(name=name, op_type=op_type, device=device), cost and cost.weight

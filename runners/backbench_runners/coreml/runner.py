@@ -10,10 +10,8 @@ from typing import Any
 import coremltools as ct
 import numpy as np
 
-from backbench_runners.compiling import CompilingRunner, Interface, as_type, match_names
-from backbench_runners.coreml import arithmetic, plan
-from backbench_runners.coreml.compiled import read_compiled
-from backbench_runners.coreml.description import Description, read_package
+from backbench_runners.compiling import CompilingRunner, as_type, match_names
+from backbench_runners.coreml import plan
 from backbench_runners.protocol import Kernel, LoadSpec, Placement, Steps, Tensors, UnsupportedError
 
 _PRECISIONS = ("fp32", "fp16", "int8-weights")
@@ -23,10 +21,10 @@ _HINTS = {
     "reshapeFrequency": ct.ReshapeFrequency,
     "specializationStrategy": ct.SpecializationStrategy,
 }
-_TELLING_VALUES = 8
+_LEAST_DISTINCT_VALUES = 8  # fewer may agree by chance
 
 
-def _obstacle() -> str | None:
+def _why_unusable() -> str | None:
     if not (macos := platform.mac_ver()[0]):
         return "Core ML runs only on macOS; here, `backbench build` can prepare its packages"
     if tuple(map(int, macos.split("."))) < _LEAST_MACOS:
@@ -34,10 +32,6 @@ def _obstacle() -> str | None:
     if not importlib.util.find_spec("coremltools.libcoremlpython"):
         return "this coremltools has no Core ML bindings; use a Python that it has a wheel for"
     return None
-
-
-def _describe(path: Path) -> Description:
-    return read_compiled(path) if path.suffix.casefold() == ".mlmodelc" else read_package(path)
 
 
 def _hints(options: dict[str, str]) -> dict[str, Any] | None:
@@ -53,7 +47,7 @@ def _hints(options: dict[str, str]) -> dict[str, Any] | None:
 
 
 def _open(path: str, device: str, options: dict[str, str]) -> Any:
-    """Not `MLModel`, which only warns when loading fails."""
+    """Load a compiled model. `MLModel` won't do, since it only warns when loading fails."""
     return ct.models.CompiledMLModel(path, plan.UNITS[device], optimization_hints=_hints(options))
 
 
@@ -63,17 +57,17 @@ class CoreMlRunner(CompilingRunner):
 
     def version(self) -> str:
         macos = platform.mac_ver()[0]
-        return f"coremltools {ct.__version__}" + f" on macOS {macos}" * bool(macos)
+        return f"coremltools {ct.__version__}" + (f" on macOS {macos}" if macos else "")
 
     def devices(self) -> dict[str, str]:
-        if _obstacle():
+        if _why_unusable():
             return {}
         present = {plan.DEVICES[type(d)] for d in ct.models.MLModel.get_available_compute_devices()}
         return {device: name for device, name in _NAMES.items() if device in present}
 
     def explain_missing(self, device: str) -> str:
-        needs = "; it needs Apple silicon, and no virtual machine" * (device == "ane")
-        return _obstacle() or f"Core ML finds only: {', '.join(self.devices())}{needs}"
+        needs = "; it needs Apple silicon, and no virtual machine" if device == "ane" else ""
+        return _why_unusable() or f"Core ML finds only: {', '.join(self.devices())}{needs}"
 
     def recipe(self, device: str, precision: str) -> str:
         if precision not in _PRECISIONS:
@@ -93,14 +87,39 @@ class CoreMlRunner(CompilingRunner):
         _open(path, spec.device, spec.options)
         return Path(path)
 
-    def describe(self, path: Path, device: str) -> Interface:
-        model = _describe(path)
-        found = list(arithmetic.deciding(model.steps).values())
-        precision = max(found, key=found.count, default=None)
-        return Interface(inputs=model.inputs, outputs=model.outputs, precision=precision)
+    def load(self, spec: LoadSpec) -> None:
+        self._spec, self._described = spec, plan.Description.from_facts(spec.model_facts)
+        self._match_tensors(spec, self._described)
+        self._model = _open(spec.model, spec.device, spec.options)
 
-    def inspect(self, spec: LoadSpec) -> None:
-        self._described = model = _describe(Path(spec.built_from or spec.model))
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        return self._predictor(self._model, inputs)
+
+    def outputs(self, result: Any) -> Tensors:
+        scalars = {name for name, (_, rank) in self._described.onnx_tensors.items() if not rank}
+        tensors = {name: np.array(result[own]) for name, own in self._outputs.items()}
+        return {name: t.reshape(()) if name in scalars else t for name, t in tensors.items()}
+
+    def profile(self) -> Steps:
+        if not self._at_default:
+            raise UnsupportedError("Core ML's costs are for the model's default shapes alone")
+        return plan.costs(Path(self._spec.model), self._spec.device, self._described)
+
+    def placement(self, inputs: Tensors) -> Placement:
+        spec, model, at_default = self._spec, self._described, self._at_default
+        placement = Placement(kernels=[])
+        if at_default or spec.device == "cpu":
+            placement = plan.read(Path(spec.model), spec.device, model)
+        if placement.kernels or spec.device == "cpu":
+            return placement
+        if self._matches_the_cpu(inputs):
+            return Placement(kernels=[Kernel(device="cpu", precision=None, macs=None)])
+        if spec.built_from and not at_default:
+            return plan.read_at_shapes(Path(spec.built_from), self._shapes, spec.device, model)
+        return placement
+
+    def _match_tensors(self, spec: LoadSpec, model: plan.Description) -> None:
+        """Find the model's own name for each tensor, and refuse a shape that it doesn't take."""
         ports, converted = {port.name: port for port in model.inputs}, model.onnx_tensors
         if converted.keys() >= {*spec.shapes, *spec.output_names}:
             inputs = {name: converted[name][0] for name in spec.shapes}
@@ -114,47 +133,13 @@ class CoreMlRunner(CompilingRunner):
         for own, shape in self._shapes.items():
             if not ports[own].takes(shape):
                 raise UnsupportedError(ports[own].refusal(shape))
-
-    def load(self, spec: LoadSpec) -> None:
-        self._spec = spec
-        self._model = _open(spec.model, spec.device, spec.options)
-
-    def bind(self, inputs: Tensors) -> Callable[[], Any]:
-        return self._predictor(self._model, inputs)
-
-    def outputs(self, result: Any) -> Tensors:
-        converted = self._described.onnx_tensors
-        scalars = {name for name, (_, rank) in converted.items() if not rank}
-        tensors = {name: np.array(result[own]) for name, own in self._outputs.items()}
-        return {name: t.reshape(()) if name in scalars else t for name, t in tensors.items()}
-
-    def profile(self) -> Steps:
-        if not self._at_default:
-            raise UnsupportedError("Core ML's costs are for the model's default shapes alone")
-        return plan.costs(Path(self._spec.model), self._spec.device, self._described)
-
-    @property
-    def _at_default(self) -> bool:
-        return all(port.shape == self._shapes[port.name] for port in self._ports.values())
-
-    def placement(self, inputs: Tensors) -> Placement:
-        spec, model, at_default = self._spec, self._described, self._at_default
-        placement = Placement(kernels=[])
-        if at_default or spec.device == "cpu":
-            placement = plan.read(Path(spec.model), spec.device, model)
-        if placement.kernels or spec.device == "cpu":
-            return placement
-        if self._matches_the_cpu(inputs):
-            return Placement(kernels=[Kernel(device="cpu", precision=None, macs=None)])
-        if spec.built_from and not at_default:
-            return plan.read_at(Path(spec.built_from), self._shapes, spec.device, model)
-        return placement
+        self._at_default = all(ports[own].shape == shape for own, shape in self._shapes.items())
 
     def _predictor(self, model: Any, inputs: Tensors) -> Callable[[], Any]:
         feed: dict[str, Any] = {}
         for name, port in self._ports.items():
             # `predict` would widen fp16 on every call.
-            dtype = "float32" if port.dtype == "float16" else port.dtype
+            dtype = port.dtype.replace("float16", "float32")
             feed[port.name] = as_type(name, np.atleast_1d(inputs[name]), dtype)
             if port.name in self._described.images:
                 from PIL import Image
@@ -164,12 +149,13 @@ class CoreMlRunner(CompilingRunner):
         return functools.partial(model.predict, feed, state)
 
     def _matches_the_cpu(self, inputs: Tensors) -> bool:
-        """A shape that isn't the default may leave the device, whatever a plan says.
+        """Say whether the results are the CPU's to the last bit, and so came from the CPU.
 
-        The devices round differently, so results that are the CPU's to the last bit came from it.
+        The devices round differently. Any shape but the default may leave its device, whatever
+        the plan says.
         """
         models = self._model, _open(self._spec.model, "cpu", self._spec.options)
         ours, cpus = (self.outputs(self._predictor(model, inputs)()) for model in models)
         floats = [name for name, values in ours.items() if values.dtype.kind == "f"]
-        telling = sum(np.unique(ours[name]).size for name in floats) >= _TELLING_VALUES
-        return telling and all(np.array_equal(ours[name], cpus[name]) for name in floats)
+        is_varied = sum(np.unique(ours[name]).size for name in floats) >= _LEAST_DISTINCT_VALUES
+        return is_varied and all(np.array_equal(ours[name], cpus[name]) for name in floats)

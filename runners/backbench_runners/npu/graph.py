@@ -1,6 +1,7 @@
-"""A model as an NPU's compiler sees it: constants and batch norms folded, and ready to walk."""
+"""A model as an NPU's compiler sees it: folded, and ready to run in float, node by node."""
 
 import dataclasses
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,23 +10,26 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 from numpy.typing import NDArray
 from onnx import external_data_helper, helper, numpy_helper
 
-from backbench_runners.npu.cpu import Cpu
 from backbench_runners.npu.nodes import Node, nodes_of
 
 Values = dict[str, Any]
 READS_SHAPE = ("Shape", "Size")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _FUSES_A_CLIP = ("Add", "Conv", "ConvTranspose", "Gemm", "MatMul")
+_HEAVY = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Softmax")
 
 
 class Graph:
+    """A model's nodes, with its constants and batch norms folded."""
+
     def __init__(self, path: Path, threads: int) -> None:
         model = onnx.load_model(path, format="protobuf", load_external_data=False)
         self._folder = path.parent
-        self._constants: Values = {t.name: self._kept(t) for t in model.graph.initializer}
+        self._constants: Values = {t.name: self._load(t) for t in model.graph.initializer}
         del model.graph.initializer[:]
         model = onnx.ModelProto.FromString(model.SerializeToString())  # frees the weights' copy
         own_opsets = (o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
@@ -37,8 +41,13 @@ class Graph:
         self.op_types = {node.proto.op_type.casefold() for node in nodes}
         self.nodes = [node for node in nodes if not self._fold_constant(node)]
         self._fold_batch_norms()
-        self.readers = self._readers()
-        self.makers = {name: node for node in self.nodes for name in node.outputs}
+        self.prepared: dict[tuple[object, ...], tuple[object, object]] = {}
+        """Weights and tables, by node and purpose, which the graph's programs share."""
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.reads if node.op not in READS_SHAPE else ():
+                self.readers[name].append(node)
+        self.producers = {name: node for node in self.nodes for name in node.outputs}
 
         self.data = set(self.inputs)
         """The tensors that depend on the inputs' values, and not on their shapes alone."""
@@ -57,17 +66,15 @@ class Graph:
         return name in self._constants
 
     def value(self, name: str, values: Mapping[str, Any] | None = None) -> Any:
-        """External weights are mapped afresh, so that they count as memory only while in use."""
+        """Look a tensor up. External weights are mapped afresh, to take memory only while used."""
         if name not in self._constants:
             assert values is not None
             return values[name]
         kept = self._constants[name]
-        if not isinstance(kept, _External):
-            return kept
-        return np.asarray(np.memmap(kept.path, kept.dtype, "c", kept.offset, kept.shape))
+        return np.asarray(kept()) if callable(kept) else kept
 
     def run_node(self, node: Node, values: Mapping[str, Any]) -> Values:
-        """In float, as the model defines it."""
+        """Run one node in float, as the model defines it."""
         results = self.cpu.run(node, {name: self.value(name, values) for name in node.reads})
         return dict(zip(filter(None, node.outputs), results, strict=True))
 
@@ -81,14 +88,14 @@ class Graph:
                 del values[name]
 
     def run(self, inputs: Values) -> Values:
-        """The outputs, in float."""
+        """Run the whole model in float, and return its outputs."""
         values = dict(inputs)
         for _, values in self.trace(inputs):  # noqa: B007 - the last one has the outputs
             pass
         return {name: self.value(name, values) for name in self.outputs}
 
     def clip_bounds(self, node: Node) -> tuple[float, float] | None:
-        """Those of a Relu, or of a Clip whose bounds are constants."""
+        """Return the bounds of a Relu, or of a Clip whose bounds are constants."""
         if node.op == "Relu":
             return 0.0, math.inf
         if node.op != "Clip" or not all(self.is_constant(n) for n in node.inputs[1:] if n):
@@ -100,42 +107,35 @@ class Graph:
         return low, high
 
     def as_kept(self, name: str, values: NDArray[Any]) -> NDArray[Any]:
-        """NPUs fuse a Relu or Clip into the sum before it, whose range is then what survives."""
-        readers, maker = self.readers[name], self.makers.get(name)
-        if maker and maker.op in _FUSES_A_CLIP and len(readers) == 1 and name not in self.outputs:
+        """Clip a sum as the Relu or Clip after it will, since NPUs fuse the two into one."""
+        readers, producer = self.readers[name], self.producers.get(name)
+        is_sum = producer and producer.op in _FUSES_A_CLIP
+        if is_sum and len(readers) == 1 and name not in self.outputs:
             bounds = self.clip_bounds(readers[0])
             return np.asarray(values.clip(*bounds)) if bounds else values
         return values
 
-    def _kept(self, tensor: onnx.TensorProto) -> Any:
+    def _load(self, tensor: onnx.TensorProto) -> Any:
         if not external_data_helper.uses_external_data(tensor):
             return np.array(numpy_helper.to_array(tensor))
         where = external_data_helper.ExternalDataInfo(tensor)
         dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
         if not math.prod(tensor.dims):
             return np.empty(tuple(tensor.dims), dtype)
-        return _External(
-            self._folder / where.location, where.offset or 0, dtype, tuple(tensor.dims)
-        )
+        path, offset = self._folder / where.location, where.offset or 0
+        return functools.partial(np.memmap, path, dtype, "c", offset, tuple(tensor.dims))
 
     def _fold_constant(self, node: Node) -> bool:
         if node.op.startswith(_RANDOM) or not all(map(self.is_constant, node.reads)):
             return False
         if node.op == "Constant" and (tensor := node.attribute("value")) is not None:
-            self._constants[node.outputs[0]] = self._kept(tensor)
+            self._constants[node.outputs[0]] = self._load(tensor)
         else:
             self._constants |= self.run_node(node, {})
         return True
 
-    def _readers(self) -> dict[str, list[Node]]:
-        readers = defaultdict(list)
-        for node in self.nodes:
-            for name in node.reads if node.op not in READS_SHAPE else ():
-                readers[name].append(node)
-        return readers
-
     def batch_norm_terms(self, node: Node) -> tuple[NDArray[Any], NDArray[Any]] | None:
-        """The gain and shift per channel, where they are constants."""
+        """Return a batch norm's gain and shift per channel, if they are constants."""
         if len(node.outputs) > 1 or not all(map(self.is_constant, node.inputs[1:])):
             return None
         gain, shift, mean, variance = (self.value(n).astype(np.float64) for n in node.inputs[1:])
@@ -162,9 +162,65 @@ class Graph:
         self.nodes = list(filter(None, (replaced.get(node, node) for node in self.nodes)))
 
 
-@dataclasses.dataclass(frozen=True)
-class _External:
-    path: Path
-    offset: int
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
+class Cpu:
+    """Runs single nodes on ONNX Runtime. Weights are inputs, so similar nodes share a session."""
+
+    def __init__(self, model: onnx.ModelProto, folder: Path, threads: int) -> None:
+        self._opsets = [helper.make_opsetid(o.domain, o.version) for o in model.opset_import]
+        self._ir_version, self._folder, self._threads = max(model.ir_version, 4), folder, threads
+        self._by_node: dict[tuple[object, ...], Any] = {}
+        self._by_content: dict[bytes, Any] = {}
+
+    def run(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
+        """Return one result for each of the node's outputs that has a name."""
+        feeds = [values[name] for name in node.reads]
+        facts = ("dtype", "shape") if _needs_shapes(node.op) else ("dtype",)
+        key = (node, *(getattr(value, fact, None) for value in feeds for fact in facts))
+        if key not in self._by_node:
+            self._by_node[key] = self._open(node, feeds)
+        session, names = self._by_node[key]
+        return list(session.run(None, dict(zip(names, feeds, strict=True))))
+
+    def _open(self, node: Node, feeds: list[Any]) -> tuple[Any, list[str]]:
+        proto = onnx.NodeProto()
+        proto.CopyFrom(node.proto)
+        proto.name = proto.doc_string = ""
+        names = {name: name for name in (*node.reads, *node.outputs)}
+        if not any(attribute.HasField("g") for attribute in proto.attribute):
+            names = {name: name and f"t{index}" for index, name in enumerate(names)}
+        proto.input[:] = [names.get(name, "") for name in node.inputs]
+        proto.output[:] = [names[name] for name in node.outputs]
+        read = [names[name] for name in node.reads]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
+        inputs = [_declare(*pair, _needs_shapes(node.op)) for pair in zip(read, feeds, strict=True)]
+        graph = helper.make_graph([proto], "node", inputs, outputs)
+        model = helper.make_model(graph, ir_version=self._ir_version, opset_imports=self._opsets)
+        content = model.SerializeToString()
+        if content not in self._by_content:
+            options = ort.SessionOptions()
+            options.log_severity_level = 4
+            options.intra_op_num_threads = self._threads if node.op in _HEAVY else 1
+            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            options.add_session_config_entry(
+                "session.model_external_initializers_file_folder_path", str(self._folder)
+            )
+            self._by_content[content] = ort.InferenceSession(
+                content, options, providers=["CPUExecutionProvider"]
+            )
+        return self._by_content[content], read
+
+
+@functools.cache
+def _needs_shapes(op: str) -> bool:
+    """Tell whether the runtime may expand an operator in a way that depends on its shapes."""
+    schema: Any = onnx.defs.has(op) and onnx.defs.get_schema(op)
+    return op == "Scan" or bool(schema and schema.has_context_dependent_function)
+
+
+def _declare(name: str, value: Any, with_shape: bool) -> onnx.ValueInfoProto:
+    if isinstance(value, list):
+        element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    element = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.make_tensor_value_info(name, element, value.shape if with_shape else None)

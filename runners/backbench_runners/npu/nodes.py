@@ -12,7 +12,7 @@ import onnx.inliner
 class Node:
     name: str
     op: str
-    """With its domain, unless that is ONNX's own."""
+    """The operator type, after its domain unless that is ONNX's own."""
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     reads: tuple[str, ...]
@@ -27,12 +27,12 @@ class Node:
         return default
 
     def input(self, index: int) -> str:
-        """Empty for an optional input that is left out."""
+        """Return an input's name, which is empty if the input is optional and left out."""
         return self.inputs[index] if index < len(self.inputs) else ""
 
 
 def nodes_of(model: onnx.ModelProto) -> list[Node]:
-    """In an order in which they can run. A node without a name of its own gets `Op_index`."""
+    """List the nodes in an order in which they can run. One without a name gets `Op_index`."""
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     nodes: dict[str, Node] = {}
@@ -59,8 +59,8 @@ def _reads(proto: onnx.NodeProto) -> tuple[str, ...]:
 
 
 def _in_order(nodes: list[Node]) -> list[Node]:
-    makers = {name: index for index, node in enumerate(nodes) for name in node.outputs}
-    needs = {i: [makers[n] for n in node.reads if n in makers] for i, node in enumerate(nodes)}
-    if all(maker < index for index, needed in needs.items() for maker in needed):
+    sources = {name: index for index, node in enumerate(nodes) for name in node.outputs}
+    needs = {i: [sources[n] for n in node.reads if n in sources] for i, node in enumerate(nodes)}
+    if all(source < index for index, needed in needs.items() for source in needed):
         return nodes
     return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]

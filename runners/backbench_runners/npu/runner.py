@@ -1,4 +1,4 @@
-"""The target `npu:emulated`. Its model file is a blueprint, which backbench compiles."""
+"""The target `npu:emulated`. Its model file is a `ProgramSpec`, which backbench compiles."""
 
 import functools
 from collections.abc import Callable
@@ -8,21 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from backbench_runners.protocol import (
-    Kernel,
-    LoadSpec,
-    Placement,
-    Runner,
-    Tensors,
-    UnsupportedError,
-)
+from backbench_runners import protocol
+from backbench_runners.npu.spec import ProgramSpec
+from backbench_runners.protocol import Placement, Tensors
 
 PRECISIONS = ("int8", "int16", "dual-int16", "config")
 ARITHMETIC = 1
 """Raise this when any result changes."""
 
 
-class NpuRunner(Runner):
+class NpuRunner(protocol.Runner):
     def version(self) -> str:
         return f"{ARITHMETIC} on Numba {metadata.version('numba')}"
 
@@ -31,20 +26,19 @@ class NpuRunner(Runner):
 
     def recipe(self, device: str, precision: str) -> str:
         if precision not in PRECISIONS:
-            raise UnsupportedError(f"the NPU's precisions are {', '.join(PRECISIONS)}")
-        return "blueprint"
+            raise protocol.UnsupportedError(f"the NPU's precisions are {', '.join(PRECISIONS)}")
+        return "fp32-source"
 
-    def load(self, spec: LoadSpec) -> None:
+    def load(self, spec: protocol.LoadSpec) -> None:
         # Numba takes a while to import, which listing the devices need not wait for.
-        from backbench_runners.npu.blueprint import Blueprint
         from backbench_runners.npu.graph import Graph
         from backbench_runners.npu.kernels import jit
         from backbench_runners.npu.program import Program
 
         jit.use_threads(spec.threads)
-        self._threads = jit.thread_count()
-        blueprint = Blueprint.load(Path(spec.model))
-        self._program = Program(Graph(Path(blueprint.model), spec.threads), blueprint)
+        self._threads = spec.threads
+        compiled = ProgramSpec.load(Path(spec.model))
+        self._program = Program(Graph(Path(compiled.model), spec.threads), compiled)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         return functools.partial(self._program.run, inputs)
@@ -53,13 +47,5 @@ class NpuRunner(Runner):
         return {name: value for name, value in result.items() if isinstance(value, np.ndarray)}
 
     def placement(self, inputs: Tensors) -> Placement:
-        kernels = [
-            Kernel(
-                device="cpu" if step.unit == "fallback" else "emulated",
-                precision=step.precision,
-                macs=None,
-            )
-            for step in self._program.steps.values()
-            if step.unit != "exact"
-        ]
-        return Placement(kernels=kernels, threads=self._threads)
+        """List no kernels: the parent reads where each node runs from the program's audit."""
+        return Placement(kernels=[], threads=self._threads)

@@ -1,95 +1,88 @@
 """The commands that move results: to and from other tools, a git branch and a pull request."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
 import typer
-from typer import Argument, Option
 
 from backbench.cli import flags
+from backbench.cli.flags import argument, option
+from backbench.cli.output import note, print_json, print_result
+from backbench.wording import count
 
-app = typer.Typer()
 
-
-@app.command("import")
-def import_results(
-    files: Annotated[
-        list[Path],
-        Argument(metavar="FILE...", help="pytest-benchmark's JSON, or trtexec's."),
-    ],
-    scenario: Annotated[
-        str | None, Option(metavar="NAME", help="For trtexec. By default, the file's name.")
-    ] = None,
-    precision: Annotated[
-        str | None,
-        Option("--precision", "-p", metavar="PRECISION", help="For trtexec: the engine's."),
-    ] = None,
-    machine: Annotated[
-        str | None, Option(metavar="NAME", help="The machine that measured it.")
-    ] = None,
-    commit: Annotated[str | None, Option(metavar="SHA", help="The commit it measured.")] = None,
-    results: flags.Results = Path("results"),
-    as_json: flags.Json = False,
+def import_(
+    files: list[Path] = argument("FILE...", "pytest-benchmark's JSON, or trtexec's."),
+    scenario: str | None = option("NAME", "For trtexec. By default, the file's name."),
+    precision: str | None = option("PRECISION", "For trtexec: the engine's.", "--precision", "-p"),
+    machine: str | None = option("NAME", "The machine that measured it."),
+    commit: str | None = option("SHA", "The commit it measured."),
+    results: Path = flags.RESULTS,
+    as_json: bool = flags.JSON,
 ) -> None:
     """Store another tool's results as run records."""
-    from backbench.cli import exchange
-    from backbench.formats.foreign import Labels
+    from backbench.analysis.profile_json import DEPTH
+    from backbench.cli.runs import show_profiles, show_report
+    from backbench.exchange.importing import Labels
+    from backbench.jobs.other_tools import import_results
 
-    exchange.import_files(files, Labels(scenario, precision, machine, commit), results, as_json)
+    runs, profiles = import_results(files, Labels(scenario, precision, machine, commit), results)
+    if profiles:
+        note("\n".join(f"Profile: {path}" for path, _ in profiles))
+        show_profiles([profile for _, profile in profiles], [], DEPTH, None, as_json)
+    else:
+        note("\n".join(f"Record: {run.path}" for run in runs))
+        show_report(runs, None, as_json, results)
 
 
-@app.command()
 def export(
-    runs: flags.Runs = None,
-    name: Annotated[
-        str | None,
-        Option(
-            "--format",
-            "-f",
-            metavar="FORMAT",
-            help="pytest-benchmark, github-action-benchmark, bencher or parquet.",
-        ),
-    ] = None,
-    output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="FILE", help="By default, standard output."),
-    ] = None,
-    results: flags.Results = Path("results"),
-    as_json: Annotated[bool, Option("--json", hidden=True)] = False,
+    runs: flags.Texts = flags.RUNS,
+    name: str | None = option(
+        "FORMAT", "pytest-benchmark, github-action-benchmark, bencher or parquet.", "--format", "-f"
+    ),
+    output: Path | None = flags.OUTPUT_FILE,
+    results: Path = flags.RESULTS,
+    as_json: bool = typer.Option(False, "--json", hidden=True),
 ) -> None:
     """Write runs in another tool's format."""
-    from backbench.cli import exchange
+    from backbench.jobs.other_tools import export
 
-    exchange.export(runs or [], results, name, output, as_json)
+    name, document = export(runs or [], results, name, output)
+    if output:
+        note(f"Wrote {output}")
+        print_result(as_json, {"format": name, "file": str(output)}, [])
+    else:
+        print_json(document)
 
 
-@app.command()
 def sync(
-    branch: Annotated[str, Option(metavar="NAME", help="Made if need be.")] = "benchmark-results",
-    remote: Annotated[str, Option(metavar="NAME", help="Or its URL.")] = "origin",
-    push: Annotated[bool, Option(help="Without it, records are only fetched.")] = True,
-    results: flags.Results = Path("results"),
-    as_json: flags.Json = False,
+    branch: str = option("NAME", "Made if need be.", default="benchmark-results"),
+    remote: str = option("NAME", "Or its URL.", default="origin"),
+    push: bool = typer.Option(True, help="Without it, records are only fetched."),
+    results: Path = flags.RESULTS,
+    as_json: bool = flags.JSON,
 ) -> None:
     """Add the results folder's records to a git branch, and the branch's to the folder."""
-    from backbench.cli import exchange
+    from backbench.jobs.sync import sync
 
-    exchange.sync(results, remote, branch, push, as_json)
+    synced = sync(results, remote, branch, push)
+    line = f"Fetched {count(len(synced.fetched), 'record')}, and pushed {len(synced.pushed)}."
+    print_result(as_json, asdict(synced), [line])
 
 
-@app.command()
 def comment(
-    paths: Annotated[
-        list[Path],
-        Argument(metavar="PATH...", help="comparison.json files, or folders that hold them."),
-    ],
-    pull: Annotated[
-        int | None, Option("--pr", min=1, metavar="N", help="By default, the workflow's own.")
-    ] = None,
-    repo: Annotated[str | None, Option(metavar="OWNER/NAME", help="Likewise.")] = None,
-    as_json: flags.Json = False,
+    paths: list[Path] = argument("PATH...", "comparison.json files, or folders that hold them."),
+    pull: int | None = option("N", "By default, the workflow's own.", "--pr", min=1),
+    repo: str | None = option("OWNER/NAME", "Likewise."),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Put comparisons in one comment on a GitHub pull request, and keep it up to date."""
-    from backbench.cli import exchange
+    from backbench.jobs.comment import comment
 
-    exchange.comment(paths, repo, pull, as_json)
+    pulls = comment(paths, repo, pull)
+    if not (urls := list(filter(None, pulls))):
+        note("There is no comparison to post" if pulls else "No open pull request has that commit")
+    print_result(as_json, {"comments": urls}, urls)
+
+
+app = flags.commands(import_, export, sync, comment)

@@ -1,110 +1,75 @@
 """The commands that say why a model is slow or wrong, and what a file holds."""
 
 from pathlib import Path
-from typing import Annotated
 
 import typer
-from typer import Argument, Option
 
 from backbench.cli import flags
+from backbench.cli.flags import argument, option, switch
+from backbench.files import require_writable
 
-app = typer.Typer()
-
-File = Annotated[
-    str,
-    Argument(
-        metavar="FILE",
-        help="ONNX, an OpenVINO IR, a Core ML model or its MIL text, a Paddle shape-range file, "
-        "trtexec's shape flags, or a quant_config.",
-    ),
-]
-Inputs = Annotated[
-    flags.Texts,
-    Option(
-        "--input", metavar="NAME", help="An input, where the file doesn't mark them. Repeatable."
-    ),
-]
+_FILE: str = argument(
+    "FILE",
+    "ONNX, an OpenVINO IR, a Core ML model or its MIL text, a Paddle shape-range file, "
+    "trtexec's shape flags, or a quant_config.",
+)
+_INPUTS: flags.Texts = option(
+    "NAME", "An input, where the file doesn't mark them. Repeatable.", "--input"
+)
 
 
-@app.command()
 def profile(
-    scenarios: flags.Scenarios = None,
-    targets: flags.Targets = None,
-    precisions: flags.Precisions = None,
-    dims: flags.Dims = None,
-    shapes: flags.Shapes = None,
-    threads: flags.Threads = None,
-    suite: flags.Suite = None,
-    quick: Annotated[bool, Option("--quick", help="The smallest shape, and fewer calls.")] = False,
-    against: Annotated[
-        str | None,
-        Option(metavar="BASE", help="Compare with this model, scenario or stored profile."),
-    ] = None,
-    accuracy: Annotated[
-        bool, Option("--accuracy", help="Also find each layer's error, and what overflows fp16.")
-    ] = False,
-    roofline: Annotated[bool, Option(help="Measure the target's peak and bandwidth.")] = True,
-    depth: Annotated[int, Option(min=1, metavar="N", help="Of the module paths to sum by.")] = 2,
-    output: flags.Folder = Path("reports/profile"),
-    strict: flags.Strict = False,
-    timeout: flags.Timeout = 900,
-    memory_limit: flags.MemoryLimit = None,
-    pythons: flags.Pythons = None,
-    quant_config: flags.QuantConfig = None,
-    results: flags.Results = Path("results"),
-    as_json: flags.Json = False,
+    scenarios: flags.Texts = flags.SCENARIOS,
+    cases: flags.SelectionFlags = flags.group(),
+    quick: bool = switch("--quick", "The smallest shape, and fewer calls."),
+    against: str | None = option("BASE", "Compare with this model, scenario or stored profile."),
+    accuracy: bool = switch("--accuracy", "Also find each layer's error, and what overflows fp16."),
+    roofline: bool = typer.Option(True, help="Measure the target's peak and bandwidth."),
+    depth: int = option("N", "Of the module paths to sum by.", default=2, min=1),
+    output: Path = flags.output_folder("reports/profile"),
+    strict: bool = flags.STRICT,
+    settings: flags.SettingsFlags = flags.group(),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Find each operator's time. An argument may also be a stored profile, or trtexec's."""
-    from backbench.cli import profiling as command
-    from backbench.cli.output import require_writable
-    from backbench.measure.worker import Limits
-    from backbench.profiling.session import Extras
-    from backbench.scenario import selection
+    from backbench.cli.runs import ProgressBar, profile_exit_code, show_profiles
+    from backbench.jobs.profile import job
 
-    selected = selection.parse(
-        scenarios, targets, precisions, dims, shapes, pythons, threads, suite, quick, quant_config
-    )
-    require_writable(output, results)
-    limits, extras = Limits(timeout, memory_limit), Extras(accuracy, roofline)
-    profiles, bases = command.gather(selected, against, limits, extras)
-    command.keep(profiles, results, selected)
-    command.show(profiles, bases, depth, output, as_json)
-    raise typer.Exit(command.exit_code(profiles + bases, selected, strict))
+    selection, extras = cases.parse(scenarios, quick), job.Extras(accuracy, roofline)
+    require_writable(output, settings.results)
+    with ProgressBar() as bar:
+        heads, bases = job.profile(selection, against, settings.parse(), extras, bar)
+    show_profiles(heads, bases, depth, output, as_json)
+    raise typer.Exit(profile_exit_code(heads + bases, selection.targets if strict else []))
 
 
-@app.command()
 def inspect(
-    file: File,
-    inputs: Inputs = None,
-    dims: flags.Dims = None,
-    shapes: flags.Shapes = None,
-    tool: Annotated[
-        str | None,
-        Option("--flags", metavar="TOOL", help="Print the shapes for trtexec or benchmark_app."),
-    ] = None,
-    as_json: flags.Json = False,
+    file: str = _FILE,
+    inputs: flags.Texts = _INPUTS,
+    cases: flags.SelectionFlags = flags.group("dims shapes"),
+    tool: str | None = option("TOOL", "Print the shapes for trtexec or benchmark_app.", "--flags"),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Show what a model, a profile file or a scenario holds."""
     from backbench.cli import inspection
-    from backbench.scenario import selection
+    from backbench.jobs.inspect import describe
 
-    selected = selection.parse(None, dims=dims, shapes=shapes)
-    inspection.inspect(file, inputs or [], selected, tool, as_json)
+    selection, tool = cases.parse(), inspection.parse_tool(tool)
+    inspection.show(describe(file, inputs or [], selection), tool, as_json)
 
 
-@app.command()
 def init(
-    file: File,
-    inputs: Inputs = None,
-    model: Annotated[
-        str | None, Option("--model", metavar="MODEL", help="The model that the file is for.")
-    ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="By default, standard output.")
-    ] = None,
-    as_json: flags.Json = False,
+    file: str = _FILE,
+    inputs: flags.Texts = _INPUTS,
+    model: str | None = option("MODEL", "The model that the file is for.", "--model"),
+    output: Path | None = flags.OUTPUT_FILE,
+    as_json: bool = flags.JSON,
 ) -> None:
     """Print a commented scenario for a model or a profile file."""
-    from backbench.cli import inspection
+    from backbench.cli.inspection import show_draft
+    from backbench.jobs.init import draft_scenario
 
-    inspection.init(file, inputs or [], model, output, as_json)
+    show_draft(draft_scenario(file, inputs or [], model, output), output, as_json)
+
+
+app = flags.commands(profile, inspect, init)

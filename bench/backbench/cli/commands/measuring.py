@@ -1,221 +1,229 @@
 """The commands that measure, and those that look after what measuring needs."""
 
+import functools
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Argument, Option
+from rich.table import Column, Table
 
 from backbench.cli import flags
-from backbench.errors import BackbenchError
+from backbench.cli.flags import argument, option, switch
+from backbench.cli.output import console, note, print_json, print_result
+from backbench.errors import nothing_could
+from backbench.files import require_writable
+from backbench.grouping import group_by
+from backbench.wording import listing, printable
 
-app = typer.Typer()
-cache_app = typer.Typer(rich_markup_mode=None)
-app.add_typer(cache_app, name="cache")
+if TYPE_CHECKING:
+    from backbench.jobs.devices import Conformance, Device
+    from backbench.measure.prebuilt import Built
+
+_VERDICTS = {True: "pass", False: "FAIL", None: "n/a "}
+cache_app = typer.Typer(name="cache", rich_markup_mode=None)
 
 
-@app.command()
 def run(
-    scenarios: flags.Scenarios = None,
-    targets: flags.Targets = None,
-    precisions: flags.Precisions = None,
-    dims: flags.Dims = None,
-    shapes: flags.Shapes = None,
-    threads: flags.Threads = None,
-    suite: flags.Suite = None,
-    quick: Annotated[
-        bool, Option("--quick", help="One process, a second of calls, the smallest shape.")
-    ] = False,
-    strict: flags.Strict = False,
-    resume: Annotated[
-        bool, Option("--resume", help="Complete the latest such run, if it was cut short.")
-    ] = False,
-    timeout: flags.Timeout = 900,
-    memory_limit: flags.MemoryLimit = None,
-    results: flags.Results = Path("results"),
-    report: Annotated[
-        Path | None, Option(metavar="DIR", help="Also write the report there.")
-    ] = None,
-    save_outputs: Annotated[
-        Path | None, Option(metavar="DIR", help="Keep each case's first inputs and outputs.")
-    ] = None,
-    pythons: flags.Pythons = None,
-    quant_config: flags.QuantConfig = None,
-    artifacts: Annotated[
-        str | None, Option(metavar="DIR", help="Use what `backbench build` wrote there.")
-    ] = None,
-    cluster: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Measure on this Dask scheduler's workers.")
-    ] = None,
-    max_memory: flags.MaxMemory = None,
-    max_latency: flags.MaxLatency = None,
-    min_cosine: flags.MinCosine = None,
-    min_sqnr_db: flags.MinSqnr = None,
-    as_json: flags.Json = False,
+    scenarios: flags.Texts = flags.SCENARIOS,
+    cases: flags.SelectionFlags = flags.group(),
+    quick: bool = switch("--quick", "One process, a second of calls, the smallest shape."),
+    strict: bool = flags.STRICT,
+    resume: bool = switch("--resume", "Complete the latest such run, if it was cut short."),
+    settings: flags.SettingsFlags = flags.group(),
+    report: Path | None = option("DIR", "Also write the report there."),
+    save_outputs: Path | None = option("DIR", "Keep each case's first inputs and outputs."),
+    artifacts: str | None = option("DIR", "Use what `backbench build` wrote there."),
+    cluster: str | None = option("ADDRESS", "Measure on this Dask scheduler's workers."),
+    constraints: flags.ConstraintFlags = flags.group(),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Measure latency, memory and accuracy."""
-    from backbench.cli import run as command
-    from backbench.cli.output import note, require_writable
-    from backbench.cli.report import show
-    from backbench.measure.run import Settings
-    from backbench.measure.worker import Limits
-    from backbench.report.constraints import Constraints
-    from backbench.scenario import selection
+    from backbench.cli.runs import exit_code, launch_with_progress, show_report
 
-    selected = selection.parse(
-        *(scenarios, targets, precisions, dims, shapes, pythons),
-        *(threads, suite, quick, quant_config, artifacts),
-    )
-    settings = Settings(
-        results=results, limits=Limits(timeout, memory_limit), save_outputs=save_outputs
-    )
-    require_writable(results, report, save_outputs)
-    if cluster is None:
-        finished = [command.measure(selected, settings, resume)]
-    elif resume or save_outputs or pythons or artifacts:
-        raise BackbenchError("--cluster takes no --resume, --save-outputs, --python or --artifacts")
-    else:
-        finished = command.measure_on(cluster, selected, settings)
-    for one in finished:
-        note(f"Record: {one.path}")
-    constraints = Constraints(max_memory, max_latency, min_cosine, min_sqnr_db)
-    show(finished, report, as_json, results, constraints)
-    raise typer.Exit(command.exit_code(finished, strict))
+    selection = cases.parse(scenarios, quick, artifacts)
+    require_writable(settings.results, report, save_outputs)
+    runs = launch_with_progress(selection, settings.parse(save_outputs), resume, cluster)
+    show_report(runs, report, as_json, settings.results, constraints.parse())
+    raise typer.Exit(exit_code(runs, strict))
 
 
-@app.command()
 def report(
-    runs: flags.Runs = None,
-    output: flags.Folder = Path("reports"),
-    results: flags.Results = Path("results"),
-    max_memory: flags.MaxMemory = None,
-    max_latency: flags.MaxLatency = None,
-    min_cosine: flags.MinCosine = None,
-    min_sqnr_db: flags.MinSqnr = None,
-    as_json: flags.Json = False,
+    runs: flags.Texts = flags.RUNS,
+    output: Path = flags.output_folder("reports"),
+    results: Path = flags.RESULTS,
+    constraints: flags.ConstraintFlags = flags.group(),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Write index.html, report.md, cases.csv and charts."""
-    from backbench.cli import report as command
-    from backbench.report.constraints import Constraints
-    from backbench.store.reader import find_runs
+    from backbench.cli.runs import show_report
+    from backbench.records.store import find_runs
 
-    constraints = Constraints(max_memory, max_latency, min_cosine, min_sqnr_db)
-    command.show(find_runs(runs or [], results), output, as_json, results, constraints)
+    show_report(find_runs(runs or [], results), output, as_json, results, constraints.parse())
 
 
-@app.command()
 def tune(
-    scenario: Annotated[str, Argument(metavar="SCENARIO or MODEL", show_default=False)],
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="FILE", help="Where to write.")
-    ] = Path("quant_config.tuned.json"),
-    precision: Annotated[
-        str | None,
-        Option(
-            "--precision",
-            "-p",
-            metavar="PRECISION",
-            help="Where to start. By default the quant_config, or else int16.",
-        ),
-    ] = None,
-    targets: Annotated[flags.Texts, Option("--target", "-t", hidden=True)] = None,
-    dims: flags.Dims = None,
-    shapes: flags.Shapes = None,
-    threads: flags.Threads = None,
-    quant_config: flags.QuantConfig = None,
-    max_float: Annotated[
-        int | None, Option(min=0, metavar="N", help="The most nodes that may run in float.")
-    ] = None,
-    budget: Annotated[
-        float, Option(callback=flags.finite, metavar="S", help="When to stop refining the result.")
-    ] = 180,
-    as_json: flags.Json = False,
+    scenario: str = argument("SCENARIO or MODEL", help=None),
+    output: Path = option(
+        "FILE", "Where to write.", "--output", "-o", default=Path("quant_config.tuned.json")
+    ),
+    start: str | None = option(
+        "PRECISION",
+        "Where to start. By default the quant_config, or else int16.",
+        "--precision",
+        "-p",
+    ),
+    target: flags.Texts = typer.Option(None, "--target", "-t", hidden=True),
+    cases: flags.SelectionFlags = flags.group("dims shapes threads quant_config"),
+    max_float: int | None = option("N", "The most nodes that may run in float.", min=0),
+    budget: float = option(
+        "S", "When to stop refining the result.", default=180, callback=flags.finite
+    ),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Find a quant_config with which npu:emulated meets the accuracy gate."""
-    from backbench.cli import tune as command
-    from backbench.scenario import selection
+    from backbench.cli.runs import ProgressBar
+    from backbench.cli.verdicts import show_tuned
+    from backbench.jobs.tune import tune
 
-    precisions = [precision] if precision else None
-    selected = selection.parse(
-        [scenario], targets, precisions, dims, shapes, threads=threads, quant_config=quant_config
-    )
-    raise typer.Exit(command.tune(selected, output, budget, max_float, as_json))
+    cases = replace(cases, targets=target, precisions=[start] if start else None)
+    with ProgressBar() as bar:
+        tuned = tune(cases.parse([scenario]), output, budget, max_float, bar)
+    show_tuned(tuned, max_float, as_json)
+    raise typer.Exit(int(not tuned.met))
 
 
-@app.command()
 def build(
-    scenarios: flags.Scenarios = None,
-    output: flags.Folder = Path("artifacts"),
-    targets: flags.Targets = None,
-    precisions: flags.Precisions = None,
-    dims: flags.Dims = None,
-    shapes: flags.Shapes = None,
-    suite: flags.Suite = None,
-    quick: Annotated[bool, Option("--quick", help="Only the smallest shape.")] = False,
-    pythons: flags.Pythons = None,
-    as_json: flags.Json = False,
+    scenarios: flags.Texts = flags.SCENARIOS,
+    output: Path = flags.output_folder("artifacts"),
+    cases: flags.SelectionFlags = flags.group("targets precisions dims shapes suite pythons"),
+    quick: bool = switch("--quick", "Only the smallest shape."),
+    as_json: bool = flags.JSON,
 ) -> None:
     """Write converted models, Core ML packages and engines, without running them."""
-    from backbench.cli import build as command
-    from backbench.cli.output import require_writable
-    from backbench.scenario import selection
+    from backbench.jobs.build import build
 
-    selected = selection.parse(
-        scenarios, targets, precisions, dims, shapes, pythons, suite=suite, quick=quick
-    )
+    selection = cases.parse(scenarios, quick)
     require_writable(output)
-    raise typer.Exit(command.build(selected, output, as_json))
+    artifacts = build(selection, output, functools.cache(lambda text: note(printable(text))))
+    _show_artifacts(artifacts, output, as_json)
+    raise typer.Exit(int(any(built.status == "failed" for built in artifacts)))
 
 
-@app.command()
 def devices(
-    check: Annotated[
-        bool, Option("--check", help="Run a small conformance suite on each usable target.")
-    ] = False,
-    targets: flags.Targets = None,
-    pythons: flags.Pythons = None,
-    as_json: flags.Json = False,
+    check: bool = switch("--check", "Run a small conformance suite on each usable target."),
+    cases: flags.SelectionFlags = flags.group("targets pythons"),
+    as_json: bool = flags.JSON,
 ) -> None:
     """List every target: usable here or not, why not, and the fix."""
-    from backbench.cli import devices as command
-    from backbench.scenario import selection
+    from backbench.jobs.devices import list_devices
 
-    selected = selection.parse(None, targets, pythons=pythons)
-    found = command.find(selected.targets, selected.pythons)
     if check:
-        from backbench.cli import conformance
+        from backbench.jobs.devices import check_devices
 
-        raise typer.Exit(conformance.check(found, selected.pythons, as_json))
-    command.show(found, as_json)
+        raise typer.Exit(_show_checks(check_devices(cases.parse(), note), as_json))
+    _show_devices(list_devices(cases.parse()), as_json)
 
 
-@app.command()
 def schema() -> None:
     """Print the JSON Schema of scenario files, for editors."""
-    from backbench.cli.output import print_json
-    from backbench.scenario.schema import Scenario
+    from backbench.backends.catalog import installed
+    from backbench.scenario.loading import scenario_type
 
-    print_json(Scenario.model_json_schema())
+    print_json(scenario_type(installed()).model_json_schema())
 
 
 @cache_app.callback(invoke_without_command=True)
-def cache(context: typer.Context, as_json: flags.Json = False) -> None:
+def cache(context: typer.Context, as_json: bool = flags.JSON) -> None:
     """See or clear the cache of prepared models."""
     if context.invoked_subcommand is None:
-        list_cache(as_json)
+        list_entries(as_json)
 
 
 @cache_app.command("list")
-def list_cache(as_json: flags.Json = False) -> None:
+def list_entries(as_json: bool = flags.JSON) -> None:
     """List the entries and their sizes."""
-    from backbench.cli import cache as command
+    from backbench.models.cache import Cache
 
-    command.show(as_json)
+    cache = Cache()
+    entries = cache.entries()
+    size_bytes = sum(entry.size_bytes for entry in entries)
+    if as_json:
+        listed = [asdict(entry) | {"path": str(entry.path)} for entry in entries]
+        print_json({"path": str(cache.root), "size_bytes": size_bytes, "entries": listed})
+        return
+    table = Table("kind", Column("size", justify="right"), "of", box=None, pad_edge=False)
+    for entry in entries:
+        table.add_row(entry.kind, _mib(entry.size_bytes), printable(entry.label))
+    if entries:
+        console().print(table)
+    print(f"{len(entries)} entries, {_mib(size_bytes)}, in {cache.root}")
 
 
-@cache_app.command("clear")
-def clear_cache(as_json: flags.Json = False) -> None:
+@cache_app.command()
+def clear(as_json: bool = flags.JSON) -> None:
     """Remove every entry."""
-    from backbench.cli import cache as command
+    from backbench.models.cache import Cache
 
-    command.clear(as_json)
+    path, freed_bytes = str(Cache().root), Cache().clear()
+    line = f"Freed {_mib(freed_bytes)} in {path}"
+    print_result(as_json, {"path": path, "freed_bytes": freed_bytes}, [line])
+
+
+def _show_devices(devices: list["Device"], as_json: bool) -> None:
+    if as_json:
+        print_json({"devices": [device.model_dump() for device in devices]})
+        return
+    table = Table("target", "usable", "precisions", "device, or why not", box=None, pad_edge=False)
+    for device in devices:
+        table.add_row(
+            device.target,
+            "yes" if device.usable else "no",
+            " ".join(device.precisions or []),
+            device.reason or f"{device.name} (version {device.runtime_version})",
+            style=None if device.usable else "dim",
+        )
+    console().print(table)
+
+
+def _show_checks(found: "Conformance", as_json: bool) -> int:
+    """Print the checks as plain lines, to paste into a bug report, and return the exit code."""
+    machine, verdicts = found.machine, [check.passed for check in found.checks]
+    lines = [
+        f"{machine.cpu or machine.architecture}, {machine.usable_cores} cores, {machine.os}",
+        ", ".join(f"{name} {version}" for name, version in found.versions.items()),
+    ]
+    for device in found.devices:
+        if device.usable:
+            lines += ["", f"{device.target}: {device.name} (version {device.runtime_version})"]
+            lines += [
+                f"  {_VERDICTS[check.passed]} {check.precision:13}{check.check:10}{check.found}"
+                for check in found.checks
+                if check.target == device.target
+            ]
+    lines += ["", *(f"{d.target} is not usable: {d.reason}" for d in found.devices if not d.usable)]
+    lines.append(f"{verdicts.count(True)} checks passed, and {verdicts.count(False)} failed.")
+    print_result(as_json, found.model_dump(), lines)
+    return int(False in verdicts)
+
+
+def _show_artifacts(artifacts: list["Built"], folder: Path, as_json: bool) -> None:
+    from backbench.measure.prebuilt import LIST_FILE
+
+    def outcome(built: "Built") -> str:
+        return str(folder / built.file) if built.file else f"{built.status.title()}: {built.reason}"
+
+    alike = group_by(sorted(artifacts, key=lambda built: built.status != "ok"), outcome)
+    lines = [f"{text} ({listing((built.case_id for built in alike[text]), 2)})" for text in alike]
+    print_result(as_json, {"artifacts": [built.model_dump() for built in artifacts]}, lines)
+    if all(built.status == "skipped" for built in artifacts):
+        raise nothing_could("be built", (f"{built.target}: {built.reason}" for built in artifacts))
+    note(f"List: {folder / LIST_FILE}; `backbench run --artifacts` with that folder uses them")
+
+
+def _mib(size_bytes: int) -> str:
+    return f"{size_bytes / 2**20:,.1f} MiB"
+
+
+app = flags.commands(run, report, tune, build, devices, schema)
+app.add_typer(cache_app)

@@ -1,19 +1,17 @@
 """Graph edits that the conversions share."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import version_converter
 
 from backbench.models import onnx_reader, weights
 
-MATRIX_OPS = ("Conv", "Gemm", "MatMul")
-
 
 def load(path: Path, least_opset: int = 1) -> onnx.ModelProto:
-    """The model with its dynamic axes named and its weights constant, at the opset or later."""
+    """Load a model at this opset or later, with its axes named and its weights constant."""
     model = onnx_reader.parse(path)
     replace(model.graph.input, onnx_reader.real_inputs(model.graph))
     model.ir_version = max(model.ir_version, 4)  # from which weights need not be inputs
@@ -33,14 +31,6 @@ def opset(model: onnx.ModelProto) -> int:
     return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=1)
 
 
-def readers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
-    found = defaultdict(list)
-    for node in graph.node:
-        for name in node.input:
-            found[name].append(node)
-    return found
-
-
 def replace(field: object, items: Iterable[object]) -> None:
     """Set a repeated protobuf field from items that may belong to it."""
     kept = list(items)
@@ -49,8 +39,31 @@ def replace(field: object, items: Iterable[object]) -> None:
 
 
 def drop_unused_weights(graph: onnx.GraphProto) -> None:
-    used = {name for g in weights.graphs(graph) for node in g.node for name in node.input}
+    used = {name for node in weights.nodes(graph) for name in node.input}
     used |= {value.name for g in weights.graphs(graph) for value in g.output}
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in used:
             del graph.initializer[index]
+
+
+def fold(model: onnx.ModelProto, folder: Path, destination: Path) -> None:
+    """Write the model with its constants and batch norms folded."""
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(destination)
+    key = "session.optimized_model_external_initializers_file_name"
+    options.add_session_config_entry(key, weights.WEIGHTS_FILE)
+    open_session(model, folder, options, disabled_optimizers=["MatMulAddFusion"])
+
+
+def open_session(model: onnx.ModelProto, folder: Path, options: Any, **arguments: Any) -> Any:
+    """Load a model whose weights lie in `folder` into ONNX Runtime, on the CPU."""
+    from onnxruntime import InferenceSession
+
+    options.log_severity_level = 3
+    key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(key, str(folder))
+    providers = ["CPUExecutionProvider"]
+    return InferenceSession(model.SerializeToString(), options, providers, **arguments)

@@ -1,10 +1,11 @@
-"""Writes a calibrated int8 graph in ONNX's QuantizeLinear/DequantizeLinear form.
+"""Calibrates a graph, and quantizes it to int8 in ONNX's QuantizeLinear/DequantizeLinear form.
 
 Only layers with weights are quantized: masks, softmax and the residual stream stay in float.
 docs/backends.md says why this is not `onnxruntime.quantization`.
 """
 
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,38 +13,133 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import helper
+from onnx import TensorProto, helper
 
+from backbench.grouping import group_by
 from backbench.models import weights
 from backbench.models.convert import editing
-from backbench.models.convert.calibration import Layer, Range, layers
+from backbench_runners.protocol import Tensors, UnsupportedError
 
+PER_CHANNEL_OPSET = 13
+_MATRIX_OPS = ("Conv", "Gemm", "MatMul")
 _OUTLIER_RATIO = 4.0
 _JOINS_INTEGER_CHAIN = ("Add", "AveragePool", "Concat", "GlobalAveragePool")
 
+Range = NDArray[np.float32]
+"""Row 0 is the minimum and row 1 the maximum: per channel before a MatMul, else one column."""
+
 
 @dataclass(frozen=True)
-class Scheme:
-    symmetric: bool
-    """Activations are int8 around zero, as NVIDIA needs, rather than uint8 with a zero point."""
-    weight_bits: int = 8
+class Layer:
+    """A convolution or matrix product with fp32 weights."""
+
+    node: onnx.NodeProto
+    weight: TensorProto
+    result: str
+    """Its output, or that of the ReLU or Clip that alone reads it, which runtimes fuse."""
+
+    @property
+    def writes_integers(self) -> bool:
+        """The CPU runtimes have fast convolutions, and fuse a ReLU, only into an 8-bit result."""
+        return self.node.op_type == "Conv" or self.result != self.node.output[0]
 
 
-def quantize(
-    model: onnx.ModelProto,
-    folder: Path,
-    ranges: dict[str, Range],
-    scheme: Scheme,
-    destination: Path,
-) -> None:
-    writer = weights.ModelWriter(destination)
-    _Rewrite(model.graph, folder, ranges, scheme, writer).apply()
-    editing.drop_unused_weights(model.graph)
-    writer.save(model, folder)
+def layers(graph: onnx.GraphProto) -> list[Layer]:
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    readers = {name: node for node in graph.node for name in node.input}
+    uses = Counter(name for node in graph.node for name in node.input)
+    uses.update(value.name for value in graph.output)
+    found = []
+    for node in graph.node:
+        if node.op_type not in _MATRIX_OPS or node.input[0] in stored:
+            continue
+        weight = stored.get(node.input[1])
+        if weight is None or weight.data_type != TensorProto.FLOAT:
+            continue
+        if node.op_type == "Conv" or len(weight.dims) == 2:
+            result, reader = node.output[0], readers.get(node.output[0])
+            if reader and reader.op_type in ("Relu", "Clip") and uses[result] == 1:
+                result = reader.output[0]
+            found.append(Layer(node, weight, result))
+    return found
+
+
+def needs_folding(model: onnx.ModelProto) -> bool:
+    """Say whether some weights are only known once constants and batch norms are folded."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    derived: set[str] = set()
+    for node in model.graph.node:
+        if node.op_type == "BatchNormalization":
+            return True
+        if node.op_type in _MATRIX_OPS and derived.intersection(node.input[1:]):
+            return True
+        if all(name in stored or name in derived for name in node.input if name):
+            derived.update(node.output)
+    return bool(model.functions)
+
+
+def measure_ranges(
+    model: onnx.ModelProto, folder: Path, samples: Iterable[Tensors], threads: int
+) -> dict[str, Range]:
+    """Run the samples through the model, which is consumed, with a probe on each tensor."""
+    import onnxruntime as ort
+
+    channels: dict[str, int] = {}
+    for layer in layers(model.graph):
+        if layer.node.op_type == "MatMul":
+            channels[layer.node.input[0]] = layer.weight.dims[0]
+        else:
+            channels.setdefault(layer.node.input[0], 1)
+        if layer.writes_integers:
+            channels.setdefault(layer.result, 1)
+    if not channels:
+        raise UnsupportedError("the model has no convolution or matrix weights to quantize")
+    _add_probes(model, channels)
+
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    # In graph order each probe runs at once. By default they can all wait, holding their tensors.
+    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+    options.enable_mem_pattern = False
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    session = editing.open_session(model, folder, options)
+    ranges = {name: np.zeros((2, size), np.float32) for name, size in channels.items()}
+    for sample in samples:
+        probes = session.run([f"{name}/range" for name in ranges], sample)
+        for (name, bounds), (low, high) in zip(ranges.items(), probes, strict=True):
+            bounds[:] = np.minimum(bounds[0], low), np.maximum(bounds[1], high)
+            if not np.isfinite(bounds).all():
+                raise ValueError(f"calibration gave NaN or infinity in {name!r}; check the inputs")
+    return ranges
+
+
+def _add_probes(model: onnx.ModelProto, channels: dict[str, int]) -> None:
+    graph = model.graph
+    graph.initializer.append(helper.make_tensor("probe/rows", TensorProto.INT64, [1], [0]))
+    axes_as_input = editing.opset(model) >= 18
+
+    def probe(name: str) -> Iterator[onnx.NodeProto]:
+        shape = helper.make_tensor(f"{name}/shape", TensorProto.INT64, [2], [-1, channels[name]])
+        graph.initializer.append(shape)
+        graph.output.add(name=f"{name}/range")
+        yield helper.make_node("Reshape", [name, shape.name], [f"{name}/rows"])
+        for op, end in ("ReduceMin", "min"), ("ReduceMax", "max"):
+            node = helper.make_node(op, [f"{name}/rows"], [f"{name}/{end}"])
+            if channels[name] > 1 and axes_as_input:
+                node.input.append("probe/rows")
+            elif channels[name] > 1:
+                node.attribute.append(helper.make_attribute("axes", [0]))
+            yield node
+        yield helper.make_node("Concat", [f"{name}/min", f"{name}/max"], [f"{name}/range"], axis=0)
+
+    nodes = [node for value in graph.input if value.name in channels for node in probe(value.name)]
+    for node in graph.node:
+        nodes += [node, *(p for name in node.output if name in channels for p in probe(name))]
+    editing.replace(graph.node, nodes)
 
 
 def activation_parameters(bounds: Range, symmetric: bool) -> tuple[np.float32, np.integer[Any]]:
-    """A scale and zero point that cover the range and hold zero exactly."""
+    """Choose a scale and a zero point that cover the range and hold zero exactly."""
     low, high = min(float(bounds[0].min()), 0.0), max(float(bounds[1].max()), 0.0)
     step = max(-low, high) / 127 if symmetric else (high - low) / 255
     scale = np.float32(step if step > np.finfo(np.float32).tiny else 1.0)
@@ -53,7 +149,7 @@ def activation_parameters(bounds: Range, symmetric: bool) -> tuple[np.float32, n
 def quantize_weight(
     values: NDArray[np.float32], axis: int, bits: int, least_scale: NDArray[Any] | float = 0.0
 ) -> tuple[NDArray[np.int8], NDArray[np.float32]]:
-    """Symmetric, with one scale per output channel."""
+    """Quantize symmetrically, with one scale per output channel."""
     others = tuple(index for index in range(values.ndim) if index != axis)
     peak = np.maximum(values.max(others), -values.min(others))
     scale = np.maximum(peak / (2 ** (bits - 1) - 1), least_scale).astype(np.float32)
@@ -62,34 +158,30 @@ def quantize_weight(
     return np.rint(scaled, out=scaled).astype(np.int8), scale
 
 
-class _Rewrite:
-    def __init__(
-        self,
-        graph: onnx.GraphProto,
-        folder: Path,
-        ranges: dict[str, Range],
-        scheme: Scheme,
-        writer: weights.ModelWriter,
-    ) -> None:
-        self._graph, self._folder, self._ranges = graph, folder, ranges
-        self._scheme, self._writer = scheme, writer
-        self._stored = {tensor.name: tensor for tensor in graph.initializer}
-        self._layers = {layer.node.output[0]: layer for layer in layers(graph)}
+@dataclass
+class Quantizer:
+    graph: onnx.GraphProto
+    folder: Path
+    ranges: dict[str, Range]
+    writer: weights.ModelWriter
+    symmetric: bool
+    """Activations are int8 around zero, as NVIDIA needs, rather than uint8 with a zero point."""
+    weight_bits: int
+
+    def __post_init__(self) -> None:
+        found = layers(self.graph)
+        self._stored = {tensor.name: tensor for tensor in self.graph.initializer}
+        self._layers = {layer.node.output[0]: layer for layer in found}
         self._nodes: list[onnx.NodeProto] = []
         self._quantized: dict[str, tuple[str, np.float32]] = {}
-        self._conv_inputs: set[str] = set()
-        self._integer_results: set[str] = set()
-        self._fed: dict[str, list[Layer]] = defaultdict(list)
-        for layer in self._layers.values():
-            self._fed[layer.node.input[0]].append(layer)
-            if layer.node.op_type == "Conv" and not scheme.symmetric:
-                self._conv_inputs.add(layer.node.input[0])
-            if layer.writes_integers and not scheme.symmetric:
-                self._integer_results.add(layer.result)
-        self._smoothing = {name: self._smoothing_for(name) for name in self._fed}
+        chained = [] if self.symmetric else found
+        self._conv_inputs = {la.node.input[0] for la in chained if la.node.op_type == "Conv"}
+        self._integer_results = {layer.result for layer in chained if layer.writes_integers}
+        fed = group_by(found, lambda layer: layer.node.input[0])
+        self._smoothing = {name: self._smoothing_for(name, fed[name]) for name in fed}
 
     def apply(self) -> None:
-        for node in self._graph.node:
+        for node in self.graph.node:
             if layer := self._layers.get(node.output[0]):
                 self._quantize_layer(layer)
             elif node.op_type in _JOINS_INTEGER_CHAIN:
@@ -99,51 +191,47 @@ class _Rewrite:
             self._nodes.append(node)
             if (name := node.output[0]) in self._integer_results:
                 node.output[0] = f"{name}/float"
-                self._quantized[name] = (
-                    name,
-                    self._round_trip(node.output[0], name, self._ranges[name]),
-                )
-        editing.replace(self._graph.node, self._nodes)
+                self._quantized[name] = self._round_trip(node.output[0], name, self.ranges[name])
+        editing.replace(self.graph.node, self._nodes)
+        editing.drop_unused_weights(self.graph)
 
-    def _smoothing_for(self, name: str) -> NDArray[np.float32] | None:
-        """Per-channel divisors that move an activation's outliers into the weights.
+    def _smoothing_for(self, name: str, fed: list[Layer]) -> NDArray[np.float32] | None:
+        """Find per-channel divisors that move an activation's outliers into the weights.
 
         This is SmoothQuant (Xiao et al., 2022) with alpha 0.5. It costs a multiplication, so it is
         kept for activations where one scale would waste two bits or more on most channels.
         """
-        fed = self._fed[name]
         if name in self._integer_results or any(layer.node.op_type != "MatMul" for layer in fed):
             return None
-        peaks = np.abs(self._ranges[name]).max(axis=0)
+        peaks = np.abs(self.ranges[name]).max(axis=0)
         if peaks.max() <= _OUTLIER_RATIO * np.median(peaks):
             return None
-        rows = np.max([np.abs(weights.read(la.weight, self._folder)).max(axis=1) for la in fed], 0)
+        rows = np.max([np.abs(weights.read(la.weight, self.folder)).max(axis=1) for la in fed], 0)
         if not rows.any():
             return None
         floored = [np.maximum(sizes, sizes.max() * 1e-4) for sizes in (peaks, rows)]
         return np.asarray(np.sqrt(floored[0] / floored[1]), np.float32)
 
     def _activation(self, name: str) -> tuple[str, np.float32]:
-        """The tensor after a round trip through 8 bits, and its scale."""
+        """Return the tensor after a round trip through 8 bits, and its scale."""
         if name not in self._quantized:
-            source, bounds = name, self._ranges[name]
+            source, bounds = name, self.ranges[name]
             if (divisors := self._smoothing.get(name)) is not None:
                 source, bounds = f"{name}/smoothed", bounds / divisors
                 self._emit("Mul", [name, self._store(f"{name}/smoothing", 1 / divisors)], source)
-            result = f"{name}/dequantized"
-            self._quantized[name] = result, self._round_trip(source, result, bounds)
+            self._quantized[name] = self._round_trip(source, f"{name}/dequantized", bounds)
         return self._quantized[name]
 
-    def _round_trip(self, source: str, result: str, bounds: Range) -> np.float32:
-        scale, zero = activation_parameters(bounds, self._scheme.symmetric)
+    def _round_trip(self, source: str, result: str, bounds: Range) -> tuple[str, np.float32]:
+        scale, zero = activation_parameters(bounds, self.symmetric)
         parameters = [self._store(f"{result}/scale", scale), self._store(f"{result}/zero", zero)]
         self._emit("QuantizeLinear", [source, *parameters], f"{result}/quantized")
         self._emit("DequantizeLinear", [f"{result}/quantized", *parameters], result)
-        return scale
+        return result, scale
 
     def _quantize_layer(self, layer: Layer) -> None:
         node, stem = layer.node, layer.node.output[0]
-        values = weights.read(layer.weight, self._folder)
+        values = weights.read(layer.weight, self.folder)
         if (divisors := self._smoothing[node.input[0]]) is not None:
             values = values * divisors[:, None]
         node.input[0], input_scale = self._activation(node.input[0])
@@ -151,13 +239,13 @@ class _Rewrite:
         axis = 0 if node.op_type == "Conv" or transposed else 1
 
         shift = self._stored.get(node.input[2]) if len(node.input) > 2 else None
-        if shift is None or list(shift.dims) != [values.shape[axis]] or self._scheme.symmetric:
-            integers, scale = quantize_weight(values, axis, self._scheme.weight_bits)
+        if shift is None or list(shift.dims) != [values.shape[axis]] or self.symmetric:
+            integers, scale = quantize_weight(values, axis, self.weight_bits)
         else:
             # A channel with tiny weights would overflow its int32 bias, so its scale has a floor.
-            bias = weights.read(shift, self._folder).astype(np.float64)
+            bias = weights.read(shift, self.folder).astype(np.float64)
             floor = np.abs(bias) / float(input_scale) / 2**30
-            integers, scale = quantize_weight(values, axis, self._scheme.weight_bits, floor)
+            integers, scale = quantize_weight(values, axis, self.weight_bits, floor)
             bias_scale = scale * input_scale
             sums = np.rint(bias / bias_scale).astype(np.int32)
             node.input[2] = self._dequantize(f"{stem}/bias", sums, bias_scale, 0)
@@ -170,7 +258,7 @@ class _Rewrite:
         return name
 
     def _store(self, name: str, values: Any) -> str:
-        self._graph.initializer.append(self._writer.tensor(name, np.asarray(values)))
+        self.graph.initializer.append(self.writer.tensor(name, np.asarray(values)))
         return name
 
     def _emit(self, op: str, inputs: list[str], output: str, **attributes: Any) -> None:

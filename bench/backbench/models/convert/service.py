@@ -1,73 +1,89 @@
-"""The requests that the converting worker answers. Paths arrive as text."""
+"""The conversions of an ONNX model that the recipes ask a worker for."""
 
-import logging
 from pathlib import Path
 
-from backbench.models import weights, workloads
-from backbench.models.convert import calibration, editing, floats, int8
+import onnx
+from onnx import TensorProto, helper
+
+from backbench.models import builtin, weights
+from backbench.models.convert import editing, int8
 from backbench_runners.service import read_tensors, write_tensors
 
+_BF16_OPSET = {"MatMul": 13, "Gemm": 13, "Conv": 22}
 _FOLDED = "folded.onnx"
 _RANGES = "ranges.npz"
 
 
 class ConvertService:
-    def build_workload(self, source: str, destination: str) -> None:
-        workloads.build(source).save(Path(destination))
+    def write_builtin(self, source: str, destination: Path) -> None:
+        builtin.build(source).save(destination)
 
-    def name_dims(self, source: str, destination: str) -> None:
-        model = editing.load(Path(source))
-        weights.ModelWriter(Path(destination)).save(model, Path(source).parent)
+    def name_dims(self, source: Path, destination: Path) -> None:
+        weights.ModelWriter(destination).save(editing.load(source), source.parent)
 
-    def to_fp16(self, source: str, destination: str) -> None:
-        floats.to_fp16(Path(source), Path(destination))
+    def to_fp16(self, source: Path, destination: Path) -> None:
+        """Convert the whole graph to fp16, between fp32 inputs and outputs."""
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
 
-    def to_bf16(self, source: str, destination: str) -> None:
-        floats.to_bf16(Path(source), Path(destination))
+        # Inferred before the weights come in: past 2 GiB, protobuf can't carry them.
+        model = onnx.shape_inference.infer_shapes(editing.load(source))
+        for tensor in weights.tensors(model):
+            weights.embed(tensor, source.parent)
+        model = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
+        OnnxModel.graph_topological_sort(model.graph)
+        weights.ModelWriter(destination).save(model, source.parent)
 
-    def calibrate(self, source: str, samples: list[str], threads: int, folder: str) -> None:
-        path = Path(source)
-        model = editing.load(path, calibration.PER_CHANNEL_OPSET)
-        if calibration.needs_folding(model):
-            calibration.fold(model, path.parent, Path(folder, _FOLDED))
-            path = Path(folder, _FOLDED)
-            model = editing.load(path)
-        ranges = calibration.measure_ranges(model, path.parent, map(read_tensors, samples), threads)
-        write_tensors(str(Path(folder, _RANGES)), ranges)
+    def to_bf16(self, source: Path, destination: Path) -> None:
+        """Convert only convolutions and matrix products, since few others have bf16 kernels."""
+        ops = {node.op_type for node in editing.load(source).graph.node}
+        model = editing.load(source, max(_BF16_OPSET.get(op, 13) for op in ops))
+        graph, writer = model.graph, weights.ModelWriter(destination)
+        typed = onnx.shape_inference.infer_shapes(model).graph
+        types = {v.name: v.type.tensor_type.elem_type for v in (*typed.input, *typed.value_info)}
+        stored = {tensor.name: tensor for tensor in graph.initializer}
+        types |= {name: tensor.data_type for name, tensor in stored.items()}
+        dtype = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
+        nodes, converted = [], set()
+        for node in graph.node:
+            if node.op_type not in _BF16_OPSET or TensorProto.FLOAT not in map(
+                types.get, node.input
+            ):
+                nodes.append(node)
+                continue
+            for index, name in enumerate(filter(None, node.input)):
+                node.input[index] = narrow = f"{name}/bf16"
+                if name in stored and name not in converted:
+                    values = weights.read(stored[name], source.parent).astype(dtype)
+                    graph.initializer.append(writer.tensor(narrow, values))
+                elif name not in converted:
+                    nodes.append(
+                        helper.make_node("Cast", [name], [narrow], to=TensorProto.BFLOAT16)
+                    )
+                converted.add(name)
+            result = node.output[0]
+            node.output[0] = f"{result}/from_bf16"
+            nodes += [node, helper.make_node("Cast", node.output, [result], to=TensorProto.FLOAT)]
+        editing.replace(graph.node, nodes)
+        editing.drop_unused_weights(graph)
+        writer.save(model, source.parent)
+
+    def calibrate(self, source: Path, samples: list[Path], threads: int, folder: Path) -> None:
+        """Write to the folder what `to_int8` needs: the activations' ranges on the samples."""
+        model = editing.load(source, int8.PER_CHANNEL_OPSET)
+        if int8.needs_folding(model):
+            editing.fold(model, source.parent, folder / _FOLDED)
+            source = folder / _FOLDED
+            model = editing.load(source)
+        tensors = map(read_tensors, samples)
+        ranges = int8.measure_ranges(model, source.parent, tensors, threads)
+        write_tensors(folder / _RANGES, ranges)
 
     def to_int8(
-        self,
-        source: str,
-        destination: str,
-        calibrated: str,
-        symmetric: bool,
-        weight_bits: int,
+        self, source: Path, destination: Path, calibrated: Path, symmetric: bool, weight_bits: int
     ) -> None:
-        path = Path(calibrated, _FOLDED) if Path(calibrated, _FOLDED).exists() else Path(source)
-        model = editing.load(path, calibration.PER_CHANNEL_OPSET)
-        ranges = read_tensors(str(Path(calibrated, _RANGES)))
-        scheme = int8.Scheme(symmetric, weight_bits)
-        int8.quantize(model, path.parent, ranges, scheme, Path(destination))
-
-    def ir_to_int8(
-        self, source: str, destination: str, samples: list[str], weight_bits: int
-    ) -> None:
-        import nncf
-        import openvino as ov
-        from nncf.quantization.advanced_parameters import OverflowFix
-
-        nncf.set_log_level(logging.ERROR)
-        model = ov.Core().read_model(source)
-        softmaxes = sum(op.get_type_name().lower() == "softmax" for op in model.get_ops())
-        attends = softmaxes > 1 or any("Attention" in op.get_type_name() for op in model.get_ops())
-        quantized = nncf.quantize(
-            model,
-            nncf.Dataset(samples, read_tensors),
-            subset_size=len(samples),
-            preset=nncf.QuantizationPreset.MIXED,
-            model_type=nncf.ModelType.TRANSFORMER if attends else None,
-            advanced_parameters=nncf.AdvancedQuantizationParameters(
-                overflow_fix=OverflowFix.ENABLE if weight_bits < 8 else OverflowFix.DISABLE
-            ),
-        )
-        ov.save_model(quantized, destination, compress_to_fp16=False)
+        path = calibrated / _FOLDED if (calibrated / _FOLDED).exists() else source
+        model = editing.load(path, int8.PER_CHANNEL_OPSET)
+        ranges, writer = read_tensors(calibrated / _RANGES), weights.ModelWriter(destination)
+        int8.Quantizer(model.graph, path.parent, ranges, writer, symmetric, weight_bits).apply()
+        writer.save(model, path.parent)

@@ -2,16 +2,16 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from backbench_runners.npu.kernels import jit, numbers
-from backbench_runners.npu.kernels.numbers import Array, Format, Rails, Tensor, flat, rounded
+from backbench_runners.npu.kernels.numbers import Array, Bounds, Format, Tensor, flat, rounded
 
 
 def aligned(a: Format, b: Format) -> tuple[int, int, float]:
-    """Integer multipliers that put two formats on one scale, and that scale."""
+    """Return the integer multipliers that put two formats on one scale, and that scale."""
     bits = min(numbers.MULTIPLIER_BITS, numbers.EXACT_BITS - 1 - max(a.bits, b.bits))
     scale = max(a.scale, b.scale) / 2**bits
     return round(a.scale / scale), round(b.scale / scale), scale
@@ -26,18 +26,16 @@ def multiply(a: Tensor, b: Tensor, to: Format) -> Tensor:
     return _combine(a.values, b.values, (0, 0, 1), a.format.scale * b.format.scale, to)
 
 
-@dataclass(frozen=True)
-class _Layout:
-    """The result as rows, along which each operand either advances or stays."""
+class _Layout(NamedTuple):
+    """The result as rows of `run` values, along which each operand either advances or stays."""
 
-    shape: tuple[int, ...]
     run: int
     starts: tuple[Array, ...]
     advances: tuple[bool, ...]
 
 
 @functools.lru_cache(maxsize=128)
-def _layout(*shapes: tuple[int, ...]) -> _Layout:
+def _layout(*shapes: tuple[int, ...]) -> tuple[tuple[int, ...], _Layout]:
     shape = np.broadcast_shapes(*shapes)
     padded = [(1,) * (len(shape) - len(own)) + own for own in shapes]
     patterns = [
@@ -52,17 +50,16 @@ def _layout(*shapes: tuple[int, ...]) -> _Layout:
         rows = np.arange(math.prod(own[:split])).reshape(own[:split]) * math.prod(own[split:])
         return np.broadcast_to(rows, shape[:split]).flatten()
 
-    return _Layout(shape, math.prod(shape[split:]), tuple(map(starts, padded)), advances)
+    return shape, _Layout(math.prod(shape[split:]), tuple(map(starts, padded)), advances)
 
 
 def _combine(a: Array, b: Array, weights: tuple[int, int, int], scale: float, to: Format) -> Tensor:
-    layout = _layout(a.shape, b.shape)
+    shape, layout = _layout(a.shape, b.shape)
     if not layout.advances[0]:
         return _combine(b, a, (weights[1], weights[0], weights[2]), scale, to)
-    out = np.empty(layout.shape, to.dtype)
-    rows = (layout.run, *layout.starts, layout.advances[1])
-    how = (tuple(map(float, weights)), numbers.multiplier(scale, to), to.rails)
-    jit.spread(_combine_loop, out.size, out.size, flat(a), flat(b), *rows, *how, out.reshape(-1))
+    out = np.empty(shape, to.dtype)
+    how = (tuple(map(float, weights)), numbers.multiplier(scale, to), to.bounds)
+    jit.spread(_combine_loop, out.size, out.size, flat(a), flat(b), layout, *how, out.reshape(-1))
     return Tensor(out, to)
 
 
@@ -72,16 +69,14 @@ def _combine_loop(
     last: int,
     a: Array,
     b: Array,
-    run: int,
-    a_starts: Array,
-    b_starts: Array,
-    b_advances: bool,
+    layout: _Layout,
     weights: tuple[float, float, float],
     factor: float,
-    rails: Rails,
+    bounds: Bounds,
     out: Array,
 ) -> None:
-    """The weights are those of a, of b and of their product."""
+    """Compute a weighted sum of a, of b and of their product."""
+    run, (a_starts, b_starts), (_, b_advances) = layout
     of_a, of_b, of_both = weights
     while first < last:
         row, column = divmod(first, run)
@@ -91,9 +86,9 @@ def _combine_loop(
             right = b[b_starts[row] + column :]
             for i in range(target.size):
                 total = left[i] * (of_a + of_both * right[i]) + of_b * right[i]
-                target[i] = rounded(total, factor, rails)
+                target[i] = rounded(total, factor, bounds)
         else:
             gain, shift = of_a + of_both * b[b_starts[row]], of_b * b[b_starts[row]]
             for i in range(target.size):
-                target[i] = rounded(left[i] * gain + shift, factor, rails)
+                target[i] = rounded(left[i] * gain + shift, factor, bounds)
         first = end

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from backbench_runners.npu.kernels import jit, numbers
-from backbench_runners.npu.kernels.numbers import Array, Format, Rails, Tensor, flat, rounded
+from backbench_runners.npu.kernels.numbers import Array, Bounds, Format, Tensor, flat, rounded
 from backbench_runners.npu.kernels.simd import BLOCK_STRIDE, COLUMNS, ROWS, tile
 from backbench_runners.npu.kernels.windows import Axis, taps
 
 MAX_DEPTH = 2**21
 """With more terms than this, a sum and its bias could pass numbers.EXACT_BITS."""
 _BLOCK_ROWS, _BLOCK_COLUMNS = 64, 256
+Product = tuple[Tensor, int]
+"""A result, and the bits that its largest sum needed, with bias and sign, before saturation."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Packed:
 
 
 @dataclass(frozen=True)
-class Finish:
+class Epilogue:
     """What becomes of the sums. Scales and biases are per output channel, or single."""
 
     scales: Array
@@ -35,15 +37,8 @@ class Finish:
     accumulator_bits: int | None = None
 
 
-@dataclass(frozen=True)
-class Product:
-    tensor: Tensor
-    accumulator_bits: int
-    """What the largest sum needed, with its bias and sign, before any saturation."""
-
-
 def pack_columns(b: Tensor) -> Packed:
-    """From [..., terms, columns], as panels that the loop reads straight through."""
+    """Pack [..., terms, columns] into panels that the loop reads straight through."""
     *batch, terms, columns = b.values.shape
     pairs, panels = -(-terms // 2), -(-columns // COLUMNS)
     values = _padded(_padded(b.values, -2, 2), -1, COLUMNS)
@@ -55,15 +50,15 @@ def pack_columns(b: Tensor) -> Packed:
 
 
 def pack_filters(weights: Tensor) -> Packed:
-    """From [outputs, inputs per group, *kernel], with the input channels in pairs."""
+    """Pack [outputs, inputs per group, *kernel] with the input channels in pairs."""
     values = _padded(weights.values, 1, 2)
     paired = values.reshape(len(values), values.shape[1] // 2, 2, -1)
     packed = np.stack([paired[:, :, 0], paired[:, :, 1]], axis=-1)
     return Packed(_words(packed), weights.values.shape, weights.format)
 
 
-def matmul(a: Tensor, b: Packed, finish: Finish, channels_are_rows: bool = False) -> Product:
-    """[..., rows, terms] by [..., terms, columns], broadcast. Channels are columns by default."""
+def matmul(a: Tensor, b: Packed, epilogue: Epilogue, channels_are_rows: bool = False) -> Product:
+    """Multiply [..., rows, terms] by [..., terms, columns]. Channels are columns by default."""
     *a_batch, rows, terms = a.values.shape
     *b_batch, b_terms, columns = b.shape
     if terms != b_terms:
@@ -81,14 +76,14 @@ def matmul(a: Tensor, b: Packed, finish: Finish, channels_are_rows: bool = False
         _Side(b.words, b_starts.flatten(), columns, b.format),
         np.arange(pairs) * COLUMNS,
         pairs * COLUMNS,
-        finish,
+        epilogue,
         np.ones(columns) if channels_are_rows else None,
     )
-    return Product(Tensor(out.reshape(shape), finish.to), bits)
+    return Tensor(out.reshape(shape), epilogue.to), bits
 
 
-def convolve(x: Tensor, filters: Packed, axes: list[Axis], finish: Finish) -> Product:
-    """x is [batch, channels, *space].
+def convolve(x: Tensor, filters: Packed, axes: list[Axis], epilogue: Epilogue) -> Product:
+    """Convolve an input of shape [batch, channels, *space].
 
     The padded input is laid out once, with a plane per phase of the stride. Every term of the
     sum is then a fixed distance from its output, so that no patches need be gathered. That
@@ -121,11 +116,11 @@ def convolve(x: Tensor, filters: Packed, axes: list[Axis], finish: Finish) -> Pr
         _Side(_words(buffer), each * pairs * len(used) * plane, kept.size, x.format),
         offsets.reshape(-1),
         COLUMNS,
-        finish,
+        epilogue,
         kept.reshape(-1),
     )
     values = np.ascontiguousarray(out.reshape(batch, outputs, *kept.shape)[..., *wanted])
-    return Product(Tensor(values, finish.to), bits)
+    return Tensor(values, epilogue.to), bits
 
 
 def _padded(values: Array, axis: int, multiple: int) -> Array:
@@ -142,32 +137,32 @@ def _words(values: Array) -> Array:
 class _Side:
     words: Array
     starts: Array
-    """Of each product in the batch."""
+    """Where each product of the batch starts."""
     lines: int
     format: Format
 
 
 def _multiply(
-    a: _Side, b: _Side, offsets: Array, panel_step: int, finish: Finish, kept: Array | None
+    a: _Side, b: _Side, offsets: Array, panel_step: int, epilogue: Epilogue, kept: Array | None
 ) -> tuple[Array, int]:
-    """With `kept`, channels are rows, and only the columns where it is 1 count."""
+    """Run the product. With `kept`, channels are rows, and only columns where it is 1 count."""
     if 2 * offsets.size > MAX_DEPTH:
         raise ValueError(f"a sum has {2 * offsets.size} terms; the emulator takes {MAX_DEPTH}")
     factors, bias = np.broadcast_arrays(
-        numbers.multipliers(finish.scales, finish.to),
-        numbers.quantize_bias(finish.bias, finish.scales),
+        numbers.multipliers(epilogue.scales, epilogue.to),
+        numbers.quantize_bias(epilogue.bias, epilogue.scales),
     )
     factors, bias = factors.flatten(), bias.flatten()
     if kept is None:
         channels = (np.ones(1), np.zeros(1), np.full(b.lines, factors), np.full(b.lines, bias))
     else:
         channels = (factors, bias, kept, np.zeros(b.lines))
-    out = np.empty((a.starts.size, a.lines, b.lines), finish.to.dtype)
+    out = np.empty((a.starts.size, a.lines, b.lines), epilogue.to.dtype)
     tasks = len(out) * -(-a.lines // _BLOCK_ROWS) * -(-b.lines // _BLOCK_COLUMNS)
     wide = min(a.format.bits, b.format.bits) > 8
-    limit = 2.0 ** ((finish.accumulator_bits or 64) - 1)
+    limit = 2.0 ** ((epilogue.accumulator_bits or 64) - 1)
     operands = (a.words, a.starts, b.words, b.starts, offsets, panel_step, wide)
-    result = (*channels, limit, finish.to.rails, out)
+    result = (*channels, limit, epilogue.to.bounds, out)
     peaks = jit.spread(
         _multiply_loop, tasks, out.size * (1 + offsets.size // 16), *operands, *result
     )
@@ -190,10 +185,10 @@ def _multiply_loop(
     column_factors: Array,
     column_biases: Array,
     limit: float,
-    rails: Rails,
+    bounds: Bounds,
     out: Array,
 ) -> float:
-    """A task is a block of sums, made tile by tile and then finished in rows that vectorize."""
+    """Compute a block of sums per task, tile by tile, then round it in rows that vectorize."""
     _, height, width = out.shape
     strips, blocks = -(-width // _BLOCK_COLUMNS), -(-height // _BLOCK_ROWS)
     sums, rows = np.empty(_BLOCK_ROWS * BLOCK_STRIDE, np.int64), np.empty(ROWS, np.int64)
@@ -218,7 +213,7 @@ def _multiply_loop(
                 peak = (total if total >= 0 else -total - 1) if factors[j] else 0.0
                 peaks[j] = peak if peak > peaks[j] else peaks[j]
                 total = numbers.clipped(total, -limit, limit - 1)
-                target[j] = rounded(total, factor * factors[j], rails)
+                target[j] = rounded(total, factor * factors[j], bounds)
     largest = 0.0
     for j in range(_BLOCK_COLUMNS):
         largest = max(largest, peaks[j])

@@ -18,7 +18,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _DEAD_CHANNEL = 2.0**-20
 
 
-class Rails(NamedTuple):
+class Bounds(NamedTuple):
     """What a loop needs to know of the format that it writes."""
 
     low: float
@@ -30,7 +30,7 @@ class Rails(NamedTuple):
 class Format:
     """A value stands for integer x scale. The arrays have an entry per channel, or just one.
 
-    Integers are kept less their zero point, so an asymmetric format only has lopsided rails.
+    Integers are kept less their zero point, so an asymmetric format only has lopsided bounds.
     """
 
     bits: int
@@ -45,8 +45,8 @@ class Format:
         return float(self.scales[0])
 
     @property
-    def rails(self) -> Rails:
-        return Rails(float(self.lows[0]), float(self.highs[0]), self is not FLOAT)
+    def bounds(self) -> Bounds:
+        return Bounds(float(self.lows[0]), float(self.highs[0]), self is not FLOAT)
 
     @property
     def dtype(self) -> Any:
@@ -88,20 +88,19 @@ def asymmetric(bits: int, lows: ArrayLike, highs: ArrayLike, axis: int | None = 
 
 
 def _usable(spans: ArrayLike) -> Array:
-    """No scale is zero, or so far below the others that a bias on it would overflow."""
+    """Raise any span that is zero, or so far below the others that a bias on it would overflow."""
     values = np.array(spans, np.float64, ndmin=1)
     return np.asarray(np.maximum(values, _DEAD_CHANNEL * values.max(initial=0) or 1.0))
 
 
 def multipliers(scales: ArrayLike, to: Format) -> Array:
-    """The factors from sums on these scales to a format: a 31-bit integer and a shift each."""
+    """Return the factors from sums on these scales to a format: a 31-bit integer and a shift."""
     ratios = np.array(scales, np.float64, ndmin=1) / to.scales
     if to is FLOAT:
         return ratios
     fractions, exponents = np.frexp(ratios)
-    return np.asarray(
-        np.ldexp(np.rint(fractions * 2.0**MULTIPLIER_BITS), exponents - MULTIPLIER_BITS)
-    )
+    mantissas = np.rint(fractions * 2.0**MULTIPLIER_BITS)
+    return np.asarray(np.ldexp(mantissas, exponents - MULTIPLIER_BITS))
 
 
 def multiplier(scale: float, to: Format) -> float:
@@ -109,8 +108,8 @@ def multiplier(scale: float, to: Format) -> float:
 
 
 @jit.helper
-def rounded(total: float, factor: float, rails: Rails) -> float:
-    """clip(round-half-even(total x factor)), as if the product had every one of its bits.
+def rounded(total: float, factor: float, bounds: Bounds) -> float:
+    """Compute clip(round-half-even(total x factor)), as if the product had all its bits.
 
     Rounding the product to float64 can move it onto a tie, but never across one. The fused
     multiply-add recovers what was dropped, whose sign settles such a tie.
@@ -119,7 +118,7 @@ def rounded(total: float, factor: float, rails: Rails) -> float:
     nearest = np.rint(product)
     gap, dropped = product - nearest, fused_multiply_add(total, factor, -product)
     nearest += 2 * gap if (abs(gap) == 0.5) & (gap * dropped > 0) else 0.0
-    return clipped(nearest if rails.rounds else product, rails.low, rails.high)
+    return clipped(nearest if bounds.rounds else product, bounds.low, bounds.high)
 
 
 @jit.helper
@@ -129,26 +128,26 @@ def clipped(value: float, low: float, high: float) -> float:
 
 
 def quantize(values: Array, to: Format) -> Tensor:
-    """clip(round-half-even(x / scale)). NaN becomes the lowest value."""
+    """Compute clip(round-half-even(x / scale)). NaN becomes the lowest value."""
     source = np.asarray(values, np.float32)
     return _convert(source, to.scales, to.axis, to, divides=True)
 
 
 def quantize_constant(values: Array, bits: int, axis: int | None = None) -> Tensor:
-    """On a threshold of its own largest magnitude, per channel if there is an axis."""
+    """Quantize with the largest magnitude as the threshold, per channel if there is an axis."""
     others = tuple(n for n in range(values.ndim) if axis is None or n != axis % values.ndim)
     peaks = np.maximum(values.max(others, initial=0), -values.min(others, initial=0))
     return quantize(values, symmetric(bits, np.minimum(peaks, _FLOAT32_MAX), axis))
 
 
 def quantize_bias(values: ArrayLike, scales: ArrayLike) -> Array:
-    """Integers on the scale of the sums that they join, as float64."""
+    """Round a bias to integers on the scale of the sums that it joins, and keep them as float64."""
     limit = 2.0 ** (EXACT_BITS - 2)
     return np.asarray(np.rint(np.divide(values, scales, dtype=np.float64)).clip(-limit, limit))
 
 
 def requantize(sums: Array, scales: ArrayLike, to: Format, axis: int | None = None) -> Tensor:
-    """From integers with one scale, or with one for each index of an axis."""
+    """Convert integers that have one scale, or one for each index of an axis."""
     axis = to.axis if axis is None else axis
     return _convert(sums, multipliers(scales, to), axis, to, divides=False)
 
@@ -162,24 +161,24 @@ def convert(tensor: Tensor, to: Format) -> Tensor:
 
 
 def flat(values: Array) -> Array:
-    """As the loops take it. A read-only array would have them compiled once more."""
+    """Flatten an array for the loops. A read-only one would have them compiled once more."""
     return np.require(values, requirements=["C", "W", "E"]).reshape(-1)
 
 
 def _convert(values: Array, factors: Array, axis: int | None, to: Format, divides: bool) -> Tensor:
     out = np.empty(values.shape, to.dtype)
     run = values.size if axis is None else math.prod(values.shape[axis:][1:])
-    lows, highs = (np.full(factors.size, rail) for rail in (to.lows, to.highs))
+    lows, highs = (np.full(factors.size, bound) for bound in (to.lows, to.highs))
     how = (run, factors, lows, highs, to is not FLOAT, divides)
     jit.spread(_convert_loop, out.size, out.size, flat(values), *how, out.reshape(-1))
     return Tensor(out, to)
 
 
 @jit.helper
-def _converted(value: float, factor: float, rails: Rails, divides: bool) -> float:
+def _converted(value: float, factor: float, bounds: Bounds, divides: bool) -> float:
     if divides:
-        return clipped(np.rint(value / factor), rails.low, rails.high)
-    return rounded(value, factor, rails)
+        return clipped(np.rint(value / factor), bounds.low, bounds.high)
+    return rounded(value, factor, bounds)
 
 
 @jit.loop
@@ -195,7 +194,7 @@ def _convert_loop(
     divides: bool,
     out: Array,
 ) -> None:
-    """`run` consecutive values share a channel."""
+    """Convert values of which `run` consecutive ones share a channel."""
     while first < last:
         channel = first // run % factors.size
         end = min(last, first + (factors.size - channel if run == 1 else run - first % run))
@@ -203,10 +202,10 @@ def _convert_loop(
         if run == 1:
             own, low, high = factors[channel:], lows[channel:], highs[channel:]
             for i in range(source.size):
-                rails = Rails(low[i], high[i], rounds)
-                target[i] = _converted(np.float64(source[i]), own[i], rails, divides)
+                bounds = Bounds(low[i], high[i], rounds)
+                target[i] = _converted(np.float64(source[i]), own[i], bounds, divides)
         else:
-            factor, rails = factors[channel], Rails(lows[channel], highs[channel], rounds)
+            factor, bounds = factors[channel], Bounds(lows[channel], highs[channel], rounds)
             for i in range(source.size):
-                target[i] = _converted(np.float64(source[i]), factor, rails, divides)
+                target[i] = _converted(np.float64(source[i]), factor, bounds, divides)
         first = end

@@ -21,7 +21,7 @@ else:
     _PAIRWISE, _LANES, ROWS = "", 4, 4
 COLUMNS = 2 * _LANES
 BLOCK_STRIDE = 264
-"""Between the rows of sums: room for 256, but no power of two, which would crowd the cache."""
+"""The distance between rows of sums: room for 256, but no power of two, which crowds the cache."""
 _PAIRS_PER_PASS = 128
 """256 products of a 16-bit and a 9-bit value are the most that can't overflow 32 bits."""
 
@@ -58,11 +58,8 @@ def _tile(_: Any, sums: Any, a: Any, rows: Any, b: Any, offsets: Any, where: Any
             builder.store(_SUMS(None), total, align=8)
         with cgutils.for_range_slice(builder, _I64(0), pairs, _I64(_PAIRS_PER_PASS)) as (first, _):
             end = builder.add(first, _I64(_PAIRS_PER_PASS))
-            bounds = [
-                start,
-                first,
-                builder.select(builder.icmp_signed("<", end, pairs), end, pairs),
-            ]
+            last = builder.select(builder.icmp_signed("<", end, pairs), end, pairs)
+            bounds = [start, first, last]
             with builder.if_else(arguments[6]) as (in_bytes, whole):
                 with in_bytes:
                     _emit_pass(builder, totals, arrays, bounds, "high")
@@ -91,24 +88,23 @@ def _emit_pass(
         b_row = at(b, builder.add(start, builder.load(at(offsets, k))))
         columns = [builder.load(at(b_row, half * _LANES, _HALVES), align=4) for half in (0, 1)]
         if limb == "high":
-            columns = [builder.ashr(column, _filled(_HALVES, 8)) for column in columns]
+            columns = [builder.ashr(column, _HALVES(8)) for column in columns]
         elif limb == "low":
-            columns = [builder.and_(column, _filled(_HALVES, 255)) for column in columns]
+            columns = [builder.and_(column, _HALVES(255)) for column in columns]
         for row, a_row in enumerate(a_rows):
             pair = builder.insert_element(_WORDS(None), builder.load(at(a_row, k)), _I32(0))
             pairs = builder.bitcast(builder.shuffle_vector(pair, pair, _WORDS(None)), _HALVES)
             for slot, column in zip(partial[2 * row :], columns, strict=False):
                 products = _pairwise(builder, pairs, column)
                 builder.store(builder.add(builder.load(slot), products), slot)
+    shift = _SUMS(8 if limb == "high" else 0)
     for total, slot in zip(totals, partial, strict=True):
-        gain = builder.shl(
-            builder.sext(builder.load(slot), _SUMS), _filled(_SUMS, 8 * (limb == "high"))
-        )
+        gain = builder.shl(builder.sext(builder.load(slot), _SUMS), shift)
         builder.store(builder.add(builder.load(total, align=8), gain), total, align=8)
 
 
 def _pairwise(builder: Any, left: Any, right: Any) -> Any:
-    """In each 32-bit lane, the sum of the products of its two halves."""
+    """In each 32-bit lane, multiply the two halves and add the products."""
     if _PAIRWISE:
         kind = ir.FunctionType(_WORDS, [_HALVES, _HALVES])
         function = cgutils.get_or_insert_function(builder.module, kind, _PAIRWISE)
@@ -119,10 +115,6 @@ def _pairwise(builder: Any, left: Any, right: Any) -> Any:
         return builder.sext(builder.shuffle_vector(vector, vector, lanes), _WORDS)
 
     return builder.add(*(builder.mul(widened(left, odd), widened(right, odd)) for odd in (0, 1)))
-
-
-def _filled(kind: Any, value: int) -> Any:
-    return kind([value] * kind.count)
 
 
 fused_multiply_add: Any = intrinsic(_fused_multiply_add)

@@ -19,7 +19,7 @@ class Axis:
     outputs: int
 
     def overlap(self, offset: int, inputs: int, count: int) -> tuple[slice, slice]:
-        """Of `count` places that read i x stride + offset - pad: those inside, and their inputs."""
+        """Find which of `count` outputs read inside the input at an offset, and their inputs."""
         origin = offset - self.pad
         first = max(0, -(origin // self.stride))
         end = max(first, min(count, (inputs - 1 - origin) // self.stride + 1))
@@ -28,12 +28,12 @@ class Axis:
 
 
 def taps(axes: list[Axis]) -> list[tuple[int, ...]]:
-    """Each window position's offsets, in the order of a kernel's elements."""
+    """List each window position's offsets, in the order of a kernel's elements."""
     return list(itertools.product(*(range(0, a.size * a.dilation, a.dilation) for a in axes)))
 
 
 def window_sums(values: Array, axes: list[Axis]) -> Array:
-    """Over the last axes, one at a time."""
+    """Sum a window over the last axes, one axis at a time."""
     for index, axis in enumerate(axes, start=values.ndim - len(axes)):
         source = np.moveaxis(values, index, -1)
         sums = np.zeros((*source.shape[:-1], axis.outputs), np.int64)

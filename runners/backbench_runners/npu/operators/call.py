@@ -12,8 +12,6 @@ from backbench_runners.npu.kernels.numbers import FLOAT, Array, Format, Tensor
 from backbench_runners.npu.nodes import Node
 
 _T = TypeVar("_T")
-Prepared = dict[tuple[object, ...], tuple[object, object]]
-"""Weights and tables, by node and purpose. Programs for one graph may share them."""
 
 
 @dataclass(kw_only=True)
@@ -24,13 +22,12 @@ class Call:
     node: Node
     values: Mapping[str, Any]
     bits: dict[int, int]
-    """Of each operand, by its index among the inputs."""
+    """The width of each operand, by its index among the inputs."""
     formats: dict[int, Format]
-    """Of the operands that were calibrated. The others are constants, or follow from shapes."""
+    """The calibrated operands' formats. The others are constants, or follow from shapes."""
     to: Format
     peak: float
     """The output's largest calibrated magnitude."""
-    prepared: Prepared
     correction: Array | None = None
     accumulator_limit: int | None = None
     used: dict[int, Format] = field(default_factory=dict)
@@ -38,20 +35,20 @@ class Call:
     accumulator_bits: int | None = None
 
     def operand(self, index: int) -> Tensor:
-        if index in self.formats:
-            value, wanted = self.values[self.node.inputs[index]], self.formats[index]
-            tensor = value if isinstance(value, Tensor) else Tensor(value, FLOAT)
-            fits = tensor.format is not FLOAT and tensor.format.bits == wanted.bits
-            if not fits or wanted.axis is not None:
-                tensor = numbers.convert(tensor, wanted)
-            self.used[index] = tensor.format
-            return tensor
-        return self.constant(index)
+        if index not in self.formats:
+            return self.constant(index)
+        value, wanted = self.values[self.node.inputs[index]], self.formats[index]
+        tensor = value if isinstance(value, Tensor) else Tensor(value, FLOAT)
+        fits = tensor.format is not FLOAT and tensor.format.bits == wanted.bits
+        if not fits or wanted.axis is not None:
+            tensor = numbers.convert(tensor, wanted)
+        self.used[index] = tensor.format
+        return tensor
 
     def constant(
         self, index: int, source: Callable[[], Array] | None = None, axis: int | None = None
     ) -> Tensor:
-        """An operand that no data reaches, or what `source` makes of it."""
+        """Quantize an operand that no data reaches, or what `source` gives in its place."""
 
         def build() -> Tensor:
             values = source() if source else self.plain(index)
@@ -65,22 +62,21 @@ class Call:
         return self.graph.is_constant(self.node.input(index))
 
     def plain(self, index: int, default: Any = None) -> Any:
-        """An input as the model has it: a shape, an index, a bias."""
+        """Return an input unquantized, as a shape, an index or a bias is needed."""
         name = self.node.input(index)
         return self.graph.value(name, self.values) if name else default
 
     def keep(self, purpose: object, depends_on: object, build: Callable[[], _T]) -> _T:
-        slot = (self.node, purpose, *self.bits.values())
-        if slot not in self.prepared or self.prepared[slot][0] != depends_on:
-            self.prepared[slot] = depends_on, build()
-        return cast(_T, self.prepared[slot][1])
+        prepared, slot = self.graph.prepared, (self.node, purpose, *self.bits.values())
+        if slot not in prepared or prepared[slot][0] != depends_on:
+            prepared[slot] = depends_on, build()
+        return cast(_T, prepared[slot][1])
 
     def on_cpu(self, first: Array, others: Mapping[str, Array] | None = None) -> list[Array]:
-        """The node as ONNX defines it, with another first input."""
+        """Run the node as ONNX defines it, with another first input."""
         values = {name: self.graph.value(name, self.values) for name in self.node.reads}
-        return self.graph.cpu.run(
-            self.node, {**values, **(others or {}), self.node.inputs[0]: first}
-        )
+        values |= {**(others or {}), self.node.inputs[0]: first}
+        return self.graph.cpu.run(self.node, values)
 
     def accumulated(self, sums: Array) -> Array:
         """Note the bits that some sums need, and saturate them if the device does."""
@@ -90,12 +86,8 @@ class Call:
         return np.asarray(sums.clip(-limit, limit - 1))
 
 
-def always(graph: Graph, node: Node) -> bool:
-    return True
-
-
 def rest_known(first: int) -> Callable[[Graph, Node], bool]:
-    """No data reaches the inputs from this index on."""
+    """Make a check that no data reaches a node's inputs from this index on."""
     return lambda graph, node: graph.data.isdisjoint(node.inputs[first:])
 
 
@@ -105,7 +97,7 @@ class Operator:
     operands: slice = field(default_factory=lambda: slice(1))
     """The inputs that are quantized."""
     max_bits: int = 16
-    takes: Callable[[Graph, Node], bool] = always
+    takes: Callable[[Graph, Node], bool] = lambda graph, node: True
     """Whether this form of the node has an integer kernel."""
     moves: bool = False
-    """It only picks or rearranges values, which keep their format."""
+    """Whether it only picks or rearranges values, which keep their format."""

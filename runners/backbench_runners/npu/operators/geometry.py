@@ -15,7 +15,7 @@ def _leading(node: Node, total: int) -> int:
 
 
 def pads(node: Node, space: Sequence[int], kernel: Sequence[int]) -> list[tuple[int, int]]:
-    """Before and after each axis of a convolution or a pooling."""
+    """Return the padding before and after each axis of a convolution or a pooling."""
     rank = len(space)
     if not node.attribute("auto_pad", "").startswith("SAME"):
         given = _each(node, "pads", 0, 2 * rank)
@@ -42,7 +42,7 @@ def window(node: Node, space: Sequence[int], kernel: Sequence[int]) -> list[Axis
 
 
 def transposed_window(node: Node, space: Sequence[int], kernel: Sequence[int]) -> list[Axis]:
-    """Over an input that is spread out by the strides, for a kernel that is flipped."""
+    """Return the window of a flipped kernel over an input that is spread out by the strides."""
     rank = len(space)
     strides, dilations = (_each(node, name, 1, rank) for name in ("strides", "dilations"))
     given, extra = _each(node, "pads", 0, 2 * rank), _each(node, "output_padding", 0, rank)

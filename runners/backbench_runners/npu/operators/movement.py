@@ -20,12 +20,8 @@ _FLOAT_ONLY = (
 _WEIGHT_BITS = 12
 
 
-def _same(call: Call) -> Tensor:
-    return call.operand(0)
-
-
 def _reshape(call: Call) -> Tensor:
-    """Without the copy that the runtime would make."""
+    """Reshape without the copy that the runtime would make."""
     x, copies_zeros = call.operand(0), not call.node.attribute("allowzero")
     sizes = enumerate(call.plain(1).tolist())
     shape = [x.values.shape[axis] if copies_zeros and not size else size for axis, size in sizes]
@@ -38,14 +34,14 @@ def _move(call: Call) -> list[Tensor]:
 
 
 def _move_as_floats(call: Call) -> Tensor:
-    """The runtime has these for float32, which holds every 16-bit integer."""
+    """Run an operator that the runtime has only for floats. Float32 holds every 16-bit integer."""
     x, others = call.operand(0), {}
     if call.node.op == "Pad" and call.node.input(2):
         filler = numbers.quantize(call.plain(2), x.format).values
         others[call.node.inputs[2]] = filler.astype(np.float32)
     (moved,) = call.on_cpu(x.values.astype(np.float32), others)
-    rails = x.format.rails  # the maximum of nothing is minus infinity
-    return Tensor(np.asarray(moved.clip(rails.low, rails.high), x.values.dtype), x.format)
+    bounds = x.format.bounds  # the maximum of nothing is minus infinity
+    return Tensor(np.asarray(moved.clip(bounds.low, bounds.high), x.values.dtype), x.format)
 
 
 def _pad_takes(graph: Graph, node: Node) -> bool:
@@ -59,7 +55,7 @@ def _resize_takes(graph: Graph, node: Node) -> bool:
 
 
 def _interpolate(call: Call) -> Tensor:
-    """Each axis in turn, with 12-bit weights. The sums are rounded once, at the end."""
+    """Resize each axis in turn, with 12-bit weights. The sums are rounded once, at the end."""
     node, x = call.node, call.operand(0)
     sums, scale = x.values.astype(np.int64), x.format.scale
     index = 1 if call.graph.opset < 11 else 3 if np.size(call.plain(3, ())) else 2
@@ -68,20 +64,16 @@ def _interpolate(call: Call) -> Tensor:
         size = sums.shape[axis]
         if amount == (size if index == 3 else 1):
             continue
-        sources, weights = _taps(call, index, size, amount)
+        taps = zip(*_taps(call, index, size, amount), strict=True)
         lines = np.moveaxis(sums, axis, -1)
-        terms = (
-            lines[..., source] * weight for source, weight in zip(sources, weights, strict=True)
-        )
-        sums, scale = (
-            np.moveaxis(functools.reduce(np.add, terms), -1, axis),
-            scale / 2**_WEIGHT_BITS,
-        )
+        terms = (lines[..., source] * weight for source, weight in taps)
+        sums = np.moveaxis(functools.reduce(np.add, terms), -1, axis)
+        scale /= 2**_WEIGHT_BITS
     return numbers.requantize(sums, scale, call.to)
 
 
 def _taps(call: Call, index: int, size: int, amount: np.generic) -> tuple[Array, Array]:
-    """Resizing an identity matrix shows the weights, whatever the mode and its coordinates."""
+    """Find the inputs and weights of each output, in any mode, by resizing an identity matrix."""
 
     def build() -> tuple[Array, Array]:
         proto = onnx.NodeProto(op_type=call.node.op)
@@ -112,18 +104,16 @@ def _is_inference(graph: Graph, node: Node) -> bool:
     return not training or (graph.is_constant(training) and not graph.value(training))
 
 
-_IDENTITY = Operator(_same, max_bits=32, moves=True)
+_IDENTITY = Operator(lambda call: call.operand(0), max_bits=32, moves=True)
 NEAREST = Operator(_move_as_floats, takes=_resize_takes, moves=True)
 INTERPOLATED = Operator(
     _interpolate, takes=lambda graph, node: len(node.inputs) > 1 and _resize_takes(graph, node)
 )
-OPERATORS = (
-    dict.fromkeys(_ANY_TYPE, Operator(_move, max_bits=32, moves=True))
-    | dict.fromkeys(_FLOAT_ONLY, Operator(_move_as_floats, moves=True))
-    | dict.fromkeys(("Cast", "Identity"), _IDENTITY)
-    | {
-        "Dropout": dataclasses.replace(_IDENTITY, takes=_is_inference),
-        "Reshape": Operator(_reshape, max_bits=32, moves=True),
-        "Pad": Operator(_move_as_floats, takes=_pad_takes, moves=True),
-    }
-)
+OPERATORS = {
+    **dict.fromkeys(_ANY_TYPE, Operator(_move, max_bits=32, moves=True)),
+    **dict.fromkeys(_FLOAT_ONLY, Operator(_move_as_floats, moves=True)),
+    **dict.fromkeys(("Cast", "Identity"), _IDENTITY),
+    "Dropout": dataclasses.replace(_IDENTITY, takes=_is_inference),
+    "Reshape": Operator(_reshape, max_bits=32, moves=True),
+    "Pad": Operator(_move_as_floats, takes=_pad_takes, moves=True),
+}

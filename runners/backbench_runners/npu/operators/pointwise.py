@@ -72,7 +72,7 @@ def _signs(function: Callable[[Array], Array]) -> Operator:
 
 
 def _choice(function: Callable[..., Array], operands: slice) -> Operator:
-    """Rounding keeps the order, so the choice can be made in the output's format."""
+    """Make an operator that picks among its inputs. Rounding keeps order, so it rounds first."""
 
     def run(call: Call) -> Tensor:
         values = [numbers.convert(call.operand(index), call.to).values for index in call.bits]

@@ -13,13 +13,13 @@ from backbench_runners.npu.operators.call import Call, Operator, rest_known
 
 
 def weight_index(graph: Graph, node: Node) -> int:
-    """The operand that `int16` leaves at 8 bits."""
+    """Return the index of the operand that `int16` leaves at 8 bits."""
     constant_first = graph.is_constant(node.inputs[0]) and node.op in ("Gemm", "MatMul")
     return 0 if constant_first else 1
 
 
 def input_channel_axis(graph: Graph, node: Node, name: str) -> int | None:
-    """The axis of a tensor whose scales this node's weights can take up, if there is one."""
+    """Return the axis of a tensor whose scales this node's weights can absorb, if there is one."""
     if node.op not in OPERATORS or node.inputs[0] != name or not graph.is_constant(node.inputs[1]):
         return None
     if node.op in ("Conv", "ConvTranspose"):
@@ -28,7 +28,7 @@ def input_channel_axis(graph: Graph, node: Node, name: str) -> int | None:
 
 
 def output_channel_axis(graph: Graph, node: Node) -> int | None:
-    """The axis of the output along which a node with weights has a bias."""
+    """Return the axis of the output along which a node with weights has a bias."""
     if node.op not in OPERATORS or not graph.is_constant(node.inputs[1]):
         return None
     if node.op in ("Conv", "ConvTranspose"):
@@ -40,18 +40,18 @@ def _weights(
     call: Call,
     x: Format,
     arrange: Callable[[Array], Array],
-    take_up: Callable[[Array], Array],
+    absorb: Callable[[Array], Array],
     axis: int,
     pack: Callable[[Tensor], matrix.Packed],
 ) -> matrix.Packed:
-    """The second operand. Constants get a threshold per output channel, along `axis`."""
+    """Pack the second operand. Constants get a threshold per output channel, along `axis`."""
     if not call.is_constant(1):
         operand = call.operand(1)
         return pack(Tensor(arrange(operand.values), operand.format))
 
     def build() -> matrix.Packed:
         values = arrange(call.plain(1))
-        values = values if x.axis is None else take_up(values)
+        values = values if x.axis is None else absorb(values)
         return pack(numbers.quantize_constant(values, call.bits[1], axis))
 
     packed = call.keep("weights", None if x.axis is None else x.key, build)
@@ -60,14 +60,14 @@ def _weights(
 
 
 def _relative(x: Format) -> Array:
-    """Each channel's scale as a share of the largest, which is the one that the sums keep."""
+    """Give each channel's scale as a share of the largest, which is the one that the sums keep."""
     return np.asarray(x.scales / x.scales.max(), np.float32)
 
 
-def _finish(call: Call, scales: Array, bias: Array) -> matrix.Finish:
+def _epilogue(call: Call, scales: Array, bias: Array) -> matrix.Epilogue:
     bias = np.asarray(bias, np.float64).reshape(-1)
     bias = bias if call.correction is None else bias + call.correction
-    return matrix.Finish(scales, bias, call.to, call.accumulator_limit)
+    return matrix.Epilogue(scales, bias, call.to, call.accumulator_limit)
 
 
 def _matmul(call: Call) -> Tensor:
@@ -88,15 +88,14 @@ def _matmul(call: Call) -> Tensor:
     )
     scales = (a.format.scales if by_rows else a.format.scales.max()) * b.format.scales
     bias = call.plain(2, np.zeros(1)) * node.attribute("beta", 1.0)
-    finish = _finish(call, scales * node.attribute("alpha", 1.0), bias)
-    product = matrix.matmul(a, b, finish, by_rows)
-    call.accumulator_bits = product.accumulator_bits
+    epilogue = _epilogue(call, scales * node.attribute("alpha", 1.0), bias)
+    product, call.accumulator_bits = matrix.matmul(a, b, epilogue, by_rows)
     added = tuple(axis for axis in (-2, -1) if is_vector[axis])
-    return Tensor(product.tensor.values.squeeze(added), call.to)
+    return Tensor(product.values.squeeze(added), call.to)
 
 
 def _gemm_takes(graph: Graph, node: Node) -> bool:
-    """The bias must be a constant row."""
+    """Accept a Gemm whose bias is a constant row and whose alpha is not zero."""
     bias = node.input(2)
     is_row = not bias or (graph.is_constant(bias) and graph.value(bias).shape[:-1] in ((), (1,)))
     return is_row and node.attribute("alpha") != 0
@@ -112,12 +111,12 @@ def _convolve(call: Call) -> Tensor:
         swapped = grouped.reshape(-1, *grouped.shape[2:])
         return np.flip(swapped, tuple(range(2, swapped.ndim)))
 
-    def take_up(weights: Array) -> Array:
+    def absorb(weights: Array) -> Array:
         grouped = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
         scaled = grouped * _relative(x.format).reshape(groups, 1, -1, 1)
         return np.asarray(scaled.reshape(weights.shape))
 
-    filters = _weights(call, x.format, arrange, take_up, 0, matrix.pack_filters)
+    filters = _weights(call, x.format, arrange, absorb, 0, matrix.pack_filters)
     space, kernel = x.values.shape[2:], filters.shape[2:]
     if x.values.shape[1] != groups * filters.shape[1]:
         raise ValueError(f"the input has {x.values.shape[1]} channels, unlike the weights")
@@ -126,14 +125,13 @@ def _convolve(call: Call) -> Tensor:
     else:
         axes = geometry.transposed_window(node, space, kernel)
         x = Tensor(_spread_out(x.values, node.attribute("strides", [1] * len(space))), x.format)
-    scales = x.format.scales.max() * filters.format.scales
-    product = matrix.convolve(x, filters, axes, _finish(call, scales, call.plain(2, np.zeros(1))))
-    call.accumulator_bits = product.accumulator_bits
-    return product.tensor
+    scales, bias = x.format.scales.max() * filters.format.scales, call.plain(2, np.zeros(1))
+    y, call.accumulator_bits = matrix.convolve(x, filters, axes, _epilogue(call, scales, bias))
+    return y
 
 
 def _spread_out(values: Array, strides: list[int]) -> Array:
-    """With zeros between its elements, a transposed convolution is a plain one."""
+    """Put zeros between the elements, which makes a transposed convolution a plain one."""
     space = [(size - 1) * step + 1 for size, step in zip(values.shape[2:], strides, strict=True)]
     spread = np.zeros((*values.shape[:2], *space), values.dtype)
     spread[tuple(slice(None, None, step) for step in (1, 1, *strides))] = values

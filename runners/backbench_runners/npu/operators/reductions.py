@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from backbench_runners.npu.kernels import numbers, rows, tables
+from backbench_runners.npu.kernels import numbers, tables
 from backbench_runners.npu.kernels.numbers import Tensor
 from backbench_runners.npu.kernels.windows import window_sums
 from backbench_runners.npu.operators import geometry
@@ -24,9 +24,8 @@ def _reduce(call: Call) -> Tensor:
         terms = np.square(terms, dtype=np.int32)
     elif node.op == "ReduceL1":
         terms = np.abs(terms, dtype=np.int32)
-    sums = call.accumulated(
-        np.asarray(terms.sum(axes, np.int64, keepdims=bool(node.attribute("keepdims", 1))))
-    )
+    keeps_dims = bool(node.attribute("keepdims", 1))
+    sums = call.accumulated(np.asarray(terms.sum(axes, np.int64, keepdims=keeps_dims)))
     if node.op == "ReduceL2":
         return tables.square_root(sums, scale, call.to)
     if node.op == "ReduceSumSquare":
@@ -52,14 +51,14 @@ def _average_pool(call: Call) -> Tensor:
 
 def _softmax(call: Call) -> Tensor:
     x = call.operand(0)
-    exps = call.keep("exp", x.format.key, lambda: rows.exp_table(x.format))
+    exps = call.keep("exp", x.format.key, lambda: tables.of_exp(x.format))
     shape = x.values.shape
     if call.graph.opset < 13:  # which takes all the axes from the given one together
         width = math.prod(shape[call.node.attribute("axis", 1) :])
-        result = rows.softmax(Tensor(x.values.reshape(-1, width), x.format), exps, call.to)
+        result = tables.softmax(Tensor(x.values.reshape(-1, width), x.format), exps, call.to)
         return Tensor(result.values.reshape(shape), call.to)
     axis = call.node.attribute("axis", -1)
-    result = rows.softmax(Tensor(x.values.swapaxes(axis, -1), x.format), exps, call.to)
+    result = tables.softmax(Tensor(x.values.swapaxes(axis, -1), x.format), exps, call.to)
     return Tensor(result.values.swapaxes(axis, -1), call.to)
 
 
@@ -76,25 +75,18 @@ def _normalize(call: Call) -> Tensor:
         np.broadcast_to(values, extent).reshape(groups, -1)
         for values in (gain.values, call.plain(2, 0.0))
     )
-    result = rows.normalize(
-        Tensor(x.values.reshape(-1, width), x.format),
-        Tensor(gains, gain.format),
-        bias,
-        node.attribute("epsilon", 1e-5),
-        node.op != "RMSNormalization",
-        call.to,
-    )
+    rows = Tensor(x.values.reshape(-1, width), x.format)
+    epsilon, centres = node.attribute("epsilon", 1e-5), node.op != "RMSNormalization"
+    result = tables.normalize(rows, Tensor(gains, gain.format), bias, epsilon, centres, call.to)
     return Tensor(result.values.reshape(shape), call.to)
 
 
 _SUMS = ("GlobalAveragePool", "ReduceMean", "ReduceSum")
 _NORMS = ("GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization")
-OPERATORS = (
-    dict.fromkeys(_SUMS, Operator(_reduce, max_bits=32))
-    | dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), Operator(_reduce))
-    | dict.fromkeys(_NORMS, Operator(_normalize, slice(2), takes=rest_known(1)))
-    | {
-        "AveragePool": Operator(_average_pool, max_bits=32),
-        "Softmax": Operator(_softmax, max_bits=32),
-    }
-)
+OPERATORS = {
+    **dict.fromkeys(_SUMS, Operator(_reduce, max_bits=32)),
+    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceSumSquare"), Operator(_reduce)),
+    **dict.fromkeys(_NORMS, Operator(_normalize, slice(2), takes=rest_known(1))),
+    "AveragePool": Operator(_average_pool, max_bits=32),
+    "Softmax": Operator(_softmax, max_bits=32),
+}

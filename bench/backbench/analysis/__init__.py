@@ -1,0 +1,1 @@
+"""Turns stored records into findings: recommendations, verdicts, trends and profiles."""

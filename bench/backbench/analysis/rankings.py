@@ -1,0 +1,280 @@
+"""Says which cases may be compared, how they compare, and which one to use."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf, prod
+
+from backbench.backends.catalog import installed
+from backbench.grouping import group_by
+from backbench.measure.outputs import missed_gate
+from backbench.records.metrics import PEAK_MEMORY
+from backbench.records.row import Row
+from backbench.records.schema import CaseRecord, Run
+from backbench.scenario.schema import Gate
+from backbench.stats.accuracy import Error
+from backbench.stats.intervals import Estimate, mean_ratio, paired_logs, unpaired_ratio
+from backbench_runners.workloads import CallsInFlight
+
+# One process can differ from the next by this much, so a smaller gap needs an interval.
+_UNPROVEN_GAP = 1.10
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """What the user demands of a recommendation, beyond the scenario's own accuracy gate."""
+
+    max_memory_mib: float | None = None
+    max_latency_ms: float | None = None
+    min_cosine: float | None = None
+    min_sqnr_db: float | None = None
+
+    def __str__(self) -> str:
+        texts = {
+            "at most {:,g} MiB": self.max_memory_mib,
+            "at most {:,g} ms": self.max_latency_ms,
+            "a cosine of {}": self.min_cosine,
+            "an SQNR of {:g} dB": self.min_sqnr_db,
+        }
+        return ", ".join(text.format(value) for text, value in texts.items() if value is not None)
+
+    def breach(self, row: Row) -> str | None:
+        """Say which limit a case breaks, in words that follow "its". Unknown memory breaks one."""
+        if self.max_latency_ms and (row.latency_ms or 0) > self.max_latency_ms:
+            return f"latency is over {self.max_latency_ms:,g} ms"
+        return self.memory_breach(row)
+
+    def memory_breach(self, row: Row) -> str | None:
+        peak_mib = max(filter(None, (row.device_mem_mib, PEAK_MEMORY.value(row))), default=None)
+        if not self.max_memory_mib or (peak_mib and peak_mib <= self.max_memory_mib):
+            return None
+        if not peak_mib:
+            return "memory is not known"
+        return f"peak of {peak_mib:,.1f} MiB is over {self.max_memory_mib:,g} MiB"
+
+    def regate(self, case: CaseRecord) -> CaseRecord:
+        """Judge a case by the user's gate, if there is one, in place of the scenario's."""
+        row = case.row
+        if self.min_cosine is None and self.min_sqnr_db is None:
+            return case
+        if row.cosine is None or row.sqnr_db is None or row.latency_ms is None:
+            return case
+        gate = Gate(min_cosine=self.min_cosine, min_sqnr_db=self.min_sqnr_db)
+        miss = missed_gate(Error(row.cosine, row.sqnr_db, row.max_abs_err or 0), gate)
+        row = row.replace(**gate.model_dump() | {"required": row.fails_run})
+        if miss:
+            row = row.replace(status="inaccurate", reason_code="below_gate", reason=miss)
+        elif row.status == "inaccurate":
+            row = row.replace(status="ok", reason_code=None, reason=None)
+        return case.replace(row=row)
+
+
+@dataclass(frozen=True)
+class Speedup:
+    ratio: Estimate
+    paired: bool
+    baseline: Row
+
+
+@dataclass(frozen=True)
+class RankedCase:
+    """A case that has a latency."""
+
+    record: CaseRecord
+    shape: str
+    target: str
+    """Its target, with the variant and the threads where they tell cases apart."""
+    over_fp32: Speedup | None
+    """Its speed-up over fp32 on that target."""
+
+    @property
+    def row(self) -> Row:
+        return self.record.row
+
+    @property
+    def label(self) -> str:
+        return f"{self.target} {self.row.precision}"
+
+    @property
+    def latency_ms(self) -> float:
+        assert self.row.latency_ms is not None
+        return self.row.latency_ms
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The cases of one model, machine and workload that had the same inputs, by latency."""
+
+    workload: str | None
+    shape: str
+    """The shape, with the workload and the inputs where they tell rankings apart."""
+    dims: dict[str, int]
+    cases: list[RankedCase]
+    constraints: Constraints
+
+    @property
+    def candidates(self) -> list[RankedCase]:
+        """The cases that may be recommended, fastest first.
+
+        Estimates compete only if nothing was measured, and software adapters never do.
+        """
+        real = [case for case in self.cases if not case.row.is_software]
+        measured = [case for case in real if not case.row.is_estimated]
+        trusted = [case for case in measured or real if case.row.is_trusted]
+        allowed = [case for case in trusted if not self.constraints.breach(case.row)]
+        return sorted(allowed, key=lambda case: case.latency_ms)
+
+    @property
+    def best(self) -> RankedCase | None:
+        return next(iter(self.candidates), None)
+
+
+@dataclass(frozen=True)
+class ThroughputRanking:
+    """The cases of one workload that differ in no dimension but the batch, by throughput."""
+
+    workload: str
+    rows: list[Row]
+    constraints: Constraints
+
+    @property
+    def budget_ms(self) -> float | None:
+        return self.constraints.max_latency_ms or self.rows[-1].latency_budget_ms
+
+    @property
+    def candidates(self) -> list[Row]:
+        """The cases that may be recommended, the most items per second first."""
+        trusted = [row for row in self.rows if row.is_trusted and not row.is_software]
+        in_time = [row for row in trusted if row.tail_ms <= (self.budget_ms or inf)]
+        allowed = [row for row in in_time if not self.constraints.memory_breach(row)]
+        return sorted(allowed, key=lambda row: -(row.throughput_per_s or 0))
+
+    @property
+    def best(self) -> Row | None:
+        return next(iter(self.candidates), None)
+
+
+@dataclass(frozen=True)
+class ModelResults:
+    """All the results of one model on one machine."""
+
+    name: str
+    machine: str
+    title: str
+    rankings: list[Ranking]
+    by_throughput: list[ThroughputRanking]
+    unmeasured: list[Row]
+
+    @property
+    def ranked_cases(self) -> list[RankedCase]:
+        return [case for ranking in self.rankings for case in ranking.cases]
+
+    @property
+    def timed_rows(self) -> list[Row]:
+        under_load = [row for ranking in self.by_throughput for row in ranking.rows]
+        return [case.row for case in self.ranked_cases] + under_load
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.timed_rows + self.unmeasured
+
+
+def speedup(case: CaseRecord, baseline: CaseRecord) -> Speedup:
+    if not (case.blocks and baseline.blocks):  # estimated, or imported without their samples
+        assert case.row.latency_ms and baseline.row.latency_ms
+        return Speedup(Estimate(baseline.row.latency_ms / case.row.latency_ms), False, baseline.row)
+    if case.row.group is None or case.row.group != baseline.row.group:
+        return Speedup(unpaired_ratio(baseline.blocks, case.blocks), False, baseline.row)
+    return Speedup(mean_ratio(paired_logs(baseline.blocks, case.blocks)), True, baseline.row)
+
+
+def indistinct(fastest: RankedCase, rival: RankedCase) -> bool:
+    """Say whether the measurements fail to show that the rival is slower."""
+    ratio = speedup(fastest.record, rival.record).ratio
+    if ratio.lo is not None:
+        return ratio.lo <= 1
+    return ratio.value < _UNPROVEN_GAP or (rival.row.min_ms or 0) <= fastest.latency_ms
+
+
+def by_model(runs: Sequence[Run], constraints: Constraints) -> list[ModelResults]:
+    """Rank the cases of runs that are given oldest first. Of a repeated case, the latest counts."""
+    gated = (constraints.regate(case) for run in runs for case in run.cases)
+    grouped = group_by(gated, lambda c: (c.row.scenario, c.row.machine_id, c.source_hash))
+    machines = {run.header.machine.machine_id: run.header.machine.label for run in runs}
+    models = Counter(key[:2] for key in grouped)
+    found = []
+    for (scenario, machine, model), cases in grouped.items():
+        name = f"{scenario} (model {model[:8]})" if models[scenario, machine] > 1 else scenario
+        current = _current(cases)
+        timed = [case for case in current if case.row.latency_ms is not None]
+        title = f"{name} on {machines[machine]}" if len(machines) > 1 else name
+        by_latency = _by_latency([case for case in timed if not _has_rate(case)], constraints)
+        by_rate = _by_throughput(list(filter(_has_rate, timed)), constraints)
+        unmeasured = [case.row for case in current if case.row.latency_ms is None]
+        found.append(ModelResults(name, machines[machine], title, by_latency, by_rate, unmeasured))
+    return found
+
+
+def _workload(case: CaseRecord) -> str:
+    """Name a case's workload. Older records show calls in flight only by `requests`."""
+    return case.workload or (CallsInFlight.name if case.row.requests else None) or ""
+
+
+def _has_rate(case: CaseRecord) -> bool:
+    return bool(_workload(case)) and case.row.throughput_per_s is not None
+
+
+def _current(cases: list[CaseRecord]) -> list[CaseRecord]:
+    """Keep each case's latest result. Results with different threads stand side by side."""
+    latest: dict[tuple[str, str], dict[int | None, CaseRecord]] = defaultdict(dict)
+    for case in cases:
+        by_threads = latest[case.row.case_id, case.inputs_hash]
+        if any(other.row.latency_ms is None for other in (case, *by_threads.values())):
+            by_threads.clear()
+        by_threads[case.row.threads] = case
+    return [case for by_threads in latest.values() for case in by_threads.values()]
+
+
+def _by_throughput(cases: list[CaseRecord], constraints: Constraints) -> list[ThroughputRanking]:
+    def key(case: CaseRecord) -> tuple[str, tuple[tuple[str, int], ...]]:
+        others = tuple((dim, size) for dim, size in case.dims.items() if dim != case.row.batch_dim)
+        return _workload(case), others
+
+    return [
+        ThroughputRanking(workload, [case.row for case in members], constraints)
+        for (workload, _), members in group_by(cases, key).items()
+    ]
+
+
+def _by_latency(cases: list[CaseRecord], constraints: Constraints) -> list[Ranking]:
+    by_size = sorted(cases, key=lambda c: (_workload(c), sum(map(prod, c.input_shapes.values()))))
+    groups = group_by(by_size, lambda case: (_workload(case), case.row.shape, case.inputs_hash))
+    repeats = Counter(key[:2] for key in groups)
+    show_threads = len({c.row.threads for c in cases if not c.row.is_estimated} - {None}) > 1
+    found = []
+    for (workload, shape, inputs), members in groups.items():
+        label = f"{shape}, {workload}" if workload else shape
+        if repeats[workload, shape] > 1:
+            label += f" (inputs {inputs[:8]})"
+        ranked = _ranked_cases(members, label, show_threads)
+        found.append(Ranking(workload or None, label, members[0].dims, ranked, constraints))
+    return found
+
+
+def _ranked_cases(cases: list[CaseRecord], shape: str, show_threads: bool) -> list[RankedCase]:
+    def target(row: Row) -> str:
+        has_threads = show_threads and row.threads and not row.is_estimated
+        threads = f"threads={row.threads}" if has_threads else None
+        software = "software" if row.is_software else None
+        details = ",".join(filter(None, (software, row.variant, threads)))
+        return f"{row.target} [{details}]" if details else row.target
+
+    # A measurement is never set against an estimate.
+    baselines = {(target(c.row), c.row.is_estimated): c for c in cases if c.row.precision == "fp32"}
+    ranked = []
+    for case in cases:
+        baseline = baselines.get((target(case.row), case.row.is_estimated), case)
+        gain = None if baseline is case else speedup(case, baseline)
+        ranked.append(RankedCase(case, shape, target(case.row), gain))
+    rank = installed().precision_rank
+    return sorted(ranked, key=lambda c: (c.row.is_estimated, c.target, rank(c.row.precision)))

@@ -1,0 +1,231 @@
+"""Judges a change, case by case. `ab` and `compare` differ only in where intervals come from."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+
+from backbench.errors import ABSENT_CODES, nothing_could
+from backbench.grouping import group_by
+from backbench.records.comparisons import Comparison, Outcome, Side, Verdict, worst
+from backbench.records.history import conditions
+from backbench.records.metrics import ERROR, LATENCY, Metric, Summary, Thresholds, judged_metrics
+from backbench.records.row import OfCase, OfRun, Row
+from backbench.records.schema import CaseRecord, Run
+from backbench.stats import accuracy
+from backbench.stats.intervals import Estimate
+from backbench.wording import listing
+
+if TYPE_CHECKING:
+    from backbench.scenario.cases import Case
+
+_Named = TypeVar("_Named", bound="Case | OfCase")
+
+
+def match(
+    base: Sequence[_Named], head: Sequence[_Named], by_name: bool = False
+) -> tuple[list[tuple[_Named | None, _Named]], list[_Named]]:
+    """Return each of head's cases after its counterpart in base, and base's cases that are left.
+
+    If each side has one scenario, the scenarios' names may differ, unless `by_name` is set.
+    """
+    named = by_name or any(len({c.scenario for c in side}) > 1 for side in (base, head))
+
+    def key(case: _Named) -> tuple[str, ...]:
+        return case.scenario if named else "", case.target, case.precision, case.shape, case.variant
+
+    left = {key(case): case for case in base}
+    return [(left.pop(key(case), None), case) for case in head], [*left.values()]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    ratio: Estimate
+    reason: str | None = None
+    """What the ratio rests on, or why it has no interval."""
+
+
+@dataclass(frozen=True)
+class Pair:
+    base: CaseRecord
+    head: CaseRecord
+
+    @property
+    def is_skipped(self) -> bool:
+        return self.base.row.status == self.head.row.status == "skipped"
+
+    def both(self, metric: Metric) -> tuple[float, float] | None:
+        """Return base's figure and head's, if each side has one."""
+        base, head = metric.value(self.base.row), metric.value(self.head.row)
+        return (base, head) if base and head else None
+
+
+def judge(ratio: Estimate, threshold: float, metric: Metric) -> Verdict:
+    """Judge the interval of head over base. Swapping the sides swaps the verdict."""
+    if ratio.lo is None or ratio.hi is None:
+        return "inconclusive"
+    least, most = 1 / (1 + threshold), 1 + threshold
+    if ratio.lo > most or ratio.hi < least:
+        return "regressed" if metric.is_worse(rose=ratio.lo > most) else "improved"
+    return "unchanged" if least <= ratio.lo and ratio.hi <= most else "inconclusive"
+
+
+def compare(
+    pair: Pair,
+    evidence: Callable[[Metric], Evidence],
+    thresholds: Thresholds,
+    moved: accuracy.Error | None = None,
+    like_machines: bool = True,
+) -> list[Comparison]:
+    """Judge a case's status, and then each metric that has a threshold.
+
+    `evidence` is asked about the noisy metrics that both sides have. `moved` is how far head's
+    outputs are from base's.
+    """
+    verdict, reason = _status(pair.base.row, pair.head.row, like_machines)
+    found = [_comparison(pair, metric="status", verdict=verdict, reason=reason)]
+    if pair.base.row.latency_ms is None or pair.head.row.latency_ms is None:
+        return found
+
+    def judge_metric(metric: Metric) -> Comparison | None:
+        if metric.summary is Summary.WORST_SAMPLE:
+            return _of_outputs(pair, metric, thresholds, moved if metric is ERROR else None)
+        return _of_samples(pair, metric, thresholds, evidence)
+
+    for namesakes in group_by(judged_metrics(), attrgetter("name")).values():
+        if judged := list(filter(None, map(judge_metric, namesakes))):
+            found.append(min(judged, key=lambda one: get_args(Verdict).index(one.verdict)))
+    return found
+
+
+def _comparison(pair: Pair, **fields: Any) -> Comparison:
+    case = pair.head.row.model_dump(include={*OfCase.model_fields, *OfRun.model_fields, "status"})
+    return Comparison(**case, base_status=pair.base.row.status, **fields)
+
+
+def _judged(
+    pair: Pair, metric: Metric, values: tuple[float, float], ratio: Estimate, thresholds: Thresholds
+) -> Comparison:
+    threshold = thresholds.of(metric, values[0])
+    return _comparison(
+        pair,
+        metric=metric.name,
+        verdict=judge(ratio, threshold, metric),
+        ratio=ratio.value,
+        ratio_lo=ratio.lo,
+        ratio_hi=ratio.hi,
+        threshold=threshold,
+        base=values[0],
+        head=values[1],
+        unit=metric.unit,
+    )
+
+
+def _exact(base: float, head: float) -> Estimate:
+    return Estimate(head / base, head / base, head / base)
+
+
+def _of_samples(
+    pair: Pair, metric: Metric, thresholds: Thresholds, evidence: Callable[[Metric], Evidence]
+) -> Comparison | None:
+    """Judge a figure that differs from one process to the next."""
+    base, head = pair.base.row, pair.head.row
+    if not (values := pair.both(metric)):
+        return None
+    found = Evidence(_exact(*values)) if head.is_estimated else evidence(metric)
+    software = "a software adapter ran it" if base.is_software or head.is_software else None
+    return _judged(pair, metric, values, found.ratio, thresholds).replace(
+        timing=head.timing,
+        reason="; ".join(filter(None, (software, found.reason))) or None,
+        processes=head.processes,
+        stop_reason=head.stop_reason,
+    )
+
+
+def _of_outputs(
+    pair: Pair, metric: Metric, thresholds: Thresholds, moved: accuracy.Error | None
+) -> Comparison | None:
+    """Judge a figure that follows from the outputs, and so has no noise."""
+    base, head = pair.base.row, pair.head.row
+    if values := pair.both(metric):
+        ratio, reason = _exact(*values), None
+        if not math.isclose(*values):
+            if pair.base.inputs_hash != pair.head.inputs_hash:
+                reason = "the two sides were judged on different inputs"
+            elif base.reference != head.reference:
+                ratio, reason = Estimate(ratio.value), "the two sides have different references"
+        found = _judged(pair, metric, values, ratio, thresholds)
+    elif moved or metric.value(base) or metric.value(head):
+        side, row = ("base", base) if metric.value(head) else ("head", head)
+        reason = f"{side} has {row.reason or 'no figure'}"
+        found = _comparison(pair, metric=metric.name, verdict="inconclusive", unit=metric.unit)
+    else:
+        return None
+    drift = {f"output_{name}": value for name, value in vars(moved).items()} if moved else {}
+    return found.replace(reason=reason, **drift)
+
+
+def _status(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | None]:
+    ran_before, runs_now = (row.status in ("ok", "inaccurate") for row in (base, head))
+    if base.reason_code in ABSENT_CODES and head.status != "failed":
+        return "inconclusive", f"base could not run: {base.reason}"
+    if head.reason_code in ABSENT_CODES and not like_machines:
+        return "inconclusive", f"head could not run: {head.reason}"
+    if not runs_now:
+        if base.status == "failed":
+            return "unchanged", f"base failed, and head {head.status}: {head.reason}"
+        return "regressed", f"newly {head.status}: {head.reason}"
+    if not ran_before:
+        return "improved", f"it runs now; base {base.status}: {base.reason}"
+    for what in "device", "precision":
+        before, now = getattr(base, f"ran_{what}"), getattr(head, f"ran_{what}")
+        if before and now and before != now:
+            return "regressed", f"its real {what} changed from {before} to {now}"
+    if head.is_software and not base.is_software:
+        return "regressed", f"its real device changed from {base.device_name} to a software adapter"
+    if base.status != head.status:
+        if head.status == "ok":
+            return "improved", "it passes its accuracy gate now"
+        return "regressed", f"newly inaccurate: {head.reason}"
+    return "unchanged", None
+
+
+def conclude(
+    method: Literal["ab", "compare"],
+    sides: tuple[Run, Run],
+    labels: tuple[str, str],
+    pairs: list[Pair],
+    comparisons: list[Comparison],
+) -> Outcome:
+    """Sum up the cases' verdicts. If every case was skipped, raise BackbenchError."""
+    base, head = sides
+    if all(row.status == "skipped" for row in base.rows + head.rows):
+        raise nothing_could("run", (f"{row.target}: {row.reason}" for row in head.rows))
+    in_base = {pair.base.row.case_id for pair in pairs}
+    in_head = {pair.head.row.case_id for pair in pairs}
+    return Outcome(
+        method=method,
+        verdict=worst(comparison.verdict for comparison in comparisons),
+        base=Side(label=labels[0], run_id=base.header.run_id, commit=base.header.commit),
+        head=Side(label=labels[1], run_id=head.header.run_id, commit=head.header.commit),
+        machine=head.header.machine.label,
+        comparisons=comparisons,
+        added=[row.case_id for row in head.rows if row.case_id not in in_head],
+        removed=[row.case_id for row in base.rows if row.case_id not in in_base],
+        failed={row.case_id: row.reason or "" for row in head.rows if row.fails_run},
+        skipped=[pair.head.row.case_id for pair in pairs if pair.is_skipped],
+        warnings=_differences(base, head, pairs),
+    )
+
+
+def _differences(base: Run, head: Run, pairs: list[Pair]) -> list[str]:
+    """Say what else differs between the sides, and so may be the cause of a change."""
+    before, after = conditions(base.header), conditions(head.header)
+    changed = (name for name in before if name in after and before[name] != after[name])
+    found = [f"{name} differs: {before[name]} in base, {after[name]} in head" for name in changed]
+    timed = [pair for pair in pairs if pair.both(LATENCY)]
+    for what, read in ("threads", attrgetter("row.threads")), ("inputs", attrgetter("inputs_hash")):
+        if ids := [p.head.row.case_id for p in timed if read(p.base) != read(p.head)]:
+            found.append(f"the {what} differ in {listing(ids, 2)}")
+    return found

@@ -1,0 +1,1 @@
+"""One package for each backend. Only `catalog` knows which there are."""

@@ -1,0 +1,125 @@
+"""Core ML's half in the parent process."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from backbench.backends import recipes
+from backbench.backends.base import Backend
+from backbench.backends.reporting import Reporting
+from backbench.backends.workspace import Artifact, Workspace
+from backbench.errors import CaseError
+from backbench.models.model import Model, ModelFile, ModelFormat, native_model
+from backbench.records.inspection import MAX_TEXT_MIB, Inspection
+from backbench.records.row import ReadBack, Row
+from backbench.scenario.cases import Case
+from backbench.validation import read_text
+from backbench.wording import UNKNOWN, Column, share
+from backbench_runners.worker import Service
+
+if TYPE_CHECKING:
+    from backbench.backends.coreml.convert.service import CoreMlService
+
+_CONVERTER: "Service[CoreMlService]" = Service(f"{__package__}.convert.service:CoreMlService")
+# For each precision: the package's description, and its size as a share of the ONNX model's.
+_PACKAGES = {
+    "fp32": ("an fp32 ML program", 1.0),
+    "fp16": ("an fp16 ML program, fp32 inputs and outputs", 0.5),
+    "int8-weights": ("an ML program with int8 weights per channel, fp16 arithmetic", 0.3),
+}
+_MIL_START = re.compile(rb"(\xef\xbb\xbf)?\s*program\s*\(")
+
+
+class CoreMlFormat(ModelFormat):
+    name = "coreml"
+    noun = "a Core ML model"
+    suffixes = (".mlpackage", ".mlmodelc", ".mlmodel")
+    compiled_suffixes = (".mlmodelc",)
+    folder_suffixes = (".mlpackage", ".mlmodelc")
+    is_native = True
+
+    def read(self, file: ModelFile) -> Model:
+        from backbench.backends.coreml import interface
+
+        if not file.ask_runtime:  # the command takes only ONNX, and `describe` says so
+            file.describe()
+        return native_model(file, self, interface.describe(file.path))
+
+    def inspect(self, path: Path) -> Inspection:
+        from backbench.backends.coreml import inspection, reader
+
+        return inspection.inspect(reader.read(path))
+
+
+def _split(row: Row) -> str:
+    shares = row.ane_share, row.gpu_share, row.cpu_share
+    return UNKNOWN if None in shares else " / ".join(map(share, shares))
+
+
+class CoreMlReporting(Reporting):
+    columns = (Column("ANE / GPU / CPU", _split),)
+    estimate_note = (
+        "Its times are estimates: the compute plan's costs, as shares of the measured call."
+    )
+
+
+class CoreMlBackend(Backend):
+    name = "coreml"
+    devices = ("ane", "gpu", "cpu")
+    has_other_devices = False
+    reporting = CoreMlReporting()
+    formats = (CoreMlFormat(),)
+    default_precisions = tuple(_PACKAGES)
+    runner = "backbench_runners.coreml.runner:CoreMlRunner"
+    libraries = ("coremltools", "onnx2coreml")
+    inspects = ("a Core ML model or its MIL text",)
+    install_advice = (
+        "`pip install coremltools onnx2coreml` (the extra `coreml`); it runs only on macOS"
+    )
+
+    def prepare(self, recipe: str, case: Case, workspace: Workspace) -> Artifact:
+        precision, shapes = recipe.removeprefix("coreml-"), case.point.shapes
+        if precision == recipe:
+            return recipes.apply(recipe, case, workspace)
+        if case.dynamic:
+            raise CaseError(
+                "unsupported",
+                "ONNX is converted to Core ML for one shape at a time; for flexible shapes, name "
+                "a package of your own as the target's `model`",
+            )
+        if precision != case.model.stored_precision:
+            recipes.require_fp32(case.model)
+        converter = workspace.helpers.converter(_CONVERTER, self.install_advice)
+        description, size_ratio = _PACKAGES[precision]
+        conversion = recipes.Conversion(
+            kind="coreml",
+            description=description,
+            size_ratio=size_ratio,
+            convert=lambda source, package: converter.convert(source, package, shapes, precision),
+            file_name="model.mlpackage",
+            depends_on=shapes,
+        )
+        return recipes.converted(case.model, conversion, workspace)
+
+    def model_facts(self, path: Path) -> dict[str, Any]:
+        from backbench.backends.coreml import interface
+
+        return interface.facts(path)
+
+    def read_back(self, shares_by_device: Mapping[str, float]) -> ReadBack:
+        if not shares_by_device:
+            return ReadBack()
+        ane, gpu, cpu = (shares_by_device.get(device, 0.0) for device in self.devices)
+        return ReadBack(ane_share=ane, gpu_share=gpu, cpu_share=cpu)
+
+    def inspect(self, path: Path) -> Inspection | None:
+        with path.open("rb") as file:
+            if not _MIL_START.match(file.read(10_000)):
+                return None
+        from backbench.backends.coreml import inspection, mil_program, mil_text
+
+        program = mil_text.parse(read_text(path, "a text file", MAX_TEXT_MIB), path)
+        advice = "MIL text has no weights: name the .mlpackage or .mlmodelc, or an ONNX model"
+        found = inspection.inspect(mil_program.CoreMlModel.of(program))
+        return found.replace(format="mil", why_not_runnable=advice)

@@ -1,0 +1,1 @@
+"""Converts ONNX to a Core ML package, through onnx2coreml."""

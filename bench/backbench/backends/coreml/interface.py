@@ -1,0 +1,115 @@
+"""Reads what planning and the runner need of a Core ML model: its tensors and its precision."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from backbench.backends.coreml import reader
+from backbench.backends.coreml.mil_program import CoreMlModel, Feature, Operation, Program
+from backbench.errors import BackbenchError, CaseError
+from backbench_runners.protocol import Interface, Port
+
+_UNBOUNDED = 2**31 - 1
+_NO_PROGRAM = Program(functions=[], opset=None, inputs=[])
+_MATRIX_OPS = {
+    *("conv", "conv_transpose", "linear", "matmul", "einsum", "scaled_dot_product_attention"),
+    *("lstm", "gru", "rnn"),
+}
+_LINEAR_COMPRESSION = ("constexpr_affine_dequantize", "constexpr_blockwise_shift_scale")
+_FLOATS: dict[str | None, str] = {"float16": "fp16", "float32": "fp32"}
+
+
+def describe(path: Path) -> Interface:
+    """Read a model's inputs, outputs and commonest precision, or raise CaseError."""
+    return _interface(_read(path))
+
+
+def facts(path: Path) -> dict[str, Any]:
+    """Read the fields of the runner's `Description`, whose package imports coremltools."""
+    model = _read(path)
+    program = model.program or _NO_PROGRAM
+    ops = program.producers
+    return asdict(_interface(model)) | {
+        "images": [each.value.name for each in model.inputs if each.value.dtype == "image"],
+        "onnx_tensors": model.onnx_tensors,
+        "function": model.function,
+        "has_state": model.has_state,
+        "precisions": {name: _precision(op, program) for name, op in ops.items()},
+        "deciding": deciding(program),
+        "reads": {name: list(op.operands.values()) for name, op in ops.items()},
+    }
+
+
+def _read(path: Path) -> CoreMlModel:
+    try:
+        return reader.read(path, to_run=True)
+    except BackbenchError as error:
+        raise CaseError("error", str(error).removeprefix(f"{path}: ")) from error
+
+
+def _interface(model: CoreMlModel) -> Interface:
+    found = list(deciding(model.program or _NO_PROGRAM).values())
+    required = (each for each in model.inputs if not (each.is_optional or each.value.is_state))
+    return Interface(
+        inputs=list(map(_port, required)),
+        outputs=[output.value.name for output in model.outputs],
+        precision=max(dict.fromkeys(found), key=found.count, default=None),
+    )
+
+
+def _port(feature: Feature) -> Port:
+    (name, dtype, declared, _), choices = feature.value, feature.choices
+    if kind := feature.other_type:
+        reason = f"input {name!r} is of type {kind}; expected an array or an image"
+        raise CaseError("unsupported", reason)
+    dtype = "uint8" if dtype == "image" else str(dtype)
+    if dtype not in np.sctypeDict or (None in (declared or ()) and not feature.default):
+        raise CaseError("error", f"its input {name!r} has no type or no default shape")
+    shape = feature.default or [size or 0 for size in declared or ()]
+    ranges = feature.ranges or [(min(axis), max(axis)) for axis in zip(shape, *choices)]  # noqa: B905
+    low = [least for least, _ in ranges]
+    return Port(
+        name=name,
+        dtype=dtype,
+        shape=shape or (choices[0] if choices else low),
+        low=low,
+        high=[most if most >= 0 else _UNBOUNDED for _, most in ranges],
+        choices=choices,
+    )
+
+
+def deciding(program: Program) -> dict[str, str | None]:
+    """Give the precisions of the operations that a program's precision is judged by.
+
+    These are the matrix operations. Where weights are compressed, only those that have weights.
+    """
+    ops = program.producers
+    found = {name: _precision(op, program) for name, op in ops.items() if op.type in _MATRIX_OPS}
+    if "int8-weights" in found.values() or "int8" in found.values():
+        return {name: kind for name, kind in found.items() if _has_weights(ops[name], program)}
+    return found or {
+        name: _FLOATS[op.results[0].dtype]
+        for name, op in ops.items()
+        if op.results[0].dtype in _FLOATS and op.type != "cast" and not op.is_constant
+    }
+
+
+def _precision(op: Operation, program: Program) -> str | None:
+    sources = program.sources(op).values()
+    if any(_unpacks_int8(source, program) for source in sources):
+        return "int8" if any(source.type == "dequantize" for source in sources) else "int8-weights"
+    return _FLOATS.get(op.results[0].dtype)
+
+
+def _has_weights(op: Operation, program: Program) -> bool:
+    sources = program.sources(op).items()
+    return any(key.startswith(("x", "y", "weight")) and op.is_constant for key, op in sources)
+
+
+def _unpacks_int8(op: Operation, program: Program) -> bool:
+    if op.type not in _LINEAR_COMPRESSION:
+        return False
+    parts = [*op.inline, *(source.results[0] for source in program.sources(op).values())]
+    return any(part.dtype in ("int8", "uint8") for part in parts)

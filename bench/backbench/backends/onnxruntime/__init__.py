@@ -1,0 +1,1 @@
+"""ONNX Runtime, whose CPU provider also gives the reference outputs of ONNX models."""

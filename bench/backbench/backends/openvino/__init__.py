@@ -1,0 +1,1 @@
+"""OpenVINO, which runs ONNX models and its own IR."""

@@ -1,0 +1,130 @@
+"""The recipes that all backends share: how an ONNX model becomes the file that a runner loads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backbench.backends.workspace import Artifact, Workspace
+from backbench.errors import CaseError
+from backbench.files import content_key
+from backbench.machine import int8_saturates, usable_cores
+from backbench.models.cache import Cache
+from backbench.models.model import Model
+from backbench.scenario.cases import Case
+from backbench.targets import device_of
+from backbench_runners.worker import Service
+
+if TYPE_CHECKING:
+    from backbench.models.convert.service import ConvertService
+
+_CONVERTER: "Service[ConvertService]" = Service("backbench.models.convert.service:ConvertService")
+# Raise this when a conversion's output changes, so that old entries are not reused.
+_REVISION = 1
+INT8_RECIPES = ("int8-asymmetric", "int8-symmetric")
+
+
+@dataclass(frozen=True)
+class Conversion:
+    kind: str
+    """What `backbench cache` lists the result as."""
+    description: str
+    size_ratio: float
+    """The result's size as a rough share of the source's."""
+    convert: Callable[[Path, Path], None]
+    """Reads the first path and writes the second."""
+    file_name: str = "model.onnx"
+    depends_on: object = None
+    """Whatever changes the result, besides the model and the description."""
+
+
+def apply(recipe: str, case: Case, workspace: Workspace) -> Artifact:
+    """Plan the conversion that a runner's `recipe` names. Nothing is converted yet."""
+    model, converter = case.model, workspace.helpers.converter(_CONVERTER)
+    is_stored_so = recipe == "named-dims" or recipe.partition("-")[0] == model.stored_precision
+    if recipe == "source" or (is_stored_so and not model.has_unnamed_dims):
+        return as_stored(model, workspace)
+    if is_stored_so:
+        conversion = Conversion("named", "as stored", size_ratio=1, convert=converter.name_dims)
+        return converted(model, conversion, workspace)
+    require_fp32(model)
+    if recipe == "fp16":
+        text = "fp16 graph, fp32 inputs and outputs"
+        conversion = Conversion(recipe, text, size_ratio=0.5, convert=converter.to_fp16)
+    elif recipe == "bf16":
+        text = "bf16 convolutions and matrix products"
+        conversion = Conversion(recipe, text, size_ratio=0.6, convert=converter.to_bf16)
+    elif recipe in INT8_RECIPES:
+        conversion = _to_int8(case, recipe == "int8-symmetric", workspace)
+    else:
+        raise CaseError("error", f"the runner asks for an unknown recipe, {recipe!r}")
+    return converted(model, conversion, workspace)
+
+
+def as_stored(model: Model, workspace: Workspace) -> Artifact:
+    """Return the model's own file. A built-in model is written to the cache first."""
+    if path := model.path:
+        return Artifact("as stored", model.digest, {}, lambda: path)
+
+    def build(folder: Path) -> None:
+        workspace.helpers.converter(_CONVERTER).write_builtin(model.source, folder / "model.onnx")
+
+    entry = partial(workspace.entry, "workload", model.digest, model.source, build)
+    new = {} if workspace.cache.has("workload", model.digest) else {model.digest: model.size_bytes}
+    return Artifact("as stored", model.digest, new, lambda: entry() / "model.onnx")
+
+
+def converted(model: Model, conversion: Conversion, workspace: Workspace) -> Artifact:
+    """Return the cached result of a conversion, which runs when the file is first needed."""
+    source, kind, text = as_stored(model, workspace), conversion.kind, conversion.description
+    key = content_key(model.digest, text, conversion.depends_on, workspace.versions, _REVISION)
+
+    def build(folder: Path) -> None:
+        conversion.convert(source.make(), folder / conversion.file_name)
+
+    def make() -> Path:
+        return workspace.entry(kind, key, f"{model.source}: {text}", build) / conversion.file_name
+
+    new_bytes = source.new_bytes | {key: int(model.size_bytes * conversion.size_ratio)}
+    return Artifact(text, key, {} if workspace.cache.has(kind, key) else new_bytes, make)
+
+
+def require_fp32(model: Model) -> None:
+    if model.stored_precision != "fp32":
+        reason = f"the model is stored in {model.stored_precision}; convert from fp32"
+        raise CaseError("unsupported", reason)
+
+
+def describe_calibration(case: Case) -> str:
+    """Say what the case is calibrated on. Raise CaseError if there is nothing."""
+    if not (samples := case.calibration):
+        raise CaseError(
+            "no_calibration",
+            "`data` has no sample to spare for calibration; add some, or set `calibration`",
+        )
+    return f"calibrated on {len(samples)} {'real' if samples[0].real else 'generated'} samples"
+
+
+def int8_weight_bits(case: Case, cache: Cache) -> int:
+    """Choose 7 bits on a CPU whose int8 instructions would saturate with 8."""
+    return 7 if device_of(case.target) == "cpu" and int8_saturates(cache) else 8
+
+
+def _to_int8(case: Case, symmetric: bool, workspace: Workspace) -> Conversion:
+    origin, bits = describe_calibration(case), int8_weight_bits(case, workspace.cache)
+    converter, keys = workspace.helpers.converter(_CONVERTER), [s.key for s in case.calibration]
+
+    def convert(source: Path, destination: Path) -> None:
+        def calibrate(folder: Path) -> None:
+            converter.calibrate(
+                source, workspace.sample_files(case.calibration), usable_cores(), folder
+            )
+
+        key = content_key(case.model.digest, keys, workspace.versions, _REVISION)
+        ranges = workspace.entry("calibration", key, f"{case.model.source}: {origin}", calibrate)
+        converter.to_int8(source, destination, ranges, symmetric, bits)
+
+    activations = "symmetric int8" if symmetric else "asymmetric uint8"
+    text = f"{activations} activations, {bits}-bit weights per channel, {origin}"
+    return Conversion("int8", text, size_ratio=0.5, convert=convert, depends_on=keys)

@@ -1,0 +1,1 @@
+"""TensorRT, which builds an engine for one NVIDIA GPU."""

@@ -1,1 +1,0 @@
-"""A lab of machines, each with a Dask worker. Nothing else imports Dask."""

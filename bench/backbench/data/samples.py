@@ -1,0 +1,105 @@
+"""Reads a folder of .npz files, each of which holds one sample's arrays by input name."""
+
+import contextlib
+import math
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from backbench.errors import BackbenchError
+from backbench.files import content_key
+from backbench.tensors import ModelInput
+from backbench.validation import check_names
+from backbench_runners.protocol import Tensors
+
+MAX_SAMPLE_BYTES = 8 * 2**30
+_MAX_FILES = 100_000
+
+
+@dataclass(frozen=True)
+class SampleFile:
+    path: Path
+    shapes: dict[str, tuple[int, ...]]
+    checksum: str
+    """The checksum of the arrays alone, so that a copy under another name has the same."""
+
+
+def scan(folder: Path, inputs: Sequence[ModelInput], outputs: Sequence[str]) -> list[SampleFile]:
+    """Read the files' headers, and none of their data."""
+    return [_scan_file(path, inputs, outputs) for path in list_files(folder)]
+
+
+def list_files(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise BackbenchError(f"{folder}: no such folder; expected one with .npz samples")
+    paths = [p for p in folder.iterdir() if p.suffix.casefold() == ".npz" and p.name[0] != "."]
+    if not 1 <= len(paths) <= _MAX_FILES:
+        raise BackbenchError(f"{folder}: found {len(paths)} .npz files; expected 1 to {_MAX_FILES}")
+    return sorted(paths)
+
+
+def read(sample: SampleFile, inputs: Sequence[ModelInput]) -> Tensors:
+    with _reading(sample.path), np.load(sample.path, allow_pickle=False) as archive:
+        return {
+            wanted.name: _convert(archive[wanted.name], wanted, sample.path)
+            for wanted in inputs
+            if wanted.name in sample.shapes
+        }
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
+        raise BackbenchError(f"{path}: not a readable .npz file ({error})") from error
+
+
+def _scan_file(path: Path, inputs: Sequence[ModelInput], outputs: Sequence[str]) -> SampleFile:
+    names = [wanted.name for wanted in inputs]
+    shapes, checksums, size_bytes = {}, {}, 0
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        for member in archive.infolist():
+            name = member.filename.removesuffix(".npy")
+            if name not in names and name in outputs:  # as --save-outputs writes them
+                continue
+            check_names([name], names, f"{path}: the model has no input")
+            with archive.open(member) as file:
+                first = npy.read_magic(file) == (1, 0)
+                read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+                shapes[name], _, dtype = read_header(file)
+            if dtype.kind not in "biuf":
+                raise BackbenchError(f"{path}: {name!r} holds {dtype}; expected numbers")
+            checksums[name] = member.CRC, member.file_size
+            size_bytes += math.prod(shapes[name]) * dtype.itemsize
+    if size_bytes > MAX_SAMPLE_BYTES:
+        raise BackbenchError(f"{path}: a sample holds at most {MAX_SAMPLE_BYTES >> 30} GiB")
+    return SampleFile(path, shapes, content_key(checksums))
+
+
+def _convert(values: NDArray[Any], wanted: ModelInput, path: Path) -> NDArray[Any]:
+    """Convert values to the model's type. Floats may lose bits, but no other value may change."""
+    where = f"{path}: {wanted.name!r}"
+    if np.isnan(values).any():
+        raise BackbenchError(f"{where} holds NaN")
+    with np.errstate(all="ignore"):
+        converted = values.astype(wanted.dtype, order="C")
+    if values.dtype.kind == wanted.dtype.kind == "f":
+        intact = np.array_equal(np.isfinite(converted), np.isfinite(values))
+    else:
+        intact = np.array_equal(converted, values)
+    if not intact:
+        problem = f"has {values.dtype} values that don't fit the model's {wanted.dtype}"
+        raise BackbenchError(f"{where} {problem}")
+    rows = wanted.table_size
+    if rows and converted.size and not -rows <= int(converted.min()) <= int(converted.max()) < rows:
+        worst = converted.max() if converted.max() >= rows else converted.min()
+        raise BackbenchError(f"{where} has the index {worst}, but its table has {rows} rows")
+    return converted

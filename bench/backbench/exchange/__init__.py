@@ -1,0 +1,1 @@
+"""Reads and writes other tools' files, and talks to git and GitHub."""

@@ -1,0 +1,75 @@
+"""Hashes files and values, and writes files so that a failure names its path."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from backbench.errors import BackbenchError
+
+
+def content_key(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def hash_files(paths: Iterable[Path]) -> str:
+    """Return one file's SHA-256, or a hash of several files' hashes."""
+    digests = []
+    for path in paths:
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests[0] if len(digests) == 1 else content_key(*digests)
+
+
+def files_of(path: Path) -> list[Path]:
+    """List a model's files. It may be a folder, in which Finder leaves hidden files."""
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("[!.]*") if file.is_file()) or [path]
+
+
+def check_file(path: Path, role: str, least_bytes: int) -> None:
+    if not path.is_file():
+        found = "not a file" if path.exists() else "no such file"
+        raise BackbenchError(f"{path}: {found} ({role})")
+    with path.open("rb") as file:
+        if b"version https://git-lfs" in file.read(64):
+            raise BackbenchError(f"{path}: a Git LFS pointer, not {role}; run `git lfs pull`")
+    size = path.stat().st_size
+    if size < least_bytes:
+        found = f"cut off at {size} of {least_bytes} bytes" if size else "empty"
+        raise BackbenchError(f"{path}: the file is {found} ({role})")
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Add the path to an error: a failed write, unlike a failed open, doesn't name it."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def require_writable(*folders: Path | None) -> None:
+    """Refuse, before the long work, a folder that could not be written after it."""
+    for folder in filter(None, folders):
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not nearest.is_dir():
+            raise BackbenchError(f"{nearest}: found a file; expected a folder")
+        if not os.access(nearest, os.W_OK):
+            raise BackbenchError(f"{nearest}: the folder can't be written to")
+
+
+def write_text(path: Path, text: str, mode: str = "w") -> None:
+    """Write UTF-8 with Unix line ends, and make the folder if it is missing."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with writing(path), path.open(mode, encoding="utf-8", newline="\n") as file:
+        file.write(text)
+
+
+def write_json(path: Path, document: object, indent: int | None = None) -> None:
+    write_text(path, json.dumps(document, indent=indent, allow_nan=False) + "\n")

@@ -1,0 +1,261 @@
+"""Measures base against head now, case by case in fresh pairs of processes, and records both."""
+
+import contextlib
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from backbench.analysis import operator_totals, verdicts
+from backbench.analysis.verdicts import Evidence, Pair
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import Workspace
+from backbench.errors import BackbenchError, CaseError
+from backbench.exchange.merge_base import Side, checked_out
+from backbench.grouping import group_by
+from backbench.jobs.profile import operators
+from backbench.jobs.run import Progress, Settings, find_scenarios
+from backbench.machine import git_state
+from backbench.measure import outputs
+from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.helpers import open_workspace
+from backbench.measure.preparation import Preparer
+from backbench.measure.probe import Probe
+from backbench.measure.processes import measure_each
+from backbench.measure.recording import describe_run, to_record
+from backbench.measure.stop_rules import Once, StopRule
+from backbench.records import store
+from backbench.records.comparisons import Comparison, Outcome
+from backbench.records.metrics import LATENCY, Metric, Summary, Thresholds, judged_metrics
+from backbench.records.row import NO_RUN, OfRun
+from backbench.records.schema import CaseRecord, Event, Git, Header, Run, Selection
+from backbench.scenario.cases import Case
+from backbench.scenario.plan import cases_of
+from backbench.scenario.selection import with_interpreters
+from backbench.stats import accuracy
+from backbench.stats.intervals import ALPHA, Estimate, paired_logs, sequential_ratio
+from backbench.wording import listing
+from backbench_runners.service import read_tensors
+
+FOLDER = "ab"
+"""Its folder within the results. These records are no part of the history."""
+_SIDES = "base", "head"
+_MOST_OPERATORS = 5
+
+
+@dataclass(frozen=True)
+class PairRule(StopRule):
+    """Samples base and head until every metric has a verdict, or the budget is used up."""
+
+    thresholds: Thresholds
+    budget_s: float
+    alpha: float = ALPHA
+
+    # Pairs of processes are the unit, so more of them beat longer ones. A shared machine's speed
+    # changes within 100 ms, so many short turns cancel more of it than a few long ones.
+    sampling_ns = 700 * 10**6
+    turn_ns = 10 * 10**6
+    max_rounds = 30
+    anchored = False
+
+    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str | None:
+        if len(members) < 2:
+            return "unpaired"
+        base, head = members
+        if all(self._is_decided(metric, base, head) for metric in judged_metrics()):
+            return "decided"
+        return "budget" if elapsed_s * (1 + 1 / len(head.processes)) > self.budget_s else None
+
+    def ratio(self, logs: Sequence[float], is_last: bool = False) -> Estimate:
+        return sequential_ratio(logs, self.alpha, is_last)
+
+    def evidence(self, base: Measurement, head: Measurement, metric: Metric) -> Evidence:
+        """Estimate head over base, once sampling has stopped. Both sides must have the metric."""
+        plain = Estimate((_figure(metric, head) or 0) / (_figure(metric, base) or 0))
+        if base.group != head.group:
+            reason = "the two sides don't fit in memory together, so they took no turns"
+            return Evidence(plain, reason)
+        logs = _logs(metric, base, head)
+        ratio = self.ratio(logs, head.stop_reason == "budget") if logs else plain
+        if ratio.lo is None:
+            return Evidence(ratio, "too few pairs of processes for an interval; raise --budget")
+        return Evidence(ratio)
+
+    def _is_decided(self, metric: Metric, base: Measurement, head: Measurement) -> bool:
+        if not (logs := _logs(metric, base, head)):
+            return True  # more processes would not help
+        threshold = self.thresholds.of(metric, statistics.median(_per_process(metric, base)))
+        return verdicts.judge(self.ratio(logs), threshold, metric) != "inconclusive"
+
+
+def ab(
+    selection: Selection,
+    ref: str | None,
+    rule: PairRule,
+    settings: Settings,
+    pythons: tuple[list[str], list[str]] = ([], []),
+    explains: bool = True,
+    progress: Progress | None = None,
+) -> tuple[Outcome, Run]:
+    """Compare the working tree with its merge base with `ref`, or else two named scenarios.
+
+    `pythons` holds base's own interpreters and head's. Return the outcome, and head's run.
+    """
+    base = with_interpreters(installed(), selection, "--base-python", pythons[0])
+    head = with_interpreters(installed(), selection, "--head-python", pythons[1])
+    progress, stem = progress or Progress(), store.new_run_id()
+    paths = [settings.results / FOLDER / f"{stem}-{side}{store.SUFFIX}" for side in _SIDES]
+    pairs, comparisons = [], list[Comparison]()
+    with contextlib.ExitStack() as stack:
+        before, after = stack.enter_context(_sides(base, head, ref))
+        workspace = stack.enter_context(open_workspace(settings.limits, progress.activity))
+        head_header, head_cases, head_preparer = _plan(after, paths[1].stem, workspace)
+        base_header, base_cases, base_preparer = _plan(before, paths[0].stem, workspace)
+        matches, removed = verdicts.match(base_cases, head_cases, before.from_git)
+        if not before.from_git and not any(old for old, _ in matches):
+            has = (listing((case.id for case in cases), 2) for cases in (base_cases, head_cases))
+            raise BackbenchError("no case is in both sides: base has {}; head has {}".format(*has))
+        judged = sum(_may_run(new, head_preparer) for old, new in matches if old)
+        rule = replace(rule, alpha=rule.alpha / max(judged, 1))
+        to_base, to_head = (stack.enter_context(store.appending(path)) for path in paths)
+        to_base(base_header.replace(case_ids=[old.id for old, _ in matches if old]))
+        to_head(head_header)
+        of_runs = base_header.of_run, head_header.of_run
+        progress.start(paths[1], len(matches), 0)
+        for old, new in matches:
+            if old:
+                sides = base_preparer.prepare(old), head_preparer.prepare(new)
+                pair, found = measure_pair(*sides, rule, workspace, of_runs)
+                to_base(pair.base)
+                pairs.append(pair)
+                if explains:
+                    found = [_explained(each, sides, workspace) for each in found]
+                comparisons += found
+                record = pair.head
+            else:
+                added = head_preparer.prepare(new)
+                record = check_added_case(added, head_header.of_run, workspace)
+            workspace.remove_tensors()
+            to_head(record)
+            progress.finished(record.row)
+        to_base(Event(kind="finished"))
+        to_head(Event(kind="finished"))
+    runs = store.read_run(paths[0]), store.read_run(paths[1])
+    outcome = verdicts.conclude("ab", runs, (before.label, after.label), pairs, comparisons)
+    warnings = before.warnings + outcome.warnings
+    return outcome.replace(removed=[case.id for case in removed], warnings=warnings), runs[1]
+
+
+def measure_pair(
+    base: PreparedCase,
+    head: PreparedCase,
+    rule: PairRule,
+    workspace: Workspace,
+    runs: tuple[OfRun, OfRun] = (NO_RUN, NO_RUN),
+) -> tuple[Pair, list[Comparison]]:
+    """Let the two sides take turns, and return their records and each metric's verdict."""
+    before, after = measure_each([base, head], rule, workspace)
+    pair = Pair(to_record(before, runs[0]), to_record(after, runs[1]))
+    if pair.is_skipped:
+        return pair, []
+    same_inputs = pair.base.inputs_hash == pair.head.inputs_hash
+    moved = _output_change(base, head) if same_inputs and pair.both(LATENCY) else None
+    evidence = partial(rule.evidence, before, after)
+    return pair, verdicts.compare(pair, evidence, rule.thresholds, moved)
+
+
+def check_added_case(prepared: PreparedCase, run: OfRun, workspace: Workspace) -> CaseRecord:
+    """Run a case that only head has, to check that it works."""
+    return to_record(measure_each([prepared], Once(), workspace)[0], run)
+
+
+@contextlib.contextmanager
+def _sides(base: Selection, head: Selection, ref: str | None) -> Iterator[tuple[Side, Side]]:
+    def side(label: str, selection: Selection, git: Git | None = None) -> Side:
+        return Side(label, selection, find_scenarios(selection), git)
+
+    if ref is not None:
+        after = side("the working tree", head.or_default_suite(), git_state(Path()))
+        with checked_out(ref, base.or_default_suite(), after.scenarios) as before:
+            yield before, after
+    elif len(head.scenarios) == 2:
+        first, second = head.scenarios
+        before = side(first, base.replace(scenarios=[first]))
+        yield before, side(second, head.replace(scenarios=[second]))
+    else:
+        found = f"found {len(head.scenarios)} arguments"
+        raise BackbenchError(f"ab: {found}; expected BASE and HEAD, --base-ref or --calibrate")
+
+
+def _plan(side: Side, run_id: str, workspace: Workspace) -> tuple[Header, list[Case], Preparer]:
+    workspace.activity(f"reading {side.label}")
+    probe = Probe(workspace, side.selection)
+    plans = probe.plan(side.selection, side.scenarios, whole=not side.from_git)
+    preparer = Preparer(probe)
+    preparer.check(cases_of(plans))
+    header = describe_run(plans, side.selection, probe, run_id)
+    return header.replace(git=side.git), cases_of(plans), preparer
+
+
+def _may_run(case: Case, preparer: Preparer) -> bool:
+    try:
+        preparer.artifact(case)
+    except CaseError:
+        return False
+    return True
+
+
+def _explained(
+    comparison: Comparison, sides: Sequence[PreparedCase], workspace: Workspace
+) -> Comparison:
+    """Add the operators that slowed down. They are profiled after the verdict, in new processes."""
+    if (comparison.metric, comparison.verdict) != (LATENCY.name, "regressed"):
+        return comparison
+    profiled = operators.profile_together(sides, operators.Brief(), workspace, NO_RUN)
+    before, after = (side.profile for side in profiled)
+    # Estimates can't account for a measurement.
+    if not (before.ops and after.ops) or after.timing != comparison.timing:
+        return comparison
+    found = operator_totals.differences(before.ops, after.ops)
+    least_ms = max([0, *(operator.delta_ms / 10 for operator in found)])
+    slower = [operator for operator in found[:_MOST_OPERATORS] if operator.delta_ms > least_ms]
+    return comparison.replace(operators=slower)
+
+
+def _logs(metric: Metric, base: Measurement, head: Measurement) -> list[float]:
+    """Return the logarithm of head over base in each pair of processes, if they all have one."""
+    if metric.summary is Summary.WORST_SAMPLE:
+        return []
+    if metric.summary is Summary.MEDIAN:
+        return paired_logs(head.blocks, base.blocks)
+    pairs = zip(_per_process(metric, base), _per_process(metric, head), strict=False)
+    return [math.log(after / before) for before, after in pairs]
+
+
+def _per_process(metric: Metric, measurement: Measurement) -> list[float]:
+    """Return the figure of each process on its own, or nothing if any lacks it."""
+    turns = group_by(measurement.blocks, lambda block: block.process).values()
+    figures = [
+        _figure(metric, replace(measurement, blocks=blocks, processes=[process]))
+        for blocks, process in zip(turns, measurement.processes, strict=True)
+    ]
+    return list(filter(None, figures)) if all(figures) else []
+
+
+def _figure(metric: Metric, measurement: Measurement) -> float | None:
+    return metric.value(to_record(measurement, NO_RUN).row)
+
+
+def _output_change(base: PreparedCase, head: PreparedCase) -> accuracy.Error | None:
+    """Compare the outputs that both sides have in the same shape."""
+    before, after = read_tensors(base.first_outputs), read_tensors(head.first_outputs)
+    random = base.case.source.random_outputs | head.case.source.random_outputs
+    shared = {
+        name: values
+        for name, values in before.items()
+        if name in after and name not in random and outputs.alike(after[name], values)
+    }
+    errors = [error for error in outputs.compare(after, shared, frozenset()).values() if error]
+    return accuracy.worst(errors) if errors else None

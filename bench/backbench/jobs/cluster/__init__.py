@@ -1,0 +1,1 @@
+"""Runs scenarios on machines that each have a Dask worker. Nothing else imports Dask."""

@@ -1,0 +1,222 @@
+"""Measures how often `ab` is wrong on this machine, with trials whose true answer is known."""
+
+import contextlib
+import itertools
+import logging
+import math
+import random
+import shutil
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import get_args
+
+from backbench.analysis.verdicts import judge
+from backbench.backends import recipes
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import Workspace
+from backbench.errors import BackbenchError
+from backbench.jobs.ab import PairRule, check_added_case, measure_pair
+from backbench.machine import describe_machine
+from backbench.measure.forms import PreparedCase
+from backbench.measure.preparation import Preparer
+from backbench.measure.probe import Probe, open_probe
+from backbench.measure.worker import Worker
+from backbench.models import sources
+from backbench.records.comparisons import Verdict
+from backbench.records.metrics import LATENCY
+from backbench.records.row import NO_RUN, Record, Row
+from backbench.records.schema import Machine, Selection
+from backbench.scenario.loading import LoadedScenario, scenario_type
+from backbench.stats.intervals import paired_logs
+from backbench_runners.anchor import BurstService
+
+MODEL = "builtin:text-encoder?width=128&vocab=1000&depth={}"
+DEPTH = 20
+SEQUENTIAL_THRESHOLD = 0.05
+_WANTED_MS = 14.0
+_REPLAYS = 1000
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    extra_layers: int = 0
+    under_load: bool = False
+
+
+CONDITIONS = (
+    Condition("identical"),
+    Condition("identical, under bursts of load", under_load=True),
+    Condition("5% more layers", extra_layers=1),
+)
+
+
+class Trial(Record):
+    verdict: Verdict
+    """The verdict on latency."""
+    alarm: bool
+    """Whether any metric regressed."""
+    seconds: float
+    ratio: float
+    base_ms: float
+    logs: list[float]
+    """The logarithm of the ratio, in each pair of processes."""
+    sequential_ratio: float
+
+
+class Tally(Record):
+    trials: int
+    regressed: int
+    inconclusive: int
+    unchanged: int
+    improved: int
+
+
+class Finding(Record):
+    condition: str
+    live: Tally
+    replayed: Tally
+    """Trials that were drawn from the live ones' pairs of processes, and not measured anew."""
+    sequential_alarms: int
+    ratio: float
+    median_s: float
+    max_s: float
+    live_trials: list[Trial]
+
+
+class ErrorRates(Record):
+    machine: Machine
+    case_id: str
+    latency_ms: float
+    threshold: float
+    budget_s: float
+    findings: list[Finding]
+
+
+def measure(
+    selection: Selection, rule: PairRule, count: int, tell: Callable[[str], None]
+) -> ErrorRates:
+    """Make `count` trials of each condition. They take turns, so Ctrl-C leaves some of each."""
+    if selection.targets[1:] or selection.precisions[1:]:
+        raise BackbenchError("--calibrate takes one target and one precision")
+    targets, precisions = selection.targets or ["onnxruntime:cpu"], selection.precisions or ["fp32"]
+    selection = selection.replace(targets=targets, precisions=precisions)
+    most_minutes = count * len(CONDITIONS) * (rule.budget_s + 4) / 60
+    tell(f"This takes up to {most_minutes:.0f} minutes. Ctrl-C ends it with the figures so far.")
+    trials: dict[Condition, list[Trial]] = {}
+    with open_probe(selection) as probe:
+        tokens = _choose_tokens(probe)
+        base = _prepare("base", DEPTH, tokens, probe)
+        added = {condition.extra_layers for condition in CONDITIONS}
+        heads = {more: _prepare("head", DEPTH + more, tokens, probe) for more in added}
+        try:
+            for number, condition in itertools.product(range(1, count + 1), CONDITIONS):
+                with contextlib.ExitStack() as stack:
+                    if condition.under_load:
+                        bursts = stack.enter_context(Worker(BurstService, probe.workspace.limits))
+                        bursts.remote.start()
+                    trial = _trial(base, heads[condition.extra_layers], rule, probe.workspace)
+                trials.setdefault(condition, []).append(trial)
+                said = f"{trial.verdict}, {trial.ratio:.3f} in {trial.seconds:.0f} s"
+                tell(f"[{number}/{count}] {condition.name}: {said}")
+        except KeyboardInterrupt:
+            if not trials:
+                raise
+            _log.warning("stopped early; the figures are of the finished trials")
+    return ErrorRates(
+        machine=describe_machine(probe.workspace.cache),
+        case_id=base.case.id,
+        latency_ms=statistics.median(t.base_ms for some in trials.values() for t in some),
+        threshold=rule.thresholds.of(LATENCY),
+        budget_s=rule.budget_s,
+        findings=[_finding(condition, some, rule) for condition, some in trials.items()],
+    )
+
+
+def replay(trials: list[Trial], rule: PairRule, count: int) -> list[Verdict]:
+    """Draw recorded pairs until the rule stops, as many as the budget would have bought."""
+    pool = [log for trial in trials for log in trial.logs]
+    affordable = int(rule.budget_s * len(pool) / sum(trial.seconds for trial in trials))
+    most, draw = min(max(affordable, 1), len(pool)), random.Random(0)
+
+    def once() -> Verdict:
+        logs = draw.sample(pool, most)
+        ratios = (rule.ratio(logs[:count], count == most) for count in range(1, most + 1))
+        looks = (judge(ratio, rule.thresholds.of(LATENCY), LATENCY) for ratio in ratios)
+        return next((verdict for verdict in looks if verdict != "inconclusive"), "inconclusive")
+
+    return [once() for _ in range(count)]
+
+
+def _prepare(side: str, depth: int, tokens: int, probe: Probe) -> PreparedCase:
+    """Give each side its own copy, as real sides have: two files lie differently in memory."""
+    workspace, catalog = probe.workspace, installed()
+    folder = workspace.scratch / f"{side}-{depth}"
+    if not folder.exists():
+        model = sources.open_model(MODEL.format(depth), folder, workspace.cache, catalog.formats)
+        shutil.copytree(recipes.as_stored(model, workspace).make().parent, folder)
+    keys = {"model": "model.onnx", "weights": "synthetic", "dims": {"seq": tokens}}
+    scenario = scenario_type(catalog).model_validate(keys, context=catalog)
+    loaded = LoadedScenario("calibration", scenario, "the calibration", folder)
+    return Preparer(probe).prepare(probe.plan(probe.selection, [loaded])[0].cases[0])
+
+
+def _choose_tokens(probe: Probe) -> int:
+    """Find the length at which a call takes 10 to 20 ms on this machine."""
+    tokens = 64
+    for _ in range(4):
+        prepared = _prepare("base", DEPTH, tokens, probe)
+        ratio = _WANTED_MS / _time_alone_ms(prepared, probe.workspace)
+        if 0.85 < ratio < 1.15:
+            break
+        tokens = min(max(8 * round(tokens * ratio**0.85 / 8), 8), 2048)
+    return tokens
+
+
+def _time_alone_ms(prepared: PreparedCase, workspace: Workspace) -> float:
+    return _measured_ms(check_added_case(prepared, NO_RUN, workspace).row)
+
+
+def _measured_ms(row: Row) -> float:
+    if row.latency_ms is None or row.is_estimated:
+        raise BackbenchError(f"can't calibrate on {row.target}: {row.reason or 'it is not timed'}")
+    return row.latency_ms
+
+
+def _trial(base: PreparedCase, head: PreparedCase, rule: PairRule, workspace: Workspace) -> Trial:
+    started = time.monotonic()
+    pair, comparisons = measure_pair(base, head, rule, workspace)
+    seconds = time.monotonic() - started
+    base_ms, _ = _measured_ms(pair.base.row), _measured_ms(pair.head.row)
+    latency = next(found for found in comparisons if found.metric == LATENCY.name)
+    before, after = _time_alone_ms(base, workspace), _time_alone_ms(head, workspace)
+    return Trial(
+        verdict=latency.verdict,
+        alarm=any(found.verdict == "regressed" for found in comparisons),
+        seconds=seconds,
+        ratio=latency.ratio or math.nan,
+        base_ms=base_ms,
+        logs=paired_logs(pair.head.blocks, pair.base.blocks),
+        sequential_ratio=after / before,
+    )
+
+
+def _finding(condition: Condition, trials: list[Trial], rule: PairRule) -> Finding:
+    seconds, identical = [trial.seconds for trial in trials], not condition.extra_layers
+    return Finding(
+        condition=condition.name,
+        live=_tally(["regressed" if t.alarm and identical else t.verdict for t in trials]),
+        replayed=_tally(replay(trials, rule, _REPLAYS)),
+        sequential_alarms=sum(t.sequential_ratio > 1 + SEQUENTIAL_THRESHOLD for t in trials),
+        ratio=statistics.median(trial.ratio for trial in trials),
+        median_s=statistics.median(seconds),
+        max_s=max(seconds),
+        live_trials=trials,
+    )
+
+
+def _tally(verdicts: list[Verdict]) -> Tally:
+    return Tally(trials=len(verdicts), **{name: verdicts.count(name) for name in get_args(Verdict)})

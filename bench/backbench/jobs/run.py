@@ -1,0 +1,160 @@
+"""Starts or resumes a run, and measures one group of cases after another into its record."""
+
+import contextlib
+import logging
+from collections.abc import Generator
+from dataclasses import dataclass
+from pathlib import Path
+
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import DEFAULT_LIMITS, Limits
+from backbench.errors import BackbenchError
+from backbench.measure.forms import Measurement
+from backbench.measure.preparation import Preparer
+from backbench.measure.probe import open_probe
+from backbench.measure.processes import measure_together
+from backbench.measure.recording import describe_run, to_record
+from backbench.measure.stop_rules import Budget
+from backbench.records import store
+from backbench.records.row import Row
+from backbench.records.schema import AnchorRecord, CaseRecord, Event, Header, Run, Selection
+from backbench.scenario.loading import LoadedScenario, find
+from backbench.scenario.plan import Plan, cases_of
+
+_log = logging.getLogger(__name__)
+
+
+class Progress:
+    """Is told how a job is going. This base class shows nothing."""
+
+    def start(self, record: Path | None, total: int, done: int) -> None: ...
+    def activity(self, text: str) -> None: ...
+    def finished(self, row: Row) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What doesn't change which cases there are, and so may differ when a run is resumed."""
+
+    results: Path
+    limits: Limits = DEFAULT_LIMITS
+    save_outputs: Path | None = None
+
+
+def launch(
+    selection: Selection, settings: Settings, progress: Progress, resumes: bool, cluster: str | None
+) -> list[Run]:
+    """Return one run for each machine that measured. `cluster` is a Dask scheduler's address."""
+    if cluster is None:
+        if resumes:
+            return [_resume(selection, settings, progress)]
+        return [run(selection.or_default_suite(), settings, progress)]
+    if resumes or settings.save_outputs or selection.pythons or selection.artifacts:
+        raise BackbenchError("--cluster takes no --resume, --save-outputs, --python or --artifacts")
+    try:
+        from backbench.jobs.cluster import dispatch
+    except ModuleNotFoundError as error:
+        fix = "`pip install distributed` (the extra `cluster`)"
+        raise BackbenchError(f"--cluster needs Dask, and {error.name} is missing; {fix}") from error
+    return dispatch.run(cluster, selection.or_default_suite(), settings, progress)
+
+
+def _resume(selection: Selection, settings: Settings, progress: Progress) -> Run:
+    """Complete the latest run with this selection, or with any if the selection is empty."""
+    wanted = None if selection == Selection() else selection.or_default_suite()
+    if earlier := _find_resumable(settings.results, wanted):
+        if not earlier.missing:
+            return earlier
+        return run(earlier.header.selection, settings, progress, earlier.path)
+    if not wanted:
+        raise BackbenchError(f"{settings.results}: there is no run to resume")
+    _log.warning("%s has no run with these arguments; starting one", settings.results)
+    return run(wanted, settings, progress)
+
+
+def _find_resumable(results: Path, selection: Selection | None) -> Run | None:
+    """Find the latest run with this selection or, without one, prefer an unfinished run."""
+    latest = None
+    for path, header in reversed(store.list_runs(results)):
+        if selection in (None, header.selection):
+            found = store.read_run(path)
+            if selection or found.missing:
+                return found
+            latest = latest or found
+    return latest
+
+
+def run(
+    selection: Selection,
+    settings: Settings,
+    progress: Progress | None = None,
+    resumed: Path | None = None,
+) -> Run:
+    progress = progress or Progress()
+    if settings.save_outputs:
+        settings.save_outputs.mkdir(parents=True, exist_ok=True)
+    path = resumed or settings.results / f"{store.new_run_id()}{store.SUFFIX}"
+    with open_probe(selection, settings.limits, progress.activity) as probe:
+        progress.activity("reading the models")
+        plans = probe.plan(selection)
+        progress.activity("checking the targets")
+        preparer = Preparer(probe, selection.artifacts)
+        preparer.check(cases_of(plans))
+        header = describe_run(plans, selection, probe, path.stem)
+        with store.appending(path) as append:
+            if resumed:
+                earlier = store.read_run(path)
+                _check_unchanged(earlier, header)
+                header, to_do = earlier.header, set(earlier.missing)
+                append(Event(kind="resumed"))
+            else:
+                to_do = set(header.case_ids)
+                append(header)
+            progress.start(path, len(header.case_ids), len(header.case_ids) - len(to_do))
+            records = measure_cases(plans, to_do, header, preparer, settings.save_outputs)
+            with contextlib.closing(records):
+                for record in records:
+                    append(record)
+                    if isinstance(record, CaseRecord):
+                        progress.finished(record.row)
+            append(Event(kind="finished"))
+    return store.read_run(path)
+
+
+def find_scenarios(selection: Selection, folder: Path = Path()) -> list[LoadedScenario]:
+    return find(selection.scenarios, selection.suite, folder, installed())
+
+
+def measure_cases(
+    plans: list[Plan],
+    case_ids: set[str],
+    header: Header,
+    preparer: Preparer,
+    save_to: Path | None = None,
+) -> Generator[CaseRecord | AnchorRecord]:
+    """Measure the named cases for the run that `header` describes, and yield each record."""
+    workspace = preparer.probe.workspace
+    for plan in plans:
+        sampling = plan.scenario.sampling
+        rule = Budget(sampling.budget_s, sampling.tolerance, header.selection.quick)
+        for group in plan.groups:
+            prepared = [preparer.prepare(case) for case in group.cases if case.id in case_ids]
+            with contextlib.closing(measure_together(prepared, rule, workspace)) as ends:
+                for end in ends:
+                    if isinstance(end, Measurement):
+                        yield to_record(end, header.of_run, save_to)
+                    else:
+                        yield end
+            workspace.remove_tensors()
+
+
+def _check_unchanged(earlier: Run, now: Header) -> None:
+    then = earlier.header
+    for what, same in (
+        ("it was started on another machine", then.machine.machine_id == now.machine.machine_id),
+        ("library versions have changed", then.versions == now.versions),
+        ("its cases have changed", then.case_ids == now.case_ids),
+        ("a scenario, model or sample has changed", then.plan_digest == now.plan_digest),
+    ):
+        if not same:
+            raise BackbenchError(f"{earlier.path}: can't resume, because {what}; start a new run")

@@ -1,0 +1,97 @@
+"""A run whose arguments are Python values, as `backbench.run` takes them."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import EncodeError
+from pydantic import Field
+
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import Limits
+from backbench.errors import BackbenchError, describe_os_error, nothing_could
+from backbench.files import require_writable
+from backbench.jobs.run import Settings, run
+from backbench.models.cache import Cache
+from backbench.records.schema import Run, Selection
+from backbench.scenario.schema import Name, Precisions, Size, Sizes, Targets
+from backbench.validation import StrictTable, validate
+
+_ORIGIN = "backbench.run"
+_DIM_FLAGS = r"(--dim \S+=N )*--dim( \S+=N)?"
+
+
+class _Arguments(StrictTable):
+    targets: Targets = []
+    precisions: Precisions = []
+    dims: dict[str, Sizes] = {}
+    shapes: dict[str, list[Size]] = {}
+    threads: Annotated[int, Field(ge=1, le=4096)] | None = None
+    quick: bool = False
+    timeout_s: Annotated[float, Field(gt=0)] = Limits.timeout_s
+    memory_limit_mib: Annotated[float, Field(gt=0)] | None = None
+    results: Name
+
+
+def run_from_script(model: object, arguments: Mapping[str, object]) -> Run:
+    document = {name: _plain(value) for name, value in arguments.items() if value is not None}
+    given = validate(document, _Arguments, _ORIGIN, installed())
+    limits = Limits(given.timeout_s, given.memory_limit_mib)
+    settings = Settings(results=Path(given.results).expanduser(), limits=limits)
+    try:
+        require_writable(settings.results)
+        selection = Selection(
+            scenarios=[_source(model)],
+            targets=given.targets,
+            precisions=given.precisions,
+            dims={dim: sorted(sizes) for dim, sizes in given.dims.items()},
+            shapes={name: [shape] for name, shape in given.shapes.items()},
+            threads=given.threads,
+            quick=given.quick,
+        )
+        finished = run(selection, settings)
+    except BackbenchError as error:  # its advice names the command's flags
+        raise BackbenchError(
+            re.sub(_DIM_FLAGS, "`dims=`", str(error)).replace("--shape", "`shapes=`")
+        ) from None
+    except OSError as error:
+        raise BackbenchError(describe_os_error(error)) from error
+    if all(row.status == "skipped" for row in finished.rows):
+        raise nothing_could("run", (f"{row.target}: {row.reason}" for row in finished.rows))
+    return finished
+
+
+def _plain(value: Any) -> Any:
+    """Turn paths, tuples, ranges and NumPy's values into the types that TOML has."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _source(model: object) -> str:
+    """Return the path or name to run. A model in memory is saved to the cache first."""
+    if isinstance(source := _plain(model), str):
+        return source
+    if not isinstance(model, onnx.ModelProto):
+        expected = "a path, a scenario's name or an onnx.ModelProto"
+        raise BackbenchError(f"{_ORIGIN}: found a {type(model).__name__}; expected {expected}")
+    if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
+        raise BackbenchError(f"{_ORIGIN}: the model's weights are in files; pass the model's path")
+    try:
+        content = model.SerializeToString()
+    except (ValueError, EncodeError) as error:
+        fix = "save it with external data, and pass its path"
+        raise BackbenchError(f"{_ORIGIN}: the model is over protobuf's 2 GiB; {fix}") from error
+    name = (re.sub(r"[^\w-]+", "_", model.graph.name)[:100] or "model") + ".onnx"
+    key = hashlib.sha256(content).hexdigest()
+    folder = Cache().get("given", key, name, lambda folder: (folder / name).write_bytes(content))
+    return str(folder / name)

@@ -1,0 +1,168 @@
+"""Describes this machine: its hardware, its software, and the cores and memory that may be used."""
+
+import contextlib
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from backbench.files import content_key
+from backbench.models.cache import Cache
+from backbench.records.schema import Git, Machine
+from backbench.version import VERSION
+
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def describe_machine(cache: Cache) -> Machine:
+    cpu_info = _cpu(cache)
+    cpu = cpu_info.get("brand_raw") or platform.processor() or None
+    memory_mib = psutil.virtual_memory().total >> 20
+    hardware = (cpu, cpu_info.get("flags"), psutil.cpu_count(), round(memory_mib / 1024))
+    plugged_in = getattr(psutil.sensors_battery(), "power_plugged", None)
+    name = os.environ.get("BACKBENCH_MACHINE", "").strip() or None
+    return Machine(
+        machine_id=machine_id(name or platform.node(), cpu, platform.system()),
+        name=name,
+        hardware_id=content_key(*hardware, platform.system())[:12],
+        cpu=cpu,
+        architecture=platform.machine(),
+        logical_cpus=psutil.cpu_count(),
+        usable_cores=usable_cores(),
+        memory_mib=memory_mib,
+        os=platform.platform(),
+        power_mode=_power_mode(),
+        on_battery=None if plugged_in is None else not plugged_in,
+    )
+
+
+def machine_id(name: str | None, cpu: str | None, system: str | None) -> str:
+    return content_key(name, cpu, system)[:12]
+
+
+def int8_saturates(cache: Cache) -> bool:
+    """Without VNNI, x86 sums pairs of uint8 x int8 products in 16 bits, which can overflow."""
+    x86 = platform.machine().casefold() in ("x86_64", "amd64")
+    return x86 and not any("vnni" in flag for flag in _cpu(cache).get("flags", []))
+
+
+def versions(libraries: Iterable[str]) -> dict[str, str]:
+    """Look up the versions of backbench, of Python, and of the libraries that are installed."""
+    found = {"backbench": VERSION, "python": platform.python_version()}
+    for name in ("numpy", "onnx", *libraries):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
+    return found
+
+
+def git_state(folder: Path) -> Git | None:
+    git = ("git", "-C", str(folder))
+    if not (commit := _output(*git, "rev-parse", "HEAD")):
+        return None
+    changes = _output(*git, "--no-optional-locks", "status", "--porcelain", "-uno")
+    return Git(commit=commit, dirty=bool(changes))
+
+
+def _cpu(cache: Cache) -> dict[str, Any]:
+    """Ask py-cpuinfo, and keep its answer until the next boot, because it takes over a second."""
+
+    def ask(folder: Path) -> None:
+        import cpuinfo
+
+        info = cpuinfo.get_cpu_info()
+        kept = {key: info[key] for key in ("brand_raw", "flags") if key in info}
+        (folder / "cpu.json").write_text(json.dumps(kept), encoding="utf-8")
+
+    key = content_key(platform.node(), psutil.boot_time() // 60)
+    cached = cache.get("cpu", key, "this machine's CPU", ask)
+    return dict(json.loads((cached / "cpu.json").read_bytes()))
+
+
+def _power_mode() -> str | None:
+    if sys.platform == "win32":
+        found = re.search(r"\((.+)\)", _output("powercfg", "/getactivescheme") or "")
+    elif sys.platform == "darwin":
+        found = re.search(r"((?:low)?powermode\s+\d)", _output("pmset", "-g") or "")
+    else:
+        governor = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
+        found = re.search(r"(.+)", read(governor) or "")
+    return " ".join(found[1].split()) if found else None
+
+
+def _output(*command: str) -> str | None:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=30, check=True
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout.strip()
+
+
+def usable_cores() -> int:
+    """Count the physical cores in the affinity mask, capped by the container's quota."""
+    if sys.platform == "linux":
+        topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+        cores = len({read(Path(topology.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)})
+    else:
+        cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
+        with contextlib.suppress(AttributeError):  # macOS has no affinity mask
+            cores = min(cores, len(psutil.Process().cpu_affinity()))
+    return max(1, min([cores, *map(int, cpu_quotas(_cgroups("cpu")))]))
+
+
+def available_mib() -> float:
+    return min([psutil.virtual_memory().available, *memory_left(_cgroups("memory"))]) / 2**20
+
+
+def oom_kills() -> str | None:
+    """Read Linux's count of processes killed for want of memory."""
+    counters = (read(Path("/proc/vmstat")) or "").splitlines()
+    return next((line for line in counters if line.startswith("oom_kill ")), None)
+
+
+def cpu_quotas(groups: list[Path]) -> list[float]:
+    quotas = []
+    for group in groups:
+        version_1 = f"{read(group / 'cpu.cfs_quota_us')} {read(group / 'cpu.cfs_period_us')}"
+        quota, period = (read(group / "cpu.max") or version_1).split()
+        if quota.isdecimal():
+            quotas.append(int(quota) / int(period))
+    return quotas
+
+
+def memory_left(groups: list[Path]) -> list[int]:
+    """Return each limit, less the memory under it that can't be reclaimed."""
+    left = []
+    for group in groups:
+        limit = read(group / "memory.max") or read(group / "memory.limit_in_bytes") or ""
+        if limit.isdecimal():
+            usage = dict(line.split() for line in (read(group / "memory.stat") or "").splitlines())
+            left.append(int(limit) - int(usage.get("anon") or usage.get("total_rss") or 0))
+    return left
+
+
+def read(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8").strip()
+    except OSError:
+        return None
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """List this process's control group and the ones above it, whose limits also apply."""
+    groups = []
+    for line in (read(Path("/proc/self/cgroup")) or "").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root, own = _CGROUPS / (controllers and controller), Path(name.lstrip("/"))
+            groups += [root / part for part in (own, *own.parents)]
+    return groups

@@ -1,0 +1,60 @@
+"""The two forms between a `Case` and its `CaseRecord`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from backbench.backends.base import Compiled
+from backbench.errors import CaseError
+from backbench.measure.loadable import Loadable
+from backbench.measure.reference import Reference
+from backbench.records.row import Record
+from backbench.records.schema import Process
+from backbench.scenario.cases import Case
+from backbench_runners.protocol import Operation, Steps
+from backbench_runners.timing import Block
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PreparedCase:
+    """A case whose model is converted and compiled, or the reason why it can't run."""
+
+    case: Case
+    parts: tuple[Record, ...]
+    """What is known of its row so far."""
+    error: CaseError | None = None
+    loadable: Loadable | None = None
+    reference: Reference | CaseError | None = None
+    first_outputs: Path
+    """Where its first process saves what the first call returns."""
+    compiled: Compiled | None = None
+    """The program of a case whose latency is estimated."""
+    estimate: Sequence[Record] = ()
+
+    @property
+    def weights_mib(self) -> float:
+        files = self.loadable.files if self.loadable else []
+        return sum(file.stat().st_size for file in files) / 2**20
+
+
+@dataclass(eq=False)
+class Measurement:
+    """All that has been observed of a prepared case."""
+
+    prepared: PreparedCase
+    group: str | None = None
+    """The same for cases that took turns with each other."""
+    blocks: list[Block] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
+    stop_reason: str | None = None
+    anchor_ms: float | None = None
+    error: CaseError | None = None
+    observed: list[Record] = field(default_factory=list)
+    """The parts of its row that hold even if it fails, such as where it ran."""
+    judged: list[Record] = field(default_factory=list)
+    """The parts that hold only if it doesn't, such as its accuracy."""
+    has_outputs: bool = False
+    """Whether it got as far as having its outputs judged."""
+    off_device: list[Operation] | None = None
+    steps: Steps | None = None
+    """The profiler's findings, if the case was loaded with the profiler on."""

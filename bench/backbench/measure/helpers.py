@@ -1,0 +1,79 @@
+"""The processes that do untimed work, and the workspace that they serve."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import DEFAULT_LIMITS, Limits, Workspace
+from backbench.errors import CaseError
+from backbench.machine import versions
+from backbench.measure.worker import Remote, Worker
+from backbench.models.cache import Cache
+from backbench_runners.service import RunnerService
+from backbench_runners.worker import Service
+
+_S = TypeVar("_S")
+_CONVERSION_S = 3600.0
+_QUESTION_S = 120.0
+
+
+def for_conversions(limits: Limits) -> Limits:
+    """Allow more time than a call gets: converting or compiling a large model is slow."""
+    return replace(limits, timeout_s=max(limits.timeout_s, _CONVERSION_S))
+
+
+class HelperPool:
+    """Starts each helper when it is first needed, and keeps it until `stop`."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = for_conversions(limits)
+        self._workers: dict[Hashable, Worker[Any]] = {}
+
+    def runner(self, runner: str, python: str) -> RunnerService:
+        if (runner, python) not in self._workers:
+            worker = Worker(RunnerService, Limits(_QUESTION_S), runner, python=python)
+            try:
+                worker.wait_until_ready()
+            except CaseError:
+                worker.close()
+                raise
+            self._workers[runner, python] = worker
+        return cast(RunnerService, self._workers[runner, python].remote)
+
+    def converter(self, service: Service[_S], install_advice: str | None = None) -> _S:
+        def call(method: str, /, *arguments: object, **keywords: object) -> Any:
+            if service not in self._workers:
+                self._workers[service] = Worker(service, self._limits)
+            try:
+                return self._workers[service].call(method, *arguments, **keywords)
+            except CaseError as error:
+                self.stop()
+                if error.code == "runtime_missing" and install_advice:
+                    raise CaseError(error.code, f"{error.reason}; {install_advice}") from error
+                if error.skips:
+                    raise
+                raise CaseError(
+                    error.code, f"preparing the model failed: {error.reason}"
+                ) from error
+
+        return cast(_S, Remote(call))
+
+    def stop(self) -> None:
+        while self._workers:
+            self._workers.popitem()[1].close()
+
+
+@contextlib.contextmanager
+def open_workspace(
+    limits: Limits = DEFAULT_LIMITS, activity: Callable[[str], None] = lambda text: None
+) -> Iterator[Workspace]:
+    cache, helpers = Cache(), HelperPool(limits)
+    libraries = [name for backend in installed().backends.values() for name in backend.libraries]
+    with cache.lease() as scratch:
+        cache.require_space(0)
+        try:
+            yield Workspace(cache, scratch, helpers, versions(libraries), limits, activity)
+        finally:
+            helpers.stop()

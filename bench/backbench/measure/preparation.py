@@ -1,0 +1,102 @@
+"""Takes a case to the point where a runner can load it."""
+
+import contextlib
+import uuid
+from functools import partial
+from pathlib import Path
+
+from backbench.backends import recipes
+from backbench.backends.base import EstimatingBackend
+from backbench.backends.catalog import installed
+from backbench.backends.workspace import Artifact
+from backbench.errors import CaseError
+from backbench.measure.forms import PreparedCase
+from backbench.measure.loadable import Loadable, load_spec, make_loadable
+from backbench.measure.prebuilt import Prebuilt
+from backbench.measure.probe import Probe
+from backbench.measure.reference import References
+from backbench.precisions import AS_BUILT
+from backbench.records.row import Accuracy, Basis, Costs, Latency, Provenance, ReadBack, Record
+from backbench.scenario.cases import Case
+from backbench.targets import device_of
+
+
+class Preparer:
+    def __init__(self, probe: Probe, artifacts: str | None = None) -> None:
+        """Prepare with the probe's runtimes, or take what `backbench build` left in `artifacts`."""
+        self.probe, self._references = probe, References(probe)
+        self._prebuilt = Prebuilt(Path(artifacts)) if artifacts else None
+
+    def artifact(self, case: Case, to_run: bool = True) -> Artifact:
+        """Plan a case's model file, or raise a CaseError. Only running it needs the device."""
+        model, target, probe = case.model, case.target, self.probe
+        runtime = probe.usable_runtime(target) if to_run else probe.runtime(target)
+        if model.format not in runtime.facts.formats:
+            raise CaseError("format_unsupported", f"{target} can't load {model.format} models")
+        if model.unread:
+            raise model.unread
+        if model.is_native:
+            if model.stored_precision not in (case.precision, AS_BUILT):
+                stored = f"its precision is {model.stored_precision}"
+                raise CaseError("unsupported", f"the target's model runs as it is, and {stored}")
+            return recipes.as_stored(model, probe.workspace)
+        if model.stored_precision == "int8" != case.precision:
+            raise CaseError("unsupported", "the model is already quantized to int8")
+        recipe = (probe.recipe if to_run else probe.untried_recipe)(target, case.precision)
+        if built := self._prebuilt and self._prebuilt.find(case):
+            return built
+        catalog = installed()
+        backend = catalog.backend(target) if model.format == "onnx" else catalog.owner(model.format)
+        return backend.prepare(recipe, case, probe.workspace)
+
+    def check(self, cases: list[Case], to_run: bool = True) -> None:
+        """Check that the cases' models fit on the disk, and that --artifacts has any of them."""
+        if self._prebuilt:
+            self._prebuilt.require_any(cases)
+        new_bytes: dict[str, int] = {}
+        for case in cases:
+            with contextlib.suppress(CaseError):
+                new_bytes |= self.artifact(case, to_run).new_bytes
+        self.probe.workspace.cache.require_space(sum(new_bytes.values()))
+
+    def prepare(self, case: Case) -> PreparedCase:
+        """Convert and compile a case's model, and compute its reference. A failure is kept."""
+        workspace, backend = self.probe.workspace, installed().backend(case.target)
+        parts, first_outputs = planned_parts(case), workspace.scratch / f"{uuid.uuid4().hex}.npz"
+        prepared = partial(PreparedCase, case=case, first_outputs=first_outputs)
+        try:
+            artifact, runtime = self.artifact(case), self.probe.usable_runtime(case.target)
+            version = runtime.facts.version
+            if isinstance(backend, EstimatingBackend):
+                compiled = backend.compile(case, artifact, version, workspace)
+                parts.append(Provenance(recipe=compiled.description, runtime_version=version))
+                prepared = partial(prepared, compiled=compiled, estimate=backend.estimate(compiled))
+                spec = load_spec(case, compiled.program, workspace.cache)
+                loadable = Loadable(runtime, spec, artifact.key, [])
+            else:
+                parts.append(Provenance(recipe=artifact.description, runtime_version=version))
+                parts.append(ReadBack(device_name=runtime.facts.devices[device_of(case.target)]))
+                loadable = make_loadable(case, artifact, self.probe)
+                parts.append(Costs(compile_ms=loadable.compile_ms))
+        except CaseError as error:
+            return prepared(parts=tuple(parts), error=error)
+        return prepared(
+            parts=tuple(parts), loadable=loadable, reference=self._references.find(case)
+        )
+
+
+def planned_parts(case: Case) -> list[Record]:
+    macs, gate = case.model.analyse(case.point.shapes).macs, case.gate
+    is_builtin = not (case.model.path and case.source.path)
+    is_required = case.precision in case.definition.accuracy.required
+    return [
+        case.names,
+        case.load,
+        Basis(
+            weights="synthetic" if is_builtin else case.definition.weights,
+            inputs="real" if case.samples[0].real else "synthetic",
+        ),
+        Latency(guessed_inputs=", ".join(case.guessed_inputs) or None),
+        Accuracy(min_cosine=gate.min_cosine, min_sqnr_db=gate.min_sqnr_db, required=is_required),
+        Provenance(gmacs=None if macs is None else macs / 1e9, model_hash=case.model.digest),
+    ]

@@ -1,0 +1,248 @@
+"""Measures prepared cases in real processes: loads each, gives it turns, and checks it."""
+
+import contextlib
+import math
+import statistics
+import threading
+import time
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import psutil
+
+from backbench.backends.workspace import Limits, Workspace
+from backbench.errors import CaseError
+from backbench.machine import available_mib
+from backbench.measure import outputs, readback
+from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.loadable import Loadable
+from backbench.measure.scheduler import Scheduler, Warmed
+from backbench.measure.stop_rules import StopRule
+from backbench.measure.worker import Worker, over_limit
+from backbench.records.profiles import Footprint
+from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status
+from backbench.records.schema import AnchorRecord, Process
+from backbench_runners.anchor import AnchorService
+from backbench_runners.protocol import Tensors
+from backbench_runners.readings import Readings
+from backbench_runners.service import read_tensors
+from backbench_runners.timing import Block
+from backbench_runners.workloads import Turn
+
+_MEMORY_SHARE = 0.8
+_WARM_NS = 100 * 10**6
+_SLOW_CALL_MS = 500
+_EMULATION_NS = 300 * 10**6
+_POLL_S = 0.002
+_MOST_POINTS = 400
+
+
+def measure_together(
+    cases: Sequence[PreparedCase], rule: StopRule, workspace: Workspace
+) -> Generator[Measurement | AnchorRecord]:
+    """Yield each case as it ends. The anchor's record follows each group that took turns."""
+    timed = []
+    for prepared in cases:
+        if prepared.error:
+            yield Measurement(prepared, error=prepared.error)
+        elif prepared.compiled:
+            yield _emulate(prepared, workspace)
+        else:
+            timed.append(prepared)
+    workspace.helpers.stop()
+    scheduler = Scheduler(
+        rule=rule,
+        start_process=lambda measurement: CaseProcess(measurement, workspace),
+        start_anchor=AnchorProcess,
+        room_mib=lambda: min(
+            _MEMORY_SHARE * available_mib(), workspace.limits.memory_mib or math.inf
+        ),
+        activity=workspace.activity,
+    )
+    yield from scheduler.measure(timed)
+
+
+def measure_each(
+    cases: Sequence[PreparedCase], rule: StopRule, workspace: Workspace
+) -> list[Measurement]:
+    """Return the measurements in the order of the cases, once all have ended."""
+    ends = measure_together(cases, rule, workspace)
+    found = {end.prepared: end for end in ends if isinstance(end, Measurement)}
+    return [found[prepared] for prepared in cases]
+
+
+def _emulate(prepared: PreparedCase, workspace: Workspace) -> Measurement:
+    measurement = Measurement(prepared)
+    workspace.helpers.stop()
+    workspace.activity(f"emulating {prepared.case.id}")
+    try:
+        with contextlib.closing(CaseProcess(measurement, workspace)) as process:
+            process.emulate()
+    except CaseError as error:
+        measurement.error = error
+    return measurement
+
+
+class CaseProcess:
+    """One fresh process of a case. It is suspended whenever it is not its turn."""
+
+    def __init__(self, measurement: Measurement, workspace: Workspace) -> None:
+        self._measurement, self._workspace = measurement, workspace
+        self._prepared, self._case = measurement.prepared, measurement.prepared.case
+        assert self._prepared.loadable
+        self._spec = self._prepared.loadable.spec
+        self._worker = self._prepared.loadable.runtime.start(workspace.limits)
+        self._service = self._worker.remote
+
+    def wait_until_ready(self) -> None:
+        self._worker.wait_until_ready()
+
+    def load(self) -> Warmed:
+        self._load()
+        warm_ns = self._service.warm(_WARM_NS if self._first_call_ms < _SLOW_CALL_MS else 0)
+        peak_mib = self._readings().peak_rss_mib or 0
+        self._worker.suspend()
+        return Warmed(statistics.median(warm_ns or [self._first_call_ms * 1e6]), peak_mib)
+
+    def take_turn(self, turn: Turn) -> Block:
+        self._worker.resume()
+        block = self._service.take_turn(self._case.workload, turn)
+        self._worker.suspend()
+        return block
+
+    def finish(self) -> None:
+        """Note the process's figures. The first process is also checked, after its timing."""
+        self._worker.resume()
+        self._measurement.processes.append(
+            Process(
+                load_ms=self._load_ms,
+                first_call_ms=self._first_call_ms,
+                cache_hit=self._cache_hit,
+                **asdict(self._readings()),
+            )
+        )
+        if len(self._measurement.processes) == 1:
+            self._workspace.activity(f"checking {self._case.id}")
+            if self._spec.profile:
+                self._measurement.steps = self._service.profile()
+            else:
+                self._check()
+
+    def emulate(self) -> None:
+        """Run a case whose latency is estimated, for its outputs and its worker's own figures."""
+        self._load()  # the first call quantizes the weights and fills the tables
+        turn = Turn(process=0, round=0, rewarm_ns=0, duration_ns=_EMULATION_NS, max_calls=100)
+        calls_ns = self._service.take_turn(self._case.workload, turn).samples_ns
+        readings = self._service.readings()
+        self._measurement.judged += [
+            *self._judge_outputs(),
+            *self._prepared.estimate,
+            Provenance(emulation_ms=statistics.median(calls_ns) / 1e6),
+            Costs(peak_rss_mib=readings.peak_rss_mib, steady_rss_mib=readings.steady_rss_mib),
+            ReadBack(threads=self._service.placement().threads),
+        ]
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _load(self) -> None:
+        self._load_ms, self._cache_hit = self._service.load(self._spec)
+        keep_as = None if self._measurement.processes else self._prepared.first_outputs
+        inputs = self._workspace.sample_file(self._case.samples[0])
+        self._first_call_ms = self._service.infer(inputs, keep_as)
+
+    def _readings(self) -> Readings:
+        readings, limit_mib = self._service.readings(), self._workspace.limits.memory_mib
+        if limit_mib and (readings.peak_rss_mib or 0) > limit_mib:
+            raise over_limit(limit_mib)
+        return readings
+
+    def _check(self) -> None:
+        try:
+            status, accuracy = self._judge_outputs()
+        except CaseError as error:
+            if error.code in ("nan", "wrong_shape"):
+                self._check_placement()  # a case that didn't run as asked is skipped, not failed
+            raise
+        ran = self._check_placement()
+        self._measurement.judged += [readback.with_doubt(status, ran, self._case), accuracy]
+
+    def _judge_outputs(self) -> tuple[Status, Accuracy]:
+        def results() -> Iterator[Tensors]:
+            yield read_tensors(self._prepared.first_outputs)
+            for sample in self._case.samples[1:]:
+                path = self._workspace.scratch / "outputs.npz"
+                self._service.infer(self._workspace.sample_file(sample), path)
+                yield read_tensors(path)
+
+        assert self._prepared.reference
+        self._measurement.has_outputs = True
+        return outputs.judge(self._case, results(), self._prepared.reference)
+
+    def _check_placement(self) -> ReadBack:
+        self._measurement.observed.append(Costs(**asdict(self._service.device_figures())))
+        placement = self._service.placement()
+        ran, *others = readback.read_back(placement, self._case)
+        self._measurement.observed += [ran, *others]
+        self._measurement.off_device = placement.off_device
+        readback.require_as_asked(ran, self._case)
+        return ran
+
+
+class AnchorProcess:
+    """Times the same fixed work in every run, which shows how fast the machine was."""
+
+    def __init__(self) -> None:
+        self._worker = Worker(AnchorService, Limits())
+
+    def take_turn(self) -> list[int]:
+        self._worker.resume()
+        samples_ns = self._worker.remote.time_work()
+        self._worker.suspend()
+        return samples_ns
+
+    def close(self) -> None:
+        self._worker.close()
+
+
+def watch_footprint(loadable: Loadable, inputs: Path, limits: Limits) -> Footprint:
+    """Watch a worker's size from outside, over its load and its first call."""
+    points: list[tuple[float, float]] = []
+    done = threading.Event()
+    with loadable.runtime.start(limits) as worker:
+        started = time.perf_counter()
+
+        def now_ms() -> float:
+            return (time.perf_counter() - started) * 1e3
+
+        def poll() -> None:
+            with contextlib.suppress(psutil.Error):
+                while True:
+                    is_last = done.wait(_POLL_S)
+                    points.append((now_ms(), worker.rss_mib()))
+                    if is_last:
+                        return
+
+        (poller := threading.Thread(target=poll)).start()
+        try:
+            worker.wait_until_ready()
+            load_starts_ms = now_ms()
+            worker.remote.load(loadable.spec)
+            call_starts_ms = now_ms()
+            worker.remote.infer(inputs)
+        finally:
+            done.set()
+            poller.join()
+        peak_mib = worker.remote.readings().peak_rss_mib
+    stride = len(points) // _MOST_POINTS + 1
+    kept = [
+        max(points[at : at + stride], key=lambda p: p[1]) for at in range(0, len(points), stride)
+    ]
+    return Footprint(
+        times_ms=[round(ms, 1) for ms, _ in kept],
+        rss_mib=[round(mib, 1) for _, mib in kept],
+        load_starts_ms=load_starts_ms,
+        call_starts_ms=call_starts_ms,
+        peak_rss_mib=peak_mib,
+    )

@@ -1,0 +1,118 @@
+"""Builds the lines of a run record: its header, and the record of each measured case."""
+
+import contextlib
+import re
+import statistics
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from backbench.errors import CaseError
+from backbench.files import content_key
+from backbench.machine import describe_machine, git_state
+from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.probe import Probe
+from backbench.records.metrics import METRICS, Summary
+from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
+from backbench.records.schema import CaseRecord, Header, Selection, now
+from backbench.scenario.plan import Plan, cases_of
+from backbench.stats.intervals import latency_ms, percentile_ms, throughput_per_s
+from backbench.targets import backend_of, device_of
+from backbench_runners.service import read_tensors, write_tensors
+
+
+def describe_run(plans: list[Plan], selection: Selection, probe: Probe, run_id: str) -> Header:
+    cases, devices, versions = cases_of(plans), {}, dict(probe.workspace.versions)
+    for target in dict.fromkeys(case.target for case in cases):
+        with contextlib.suppress(CaseError):
+            runtime = probe.usable_runtime(target)
+            devices[target] = runtime.facts.devices[device_of(target)]
+            if runtime.python != sys.executable or backend_of(target) not in versions:
+                versions[target] = runtime.facts.version
+            if device_of(target) != "cpu" and (driver := probe.driver(target)):
+                versions[f"{target} driver"] = driver
+    return Header(
+        run_id=run_id,
+        started=now(),
+        machine=describe_machine(probe.workspace.cache),
+        versions=versions,
+        devices=devices,
+        git=git_state(Path()),
+        selection=selection,
+        scenarios={
+            plan.name: plan.scenario.model_dump(by_alias=True, exclude_defaults=True)
+            for plan in plans
+        },
+        case_ids=[case.id for case in cases],
+        plan_digest=content_key([plan.digest for plan in plans]),
+    )
+
+
+def to_record(measurement: Measurement, run: OfRun, save_to: Path | None = None) -> CaseRecord:
+    """Build the record. With `save_to`, the timed sample and its outputs are saved there."""
+    prepared, case, error = measurement.prepared, measurement.prepared.case, measurement.error
+    parts = [run, *prepared.parts, *measurement.observed]
+    if save_to and measurement.has_outputs:
+        parts.append(Provenance(outputs_file=str(_save_outputs(prepared, run, save_to))))
+    row = Row.of(*parts, *([Status.of_error(error)] if error else measurement.judged))
+    record = CaseRecord(
+        row=row,
+        dims=case.point.sizes,
+        input_shapes=case.point.shapes,
+        source_hash=case.source.digest,
+        inputs_hash=case.samples[0].key,
+        workload=case.workload.name,
+        off_device=measurement.off_device,
+    )
+    if error:
+        return record
+    if prepared.compiled:
+        return record.replace(emulation=prepared.compiled.details)
+    row = Row.of(row, *_sampling(measurement)).replace(**dict(_metrics(measurement)))
+    return record.replace(row=row, blocks=measurement.blocks, process_details=measurement.processes)
+
+
+def _sampling(measurement: Measurement) -> list[Record]:
+    samples_ns = [sample for block in measurement.blocks for sample in block.samples_ns]
+    loadable, processes = measurement.prepared.loadable, measurement.processes
+    return [
+        Basis(timing="measured"),
+        Latency(
+            processes=len(processes),
+            stop_reason=measurement.stop_reason,
+            min_ms=min(samples_ns) / 1e6,
+            max_ms=max(samples_ns) / 1e6,
+            samples=len(samples_ns),
+        ),
+        Costs(cache_hit=bool(loadable and loadable.reused) or processes[-1].cache_hit),
+        Provenance(group=measurement.group, anchor_ms=measurement.anchor_ms),
+    ]
+
+
+def _metrics(measurement: Measurement) -> Iterator[tuple[str, float | None]]:
+    """Yield the column and the value of each metric that timing gives, and of its interval."""
+    blocks, case = measurement.blocks, measurement.prepared.case
+    # A process that compiled the model and one that loaded the compiled model don't average.
+    alike = [p for p in measurement.processes if p.cache_hit == measurement.processes[-1].cache_hit]
+    for metric in METRICS:
+        estimate = None
+        if metric.summary is Summary.MEDIAN:
+            estimate = latency_ms(blocks)
+        elif metric.summary is Summary.RATE and blocks[0].calls_per_s is not None:
+            estimate = throughput_per_s(blocks, case.point.sizes.get(case.load.batch_dim or "", 1))
+        elif metric.summary is Summary.PERCENTILE:
+            yield metric.field, percentile_ms(blocks, metric.percentile)
+        elif metric.summary is Summary.PER_PROCESS:
+            values = [getattr(process, metric.field) for process in alike]
+            yield metric.field, None if None in values else statistics.median(values)
+        if estimate:
+            yield metric.field, estimate.value
+            yield from zip(metric.interval or (), (estimate.lo, estimate.hi), strict=False)
+
+
+def _save_outputs(prepared: PreparedCase, run: OfRun, folder: Path) -> Path:
+    case = prepared.case
+    stem = re.sub(r"[^\w=.-]+", "_", case.id)[:120]
+    path = folder / f"{stem}-{content_key(run.run_id, case.id)[:8]}.npz"
+    write_tensors(path, case.samples[0].tensors() | read_tensors(prepared.first_outputs))
+    return path

@@ -1,0 +1,58 @@
+"""The built-in models: real architectures at full size, with seeded synthetic weights."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
+
+from backbench.errors import BackbenchError
+from backbench.validation import check_names
+
+if TYPE_CHECKING:
+    from backbench.models.builtin.graph import Graph
+
+PREFIX = "builtin:"
+_LIMITS = {"width": 8192, "depth": 128, "heads": 256, "vocab": 10**6, "image_tokens": 10**5}
+_Inputs = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class BuiltinModel:
+    module: str
+    """The module whose `build` makes the graph. It is imported late, since it needs onnx."""
+    inputs: _Inputs = field(default_factory=dict)
+    """What a scenario would otherwise have to say about the inputs, as `InputSpec`'s keys."""
+    arguments: dict[str, int | str] = field(default_factory=dict)
+
+
+_DIT_INPUTS: _Inputs = {"t": {"fill": "index", "high": 1000}, "freq": {"fill": 25}}
+MODELS = {
+    "vae-decoder": BuiltinModel("vae_decoder", {"latents": {"shape": [1, 4, "side", "side"]}}),
+    "text-encoder": BuiltinModel("text_encoder"),
+    "action-dit-170m": BuiltinModel("action_dit", _DIT_INPUTS, {"width": 1024, "depth": 14}),
+    "action-dit-1b": BuiltinModel("action_dit", _DIT_INPUTS, {"width": 2048, "depth": 28}),
+}
+
+
+def find(source: str) -> BuiltinModel:
+    name = source[len(PREFIX) :].partition("?")[0].strip().casefold()
+    check_names([name], MODELS, "no built-in workload")
+    return MODELS[name]
+
+
+def build(source: str) -> "Graph":
+    """Build `builtin:NAME` or `builtin:NAME?width=64&depth=1`."""
+    model = find(source)
+    builder: Callable[..., Graph] = importlib.import_module(f"{__name__}.{model.module}").build
+    known, arguments = inspect.signature(builder).parameters, dict(model.arguments)
+    for key, value in parse_qsl(source.partition("?")[2].casefold(), keep_blank_values=True):
+        check_names([key], known, f"{source}: unknown parameter")
+        if key in _LIMITS and not (value.isdecimal() and 1 <= float(value) <= _LIMITS[key]):
+            raise BackbenchError(f"{source}: {key} is {value!r}; expected 1 to {_LIMITS[key]}")
+        arguments[key] = int(value) if key in _LIMITS else value
+    try:
+        return builder(**arguments)
+    except ValueError as error:
+        raise BackbenchError(f"{source}: {error}") from error

@@ -1,1 +1,0 @@
-"""ONNX to a Core ML package, through onnx2coreml."""

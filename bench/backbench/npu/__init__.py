@@ -1,1 +1,0 @@
-"""Compiles models for the emulated NPU, audits their nodes, and tunes their configs."""

@@ -1,1 +1,0 @@
-"""Where a model's time goes, and where a reduced precision goes wrong."""

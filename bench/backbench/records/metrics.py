@@ -1,0 +1,145 @@
+"""The one table of metrics. Rows, verdicts, trends, exports, charts and docs/metrics.md read it."""
+
+import enum
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal
+
+from backbench.wording import number, whole
+
+
+class Summary(enum.Enum):
+    """How a metric's samples are summed up. Each value completes "The figure is ..."."""
+
+    MEDIAN = "the median of the processes' median calls, with a 95% interval"
+    PERCENTILE = "a percentile of all calls, if there are enough to carry it"
+    RATE = "the mean of the processes' rates, with a 95% interval"
+    PER_PROCESS = "the median of one reading in each process"
+    WORST_SAMPLE = "the worst output of the worst sample"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    field: str
+    """Its column in the case table. A `PER_PROCESS` metric is a field of `Process` too."""
+    title: str
+    """What heads its column in a report."""
+    name: str
+    """What verdicts call it. Metrics with one name share a verdict, which is the worst."""
+    unit: str
+    summary: Summary
+    better: Literal["lower", "higher"] = "lower"
+    threshold: float | None = None
+    """The least change that counts, as a share of the base. Without one it is not judged."""
+    floor: float = 0.0
+    """A smaller change, in the metric's unit, never counts."""
+    interval: tuple[str, str] | None = None
+    """The columns that hold the ends of its interval."""
+    percentile: float = 0.0
+    convert: Callable[[float], float] = float
+    """Turns the column's value into the unit."""
+    follows_anchor: bool = False
+    """Whether it rises when the whole machine slows down."""
+    is_of_worker: bool = False
+    """Whether it describes the worker's process, and so says nothing of an estimated case."""
+    exported_as: tuple[str, str] | None = None
+    """Its name and unit in other tools' formats, if they are not the ones above."""
+
+    def value(self, row: Any) -> float | None:
+        """Read it from a `Row`, or from the history's shorter form of one."""
+        stored = getattr(row, self.field)
+        if stored is None or (self.is_of_worker and row.timing == "estimated"):
+            return None
+        return self.convert(stored)
+
+    def write(self, value: float | None) -> str:
+        return whole(value) if self.unit.startswith("MiB") else number(value)
+
+    def is_worse(self, rose: bool) -> bool:
+        return rose == (self.better == "lower")
+
+
+def relative_error(sqnr_db: float) -> float:
+    """Convert an SQNR to a relative RMS error, of at least what fp32's rounding can reach."""
+    return max(10 ** (-sqnr_db / 20), 1e-5)
+
+
+_tail = partial(Metric, unit="ms", summary=Summary.PERCENTILE, follows_anchor=True)
+_of_worker = partial(Metric, summary=Summary.PER_PROCESS, is_of_worker=True)
+LATENCY = Metric(
+    field="latency_ms",
+    title="Latency",
+    name="latency",
+    unit="ms",
+    summary=Summary.MEDIAN,
+    threshold=0.02,
+    interval=("latency_lo_ms", "latency_hi_ms"),
+    follows_anchor=True,
+)
+THROUGHPUT = Metric(
+    field="throughput_per_s",
+    title="Items per s",
+    name="throughput",
+    unit="items/s",
+    summary=Summary.RATE,
+    better="higher",
+    interval=("throughput_lo_per_s", "throughput_hi_per_s"),
+)
+PEAK_MEMORY = _of_worker(
+    field="peak_rss_mib",
+    title="Peak MiB",
+    name="memory",
+    unit="MiB",
+    threshold=0.05,
+    floor=10,
+    exported_as=("peak-memory", "MiB"),
+)
+DEVICE_MEMORY = replace(
+    PEAK_MEMORY,
+    field="device_mem_mib",
+    title="Device MiB",
+    unit="MiB on the device",
+    is_of_worker=False,
+    exported_as=("device-memory", "MiB"),
+)
+ERROR = Metric(
+    field="sqnr_db",
+    title="Error",
+    name="accuracy",
+    unit="relative RMS error",
+    summary=Summary.WORST_SAMPLE,
+    threshold=0.25,
+    convert=relative_error,
+    exported_as=("error", "relative RMS"),
+)
+METRICS = [
+    LATENCY,
+    _tail(field="p90_ms", title="p90 ms", name="p90", percentile=0.9),
+    _tail(field="p99_ms", title="p99 ms", name="p99", percentile=0.99),
+    THROUGHPUT,
+    _of_worker(field="load_ms", title="Load ms", name="load", unit="ms"),
+    _of_worker(field="first_call_ms", title="First call ms", name="first-call", unit="ms"),
+    PEAK_MEMORY,
+    _of_worker(field="steady_rss_mib", title="Steady MiB", name="steady-memory", unit="MiB"),
+    DEVICE_MEMORY,
+    ERROR,
+]
+
+
+def judged_metrics() -> list[Metric]:
+    return [metric for metric in METRICS if metric.threshold is not None]
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """The user's thresholds and floors by the metric's name, in place of the table's."""
+
+    shares: dict[str, float] = field(default_factory=dict)
+    floors: dict[str, float] = field(default_factory=dict)
+
+    def of(self, metric: Metric, base: float = math.inf) -> float:
+        """Return the least change that counts, as a share of the base's figure."""
+        share = self.shares.get(metric.name, metric.threshold or 0)
+        return max(share, self.floors.get(metric.name, metric.floor) / base)

@@ -1,0 +1,187 @@
+"""One line of the case table, and the parts that it is built from. What is not known is None."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from backbench.errors import CaseError
+from backbench.wording import number
+
+StatusName = Literal["ok", "inaccurate", "skipped", "failed"]
+TimingName = Literal["measured", "estimated"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with other values. Unlike `model_copy`, it refuses an unknown field."""
+        if unknown := changes.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}")
+        return self.model_copy(update=changes)
+
+
+class OfCase(Record):
+    scenario: str
+    target: str
+    precision: str
+    shape: str
+    variant: str
+    case_id: str
+
+
+class OfRun(Record):
+    run_id: str
+    machine_id: str
+
+
+NO_RUN = OfRun(run_id="", machine_id="")
+"""For a row that is never stored, or whose run is filled in later."""
+
+
+class Status(Record):
+    status: StatusName
+    reason_code: str | None = None
+    reason: str | None = None
+
+    @staticmethod
+    def of_error(error: CaseError) -> "Status":
+        return Status(status=error.status, reason_code=error.code, reason=error.reason)
+
+
+class ReadBack(Record):
+    """What really ran, as the runtime tells it."""
+
+    ran_device: str | None = None
+    ran_precision: str | None = None
+    threads: int | None = None
+    precision_share: float | None = None
+    device_share: float | None = None
+    device_name: str | None = None
+    device_kind: str | None = None
+    ane_share: float | None = None
+    gpu_share: float | None = None
+    cpu_share: float | None = None
+    fallback_nodes: int | None = None
+    fallback_ops: str | None = None
+
+
+class Basis(Record):
+    """What the figures rest on."""
+
+    timing: TimingName | None = None
+    weights: Literal["real", "synthetic"] | None = None
+    inputs: Literal["real", "synthetic"] | None = None
+
+
+class Latency(Record):
+    latency_ms: float | None = None
+    latency_lo_ms: float | None = None
+    latency_hi_ms: float | None = None
+    processes: int | None = None
+    stop_reason: str | None = None
+    p90_ms: float | None = None
+    p99_ms: float | None = None
+    min_ms: float | None = None
+    max_ms: float | None = None
+    samples: int | None = None
+    guessed_inputs: str | None = None
+
+    @property
+    def tail_ms(self) -> float:
+        """The p99 or, if the samples are too few to carry one, the slowest call."""
+        return self.p99_ms or self.max_ms or 0
+
+    @property
+    def spread(self) -> str:
+        """Write the latency's interval or, if it has none, the range of its samples."""
+        if self.latency_lo_ms is not None:
+            return f"{number(self.latency_lo_ms)}–{number(self.latency_hi_ms)}"
+        if self.samples == 1:
+            return "1 sample"
+        return f"range {number(self.min_ms)}–{number(self.max_ms)}"
+
+
+class Load(Record):
+    """The settings and figures of a workload other than single calls."""
+
+    requests: int | None = None
+    streams: int | None = None
+    batch_dim: str | None = None
+    throughput_per_s: float | None = None
+    throughput_lo_per_s: float | None = None
+    throughput_hi_per_s: float | None = None
+    latency_budget_ms: float | None = None
+
+
+class Costs(Record):
+    """The energy, time and memory that a case takes, apart from its latency."""
+
+    upload_ms: float | None = None
+    compute_ms: float | None = None
+    download_ms: float | None = None
+    energy_mj: float | None = None
+    compile_ms: float | None = None
+    load_ms: float | None = None
+    first_call_ms: float | None = None
+    cache_hit: bool | None = None
+    peak_rss_mib: float | None = None
+    steady_rss_mib: float | None = None
+    device_mem_mib: float | None = None
+
+
+class Accuracy(Record):
+    cosine: float | None = None
+    sqnr_db: float | None = None
+    max_abs_err: float | None = None
+    reference: str | None = None
+    accuracy_samples: int | None = None
+    min_cosine: float | None = None
+    min_sqnr_db: float | None = None
+    required: bool = False
+
+
+class Provenance(Record):
+    """What was run, how it was prepared, and what ran beside it."""
+
+    gmacs: float | None = None
+    emulation_ms: float | None = None
+    float_nodes: int | None = None
+    outputs_file: str | None = None
+    recipe: str | None = None
+    runtime_version: str | None = None
+    model_hash: str | None = None
+    group: str | None = None
+    anchor_ms: float | None = None
+
+
+# The table's columns follow the bases from right to left.
+class Row(Provenance, Accuracy, Costs, Load, Latency, Basis, ReadBack, Status, OfRun, OfCase):
+    @classmethod
+    def of(cls, *parts: Record) -> Self:
+        """Join the fields that each part was given. A later part overrides an earlier one."""
+        return cls(**{name: getattr(p, name) for p in parts for name in p.model_fields_set})
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.timing == "estimated"
+
+    @property
+    def is_software(self) -> bool:
+        """Whether the "device" was a program on the CPU, whose times say nothing of a GPU's."""
+        return self.device_kind == "software"
+
+    @property
+    def is_trusted(self) -> bool:
+        """Whether it passed its gate. A reduced precision of unknown accuracy has not."""
+        return self.status == "ok" and (self.cosine is not None or self.precision == "fp32")
+
+    @property
+    def fails_run(self) -> bool:
+        return self.status == "failed" or (self.status == "inaccurate" and self.required)
+
+
+def caveats(timing: str | None, device_kind: str | None = None) -> str:
+    """Return the labels that must follow a figure which was not measured on real hardware."""
+    estimated = " (estimated)" if timing == "estimated" else ""
+    return estimated + (" (software adapter)" if device_kind == "software" else "")

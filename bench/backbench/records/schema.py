@@ -1,0 +1,158 @@
+"""The lines of a run record."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field
+
+from backbench.records.row import OfRun, Record, Row
+from backbench_runners.protocol import Operation
+from backbench_runners.readings import Readings
+from backbench_runners.timing import Block
+
+FORMAT = 1
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Selection(Record):
+    """What the command line asks for. A run record keeps it, so that the run can be resumed."""
+
+    scenarios: list[str] = []
+    targets: list[str] = []
+    precisions: list[str] = []
+    dims: dict[str, list[int]] = {}
+    shapes: dict[str, list[list[int]]] = {}
+    threads: int | None = None
+    suite: str | None = None
+    quick: bool = False
+    pythons: dict[str, str] = {}
+    python: str | None = None
+    """The interpreter of the targets that `pythons` doesn't name."""
+    quant_config: str | None = None
+    """It overrides the option of this name, for the backend that has one."""
+    artifacts: str | None = None
+
+    def or_default_suite(self) -> Self:
+        return self if self.scenarios or self.suite else self.replace(suite="default")
+
+
+class Machine(Record):
+    machine_id: str
+    """An id that no other machine has."""
+    name: str | None = None
+    """What the user calls it. A host name is never stored."""
+    hardware_id: str
+    """An id that is shared by the machines whose results can be compared."""
+    cpu: str | None
+    architecture: str | None
+    logical_cpus: int | None
+    usable_cores: int | None
+    memory_mib: int | None
+    os: str | None
+    power_mode: str | None
+    on_battery: bool | None
+
+    @property
+    def label(self) -> str:
+        kind = f"{self.cpu or self.architecture or 'an unknown machine'} ({self.machine_id[:6]})"
+        return f"{self.name}: {kind}" if self.name else kind
+
+
+class Git(Record):
+    commit: str
+    dirty: bool
+
+
+class Header(Record):
+    kind: Literal["run"] = "run"
+    format: int = FORMAT
+    run_id: str
+    started: str
+    machine: Machine
+    versions: dict[str, str]
+    devices: dict[str, str]
+    git: Git | None
+    selection: Selection
+    scenarios: dict[str, dict[str, Any]]
+    case_ids: list[str]
+    plan_digest: str
+    imported_from: str | None = None
+    """The tool that measured it, where that was not backbench."""
+
+    @property
+    def of_run(self) -> OfRun:
+        return OfRun(run_id=self.run_id, machine_id=self.machine.machine_id)
+
+    @property
+    def commit(self) -> str | None:
+        return self.git.commit if self.git else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Process(Readings):
+    """The figures of one of a case's processes."""
+
+    load_ms: float
+    first_call_ms: float
+    cache_hit: bool
+
+
+class CaseRecord(Record):
+    kind: Literal["case"] = "case"
+    row: Row
+    dims: dict[str, int]
+    input_shapes: dict[str, list[int]]
+    source_hash: str
+    """The hash of the scenario's own model, which variants are judged against."""
+    inputs_hash: str
+    """The hash of the sample that was timed."""
+    workload: str | None = None
+    """Its name, unless it is single calls. Older records show calls in flight by `requests`."""
+    process_details: list[Process] = []
+    blocks: list[Block] = []
+    emulation: dict[str, Any] | None = None
+    """What a backend that estimates has found. Only that backend reads it."""
+    off_device: list[Operation] | None = None
+    imported_stats: dict[str, int | float | str] | None = None
+    """pytest-benchmark's own summary, which is all that most of its files keep."""
+
+
+class AnchorRecord(Record):
+    kind: Literal["anchor"] = "anchor"
+    workload: str
+    group: str
+    blocks: list[Block]
+
+
+class Event(Record):
+    kind: Literal["resumed", "finished", "handed_over"]
+    time: str = Field(default_factory=now)
+    case_ids: list[str] = []
+    """The cases that another machine's record has taken."""
+
+
+Line = Annotated[Header | CaseRecord | AnchorRecord | Event, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    header: Header
+    cases: list[CaseRecord]
+    anchors: list[AnchorRecord]
+    handed_over: frozenset[str] = frozenset()
+
+    @property
+    def rows(self) -> list[Row]:
+        return [case.row for case in self.cases]
+
+    @property
+    def missing(self) -> list[str]:
+        """The ids of the planned cases that have no result here or on another machine."""
+        done = {row.case_id for row in self.rows} | self.handed_over
+        return [case_id for case_id in self.header.case_ids if case_id not in done]

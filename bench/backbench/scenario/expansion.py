@@ -1,0 +1,176 @@
+"""Multiplies a scenario's targets, precisions, shapes and variants into its cases."""
+
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+from backbench.errors import BackbenchError
+from backbench.machine import usable_cores
+from backbench.models import sources
+from backbench.models.cache import Cache
+from backbench.models.model import Model
+from backbench.precisions import AS_BUILT
+from backbench.records.schema import Selection
+from backbench.scenario.backend import AnyCatalog
+from backbench.scenario.cases import Case
+from backbench.scenario.loading import OpenedScenario
+from backbench.scenario.schema import Scenario, SuiteFilter
+from backbench.scenario.shapes import ShapeProfile
+from backbench.validation import check_names
+from backbench_runners.compiling import match_names
+from backbench_runners.protocol import Interface
+
+_log = logging.getLogger(__name__)
+
+
+class Runtimes(Protocol):
+    """What planning asks of the runtimes on this machine."""
+
+    def usable_targets(self) -> list[str]: ...
+
+    def describe(self, targets: list[str], model_format: str, path: Path) -> Interface:
+        """Have a format's runtime read a model, on one of these targets if any is its own."""
+
+
+@dataclass(frozen=True)
+class Expander:
+    """Makes a scenario's cases, as the command line and this machine narrow them."""
+
+    selection: Selection
+    catalog: AnyCatalog
+    cache: Cache
+    runtimes: Runtimes
+
+    def open_model(self, source: str, folder: Path, targets: list[str]) -> Model:
+        """Open a model, which these targets may run."""
+        describe = partial(self.runtimes.describe, targets)
+        return sources.open_model(source, folder, self.cache, self.catalog.formats, describe)
+
+    def expand(self, opened: OpenedScenario, profile: ShapeProfile) -> Iterator[Case]:
+        """Yield the cases of single calls, still without their samples."""
+        scenario, source, selection = opened.scenario, opened.model, self.selection
+        targets = self._targets(scenario, source)
+
+        def counterpart(name: str, readers: list[str]) -> Model:
+            _check_same_interface(source, other := self.open_model(name, opened.folder, readers))
+            return other
+
+        variants = {name: counterpart(one.model, targets) for name, one in scenario.variant.items()}
+        modes = {"static": [False], "dynamic": [True], "both": [False, True]}[scenario.shape_mode]
+        if profile.bounds[0] == profile.bounds[-1] and scenario.shape_mode != "static":
+            _log.warning("%s: no dimension has a range, so every shape is static", opened.origin)
+            modes = [False]
+        rules = _suite_filters(scenario, selection)
+
+        for target in targets:
+            options = scenario.options_of(target)
+            own = counterpart(options.model, [target]) if options.model else source
+            models = {"": own} | variants
+            find_setup = self.catalog.backend(target).setups(options, opened.folder, selection)
+            for point, name, dynamic in itertools.product(profile.points, models, modes):
+                model = models[name]
+                if model.is_native:  # it was compiled one way, whatever the scenario says
+                    if dynamic != modes[0]:
+                        continue
+                    dynamic = False
+                precisions = self._precisions(opened, target, model)
+                for precision in sorted(precisions, key=self.catalog.precision_rank):
+                    if name and not self.catalog.precisions[precision].fits_variants:
+                        continue
+                    case = Case(
+                        scenario=opened.name,
+                        target=target,
+                        precision=precision,
+                        point=point,
+                        variant=_variant_label(name, dynamic),
+                        definition=scenario,
+                        source=source,
+                        model=model,
+                        dynamic=dynamic,
+                        bounds=profile.bounds if dynamic else [point.shapes] * 3,
+                        options=options,
+                        threads=selection.threads or options.threads or usable_cores(),
+                    )
+                    if not rules or any(_keeps(rule, case, selection, profile) for rule in rules):
+                        yield replace(case, setup=find_setup(model, precision))
+
+    def _targets(self, scenario: Scenario, model: Model) -> list[str]:
+        """Take the named targets, or else this machine's. An emulated one must be asked for."""
+        selection, catalog, backends = self.selection, self.catalog, self.catalog.backends.values()
+        targets = selection.targets or scenario.targets
+        if not targets and model.is_native:
+            targets = [*catalog.owner(model.format).targets, *scenario.target]
+        if not targets:
+            targets = [t for t in self.runtimes.usable_targets() if catalog.backend(t).is_timed]
+            targets += scenario.target
+            asked = set(selection.precisions or scenario.precisions or ())
+            for backend in backends:
+                if not backend.is_timed and asked & backend.precisions.keys():
+                    targets += backend.targets
+        required = [t for backend in backends for t in backend.required_targets(selection)]
+        return list(dict.fromkeys([*targets, *required]))
+
+    def _precisions(self, opened: OpenedScenario, target: str, model: Model) -> Sequence[str]:
+        backend, options = self.catalog.backend(target), opened.scenario.options_of(target)
+        for_target = self.selection.precisions or options.precisions
+        asked, defaults = for_target or opened.scenario.precisions, backend.default_precisions
+        if not backend.is_timed:
+            asked = asked or list(defaults)
+        if extra := backend.extra_precisions(options, self.selection):
+            asked = list(dict.fromkeys([*(asked or defaults), *extra]))
+        if not model.is_native:
+            return asked or (["int8"] if model.stored_precision == "int8" else defaults)
+        # A compiled model has one precision. The user's word counts only where the model hides it.
+        if model.stored_precision != AS_BUILT:
+            return (asked if model is opened.model else for_target) or [model.stored_precision]
+        declared = asked if model is opened.model else options.precisions
+        return declared if declared and len(declared) == 1 else [AS_BUILT]
+
+
+def _variant_label(model_variant: str, dynamic: bool) -> str:
+    return ",".join(filter(None, (model_variant, "dynamic" if dynamic else "")))
+
+
+def _suite_filters(scenario: Scenario, selection: Selection) -> list[SuiteFilter]:
+    filters = scenario.suite.get(selection.suite or "", [])
+    names = ("", *scenario.variant)
+    labels = [_variant_label(name, dynamic) for name in names for dynamic in (False, True)]
+    for rule in filters:
+        check_names(rule.variants or [], labels, "`suite`: there is no variant")
+    return filters
+
+
+def _keeps(rule: SuiteFilter, case: Case, selection: Selection, profile: ShapeProfile) -> bool:
+    """Apply a suite's filter, which never narrows what the command line names."""
+    sizes = case.point.sizes
+    return (
+        bool(selection.targets or not rule.targets or case.target in rule.targets)
+        and bool(selection.targets or case.target not in (rule.except_targets or ()))
+        and bool(selection.precisions or not rule.precisions or case.precision in rule.precisions)
+        and (rule.variants is None or case.variant in rule.variants)
+        and all(dim in profile.named or sizes[dim] in kept for dim, kept in rule.dims.items())
+    )
+
+
+def _check_same_interface(model: Model, other: Model) -> None:
+    def interface(one: Model) -> str:
+        return ", ".join(sorted(f"{tensor.name} ({tensor.dtype})" for tensor in one.inputs))
+
+    if model.unread or other.unread:
+        return
+    if other.is_native:  # its runner converts the inputs' types
+        try:
+            wanted, present = ([one.name for one in m.inputs] for m in (model, other))
+            match_names(wanted, present, "input")
+            match_names(model.outputs, other.outputs, "output")
+        except ValueError as error:
+            raise BackbenchError(f"{other.source}: {error}") from error
+    elif interface(other) != interface(model):
+        found = f"{other.source} has the inputs {interface(other)}"
+        raise BackbenchError(f"{found}; expected {interface(model)}")
+    else:
+        check_names(model.outputs, other.outputs, f"{other.source} has no output")

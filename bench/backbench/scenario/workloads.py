@@ -1,0 +1,86 @@
+"""The scenario's tables that ask for other workloads than single calls."""
+
+import itertools
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from backbench.errors import BackbenchError
+from backbench.records.row import Load
+from backbench.records.schema import Selection
+from backbench.scenario.backend import BackendTraits
+from backbench.scenario.cases import Case
+from backbench.scenario.schema import Dim, Name, Scenario, Sizes
+from backbench.scenario.shapes import Signature
+from backbench.validation import LIST, StrictTable
+from backbench.wording import suggest
+from backbench_runners.workloads import CallsInFlight
+
+
+class WorkloadTable(StrictTable, ABC):
+    def adapt(self, scenario: Scenario, signature: Signature) -> Scenario:
+        """Check the table against the model, and change the scenario's shapes if it needs to."""
+        return scenario
+
+    @abstractmethod
+    def cases(self, case: Case, backend: BackendTraits, selection: Selection) -> list[Case]:
+        """Return the cases that it adds to a case of single calls."""
+
+
+Counts = Annotated[list[Annotated[int, Field(ge=1, le=1024)]], *LIST]
+
+
+class Throughput(WorkloadTable):
+    """Cases under load, besides the single calls: one for each combination."""
+
+    requests: Counts = [1, 2, 4]
+    """How many calls are in flight at once."""
+    threads: Counts | None = None
+    """For all requests together. By default, the target's."""
+    streams: Counts | None = None
+    """For OpenVINO. By default, what its THROUGHPUT hint chooses."""
+    batch: Sizes | None = None
+    """The sizes of `batch_dim` to measure."""
+    batch_dim: Name | None = None
+    """The dimension that counts a call's items. By default `batch` or `batch_size`."""
+    max_latency_ms: Annotated[float, Field(gt=0)] | None = None
+    """The p99 within which the report names the best setting."""
+
+    def adapt(self, scenario: Scenario, signature: Signature) -> Scenario:
+        usual = (dim for dim in signature.dims if dim.casefold() in ("batch", "batch_size"))
+        dim = self.batch_dim or next(usual, None)
+        if (dim or self.batch) and dim not in signature.dims:
+            advice = suggest(dim or "batch", signature.dims)
+            raise BackbenchError(f"`throughput.batch_dim` must name a dynamic dimension; {advice}")
+        dims = dict(scenario.dims)
+        if dim and self.batch:
+            own = dims.get(dim)
+            if own and (own.measure or not all(map(own.allows, self.batch))):
+                problem = f"is outside `dims.{dim}`, or repeats its `measure`"
+                raise BackbenchError(f"`throughput.batch` {problem}")
+            dims[dim] = own.replace(measure=self.batch) if own else Dim(measure=self.batch)
+        return scenario.replace(dims=dims, throughput=self.replace(batch_dim=dim))
+
+    def cases(self, case: Case, backend: BackendTraits, selection: Selection) -> list[Case]:
+        thread_counts = None if selection.threads else self.threads
+        stream_counts = self.streams if backend.has_streams else None
+        settings = itertools.product(self.requests, thread_counts or [0], stream_counts or [0])
+        load = Load(batch_dim=self.batch_dim, latency_budget_ms=self.max_latency_ms)
+        return [
+            replace(
+                case.labelled(requests=requests, threads=threads, streams=streams),
+                threads=threads or case.threads,
+                workload=CallsInFlight(requests, streams or None),
+                load=load.replace(requests=requests),
+            )
+            for requests, threads, streams in settings
+        ]
+
+
+WORKLOAD_TABLES: dict[str, type[WorkloadTable]] = {"throughput": Throughput}
+
+
+def tables_of(scenario: Scenario) -> list[WorkloadTable]:
+    return [table for key in WORKLOAD_TABLES if (table := getattr(scenario, key))]

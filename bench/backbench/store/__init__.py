@@ -1,1 +1,0 @@
-"""Run records on disk. docs/results.md describes the format."""

@@ -1,0 +1,3 @@
+"""The version of backbench."""
+
+VERSION = "0.1.0"

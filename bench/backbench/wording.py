@@ -1,0 +1,100 @@
+"""How names and figures are written, the same in every message and every format."""
+
+import difflib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+UNKNOWN = "–"
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Column(Generic[_T]):
+    title: str
+    cell: Callable[[_T], str]
+    numeric: bool = True
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column[Any]]
+    rows: Sequence[Any]
+    style: Callable[[Any], str] | None = None
+    """A row's class on a page."""
+    is_open: bool = False
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or the whole part."""
+    if value is None:
+        return UNKNOWN
+    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
+def change(ratio: float | None, lo: float | None = None, hi: float | None = None) -> str:
+    def rise(value: float) -> str:
+        return f"{value - 1:+.1%}" if value < 3 else f"{number(value)}×"
+
+    if ratio is None:
+        return ""
+    return rise(ratio) + (f" ({rise(lo)} to {rise(hi)})" if lo and hi and lo != hi else "")
+
+
+def decibels(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.1f}"
+
+
+def whole(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def share(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{math.floor(round(value * 100, 6))}%"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount} {noun}{'' if amount == 1 else 's'}"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Say what was expected in place of a name, leading with the nearest match."""
+    names = list(dict.fromkeys(known))
+    if not names:
+        return "there are none"
+    folded = {candidate.casefold(): candidate for candidate in names}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
+    listing = "expected one of: " + ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return f"did you mean {folded[nearest[0]]!r}? ({listing})" if nearest else listing
+
+
+def listing(names: Iterable[str], most: int = 4) -> str:
+    distinct = list(dict.fromkeys(names))
+    rest = len(distinct) - most
+    return ", ".join(distinct[:most]) + (f" and {rest} more" if rest > 0 else "")
+
+
+def printable(text: str) -> str:
+    """One line, in which a control character is spelled out and can't act."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def short(text: str, width: int = 44) -> str:
+    text = printable(text)
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - width // 2 :]}"
+
+
+def cosine(value: float | None) -> str:
+    """Round a cosine down, so that a miss never reads as the gate."""
+    return UNKNOWN if value is None else f"{math.floor(round(value * 1e6, 4)) / 1e6:.6f}"
+
+
+def tally(names: Iterable[str]) -> dict[str, int]:
+    """Count each name, and put the most frequent first."""
+    return dict(Counter(names).most_common())

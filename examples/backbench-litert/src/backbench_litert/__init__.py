@@ -1,0 +1,1 @@
+"""LiteRT for backbench. The parent imports `backend`, and a worker imports the other modules."""

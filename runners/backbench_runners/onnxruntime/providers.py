@@ -1,0 +1,202 @@
+"""Finds the providers that really work here, since a wheel lists all that it was built with."""
+
+import ctypes
+import functools
+import os
+import re
+import sys
+from dataclasses import dataclass
+from typing import Any
+
+import onnxruntime as ort
+from onnxruntime.datasets import get_example
+
+from backbench_runners.onnxruntime.kernels import device_of
+from backbench_runners.protocol import DeviceKind, UnsupportedError
+
+NVIDIA = ("cuda", "tensorrt")
+_REMOTE = "AzureExecutionProvider"  # in every wheel, but it computes nothing here
+_GPU_PACKAGE = "onnxruntime-gpu[cuda,cudnn]"
+_PACKAGES = dict.fromkeys(NVIDIA, _GPU_PACKAGE) | {
+    "dml": "onnxruntime-directml",
+    "openvino": "onnxruntime-openvino",
+    "qnn": "onnxruntime-qnn",
+}
+_WEBGPU = "WebGpuExecutionProvider"
+_ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"  # the plugin's own switch
+_SOFTWARE_DRIVERS = "*lvp*,*swiftshader*"
+_NO_GPU = (
+    "WebGPU finds no GPU; it needs one with a Vulkan, Metal or Direct3D 12 driver. "
+    f"A software adapter, which runs on the CPU, is used only with {_ALLOW_SOFTWARE}=1"
+)
+_ADAPTER_ORDER = {
+    "high-performance": ["discrete", "integrated", None, "software"],
+    "low-power": ["integrated", "discrete", None, "software"],
+}
+_VULKAN_KINDS: dict[int, DeviceKind] = {1: "integrated", 2: "discrete", 4: "software"}
+_MOST_ADAPTERS = 64
+
+
+@functools.cache
+def built_in() -> dict[str, str]:
+    return {device_of(name): name for name in ort.get_available_providers() if name != _REMOTE}
+
+
+def open_session(
+    model: str, options: Any, device: str, settings: dict[str, str], disabled: list[str]
+) -> Any:
+    """Open a session. Raise UnsupportedError if ONNX Runtime would go on with the CPU alone."""
+    provider, providers = built_in().get(device), None
+    if device == "webgpu" and not provider:
+        provider = _WEBGPU
+        options.add_provider_for_devices([_webgpu_device()], settings)
+    elif provider:
+        providers = [(provider, settings)]
+    else:
+        raise UnsupportedError(_explain_absence(device))
+    if device in NVIDIA:
+        ort.preload_dlls()
+    try:
+        session = ort.InferenceSession(
+            model, options, providers, enable_fallback=False, disabled_optimizers=disabled
+        )
+    except ort.capi.onnxruntime_pybind11_state.NotImplemented as error:
+        raise UnsupportedError(str(error).partition("NOT_IMPLEMENTED : ")[2]) from error
+    except ort.capi.onnxruntime_pybind11_state.Fail as error:
+        # What a GPU provider says in place of the above.
+        if not (unplaced := re.search(r"Provider type for (\w+ node) .* is not set", str(error))):
+            raise
+        raise UnsupportedError(f"no provider has a kernel for a {unplaced[1]}'s types") from error
+    if provider not in session.get_providers():
+        fix = f"; `pip install '{_GPU_PACKAGE}'` brings CUDA and cuDNN" if device == "cuda" else ""
+        raise UnsupportedError(f"{provider} did not load its libraries{fix}")
+    return session
+
+
+def try_device(device: str) -> str:
+    """Load a one-node model on a device and return its name, or raise UnsupportedError."""
+    name = built_in().get(device, device)
+    if device == "cpu":
+        return name
+    if device == "webgpu":
+        adapter = webgpu_adapter()
+        name = adapter.name + (" (a software adapter)" if adapter.kind == "software" else "")
+    if device in NVIDIA and device in built_in():
+        _require_nvidia_driver()
+    try:
+        open_session(get_example("sigmoid.onnx"), ort.SessionOptions(), device, {}, [])
+    except UnsupportedError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        cause = " ".join(str(error).split())[-300:]
+        raise UnsupportedError(f"{name} did not start; check its driver ({cause})") from error
+    return name
+
+
+def _explain_absence(device: str) -> str:
+    cause = f"this build of ONNX Runtime has no {device} provider"
+    if device not in _PACKAGES:
+        return f"{cause} (it has: {', '.join(built_in())})"
+    return (
+        f"{cause}; `pip install '{_PACKAGES[device]}'` in place of onnxruntime, or in another "
+        "environment for --python"
+    )
+
+
+def _require_nvidia_driver() -> None:
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        raise UnsupportedError(
+            "there is no NVIDIA driver; it needs an NVIDIA GPU and its driver"
+        ) from None
+    supported = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(supported))
+    needed = int(str(getattr(ort, "cuda_version", "") or 0).partition(".")[0])
+    if supported.value // 1000 < needed:
+        raise UnsupportedError(
+            f"the NVIDIA driver is too old: it supports CUDA {supported.value // 1000}, and this "
+            f"ONNX Runtime needs {needed}; update the driver"
+        )
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    kind: DeviceKind | None
+
+
+def _allows_software() -> bool:
+    return os.environ.get(_ALLOW_SOFTWARE) == "1"
+
+
+def _webgpu_device() -> Any:
+    """Find the device that a session's options take, or raise UnsupportedError with the fix."""
+    _register_webgpu()
+    for found in ort.get_ep_devices():
+        if found.ep_name == _WEBGPU:
+            return found
+    raise UnsupportedError(_NO_GPU)
+
+
+@functools.cache
+def _register_webgpu() -> None:
+    try:
+        import onnxruntime_ep_webgpu as plugin
+    except ImportError as error:
+        raise UnsupportedError("WebGPU needs `pip install onnxruntime-ep-webgpu`") from error
+    if not _allows_software():
+        # The plugin lists what the system calls a GPU, but runs on any adapter that starts.
+        disabled = filter(None, (os.environ.get("VK_LOADER_DRIVERS_DISABLE"), _SOFTWARE_DRIVERS))
+        os.environ["VK_LOADER_DRIVERS_DISABLE"] = ",".join(disabled)
+    ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+
+
+def webgpu_adapter(preference: str = "high-performance") -> Adapter:
+    """Find the adapter that WebGPU takes, and refuse one that is really the CPU."""
+    hardware = _webgpu_device().device
+    if sys.platform == "linux":
+        order = _ADAPTER_ORDER.get(preference, _ADAPTER_ORDER["high-performance"])
+        found = min(vulkan_adapters(), key=lambda each: order.index(each.kind), default=None)
+    elif hardware.type == ort.OrtHardwareDeviceType.CPU:
+        found = Adapter("a software adapter", "software")
+    else:  # with several GPUs, nothing says which one it is
+        found = Adapter("the system's preferred GPU", None)
+    if not found or (found.kind == "software" and not _allows_software()):
+        raise UnsupportedError(_NO_GPU)
+    return found
+
+
+class _VkInstanceCreateInfo(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_uint32), ("rest", ctypes.c_uint64 * 7))
+
+
+class _VkProperties(ctypes.Structure):
+    _fields_ = (
+        ("versions_and_ids", ctypes.c_uint32 * 4),
+        ("type", ctypes.c_uint32),
+        ("name", ctypes.c_char * 256),
+        ("rest", ctypes.c_uint64 * 128),
+    )
+
+
+def vulkan_adapters() -> list[Adapter]:
+    """List Vulkan's adapters, if it has a driver. ONNX Runtime doesn't say which one it takes."""
+    try:
+        library = ctypes.CDLL("libvulkan.so.1")
+    except OSError:
+        return []
+    instance = ctypes.c_void_p()
+    if library.vkCreateInstance(
+        ctypes.byref(_VkInstanceCreateInfo(1)), None, ctypes.byref(instance)
+    ):
+        return []
+    count, handles = ctypes.c_uint32(_MOST_ADAPTERS), (ctypes.c_void_p * _MOST_ADAPTERS)()
+    failed = library.vkEnumeratePhysicalDevices(instance, ctypes.byref(count), handles) < 0
+    found = []
+    for handle in handles[: 0 if failed else count.value]:
+        facts = _VkProperties()
+        library.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), ctypes.byref(facts))
+        found.append(Adapter(facts.name.decode(errors="replace"), _VULKAN_KINDS.get(facts.type)))
+    library.vkDestroyInstance(instance, None)
+    return found

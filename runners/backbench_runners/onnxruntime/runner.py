@@ -1,0 +1,143 @@
+"""Runs a model with ONNX Runtime, on any execution provider."""
+
+import contextlib
+import functools
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from backbench_runners import protocol
+from backbench_runners.nvml import Monitor
+from backbench_runners.onnxruntime import providers
+from backbench_runners.onnxruntime.kernels import kernels, operations, steps
+from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
+
+_SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
+_NODE_BY_NODE = ("cpu", "cuda", "webgpu")  # a provider that compiles subgraphs can't save them
+
+
+class OnnxRuntimeRunner(protocol.Runner):
+    warm_calls = 2  # the second call allocates the memory plan that the first one recorded
+
+    def version(self) -> str:
+        return str(ort.__version__)
+
+    def devices(self) -> dict[str, str]:
+        found = {}
+        for device in dict.fromkeys([*providers.built_in(), "webgpu"]):
+            with contextlib.suppress(UnsupportedError):
+                found[device] = providers.try_device(device)
+        return found
+
+    def explain_missing(self, device: str) -> str:
+        try:
+            return f"{providers.try_device(device)} did not start at first"
+        except UnsupportedError as error:
+            return str(error)
+
+    def driver(self, device: str) -> str | None:
+        return Monitor().driver() if device in providers.NVIDIA else None
+
+    def recipe(self, device: str, precision: str) -> str:
+        if precision == "int8":
+            return "int8-symmetric" if device in providers.NVIDIA else "int8-asymmetric"
+        if precision in ("fp16", "bf16"):
+            return precision
+        if precision == "fp32":
+            return "named-dims"
+        raise UnsupportedError(f"ONNX Runtime has no {precision} arithmetic")
+
+    def load(self, spec: LoadSpec) -> None:
+        self._spec = spec
+        options, self._graph = self._options(spec.profile), None
+        if spec.profile and spec.device in _NODE_BY_NODE:
+            self._graph = options.optimized_model_filepath = str(Path(spec.profile, "model.onnx"))
+            apart = "session.optimized_model_external_initializers_file_name"
+            options.add_session_config_entry(apart, "weights.bin")
+        self._session = self._open(options)
+
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        return functools.partial(self._session.run, self._spec.output_names, inputs)
+
+    def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
+        if self._spec.device in ("dml", "webgpu"):
+            raise UnsupportedError(f"ONNX Runtime runs one call at a time on {self._spec.device}")
+        return self.bind(inputs)
+
+    def outputs(self, result: Any) -> Tensors:
+        named = zip(self._spec.output_names, result, strict=True)
+        return {name: value for name, value in named if isinstance(value, np.ndarray)}
+
+    def device_mem_mib(self) -> float | None:
+        """Read the memory in use, which is the peak since the arena only grows."""
+        return Monitor().memory_mib() if self._spec.device in providers.NVIDIA else None
+
+    def device_figures(self, call: Callable[[], Any]) -> protocol.DeviceFigures:
+        on_nvidia = self._spec.device in providers.NVIDIA
+        return protocol.DeviceFigures(energy_mj=Monitor().energy_mj(call) if on_nvidia else None)
+
+    def profile(self) -> protocol.Steps:
+        return protocol.Steps(steps=steps(*self._end_profiling()), graph=self._graph)
+
+    def placement(self, inputs: Tensors) -> Placement:
+        """Load once more with the profiler, which alone tells each kernel's provider and types."""
+        threads = self._session.get_session_options().intra_op_num_threads
+        del self._session
+        with tempfile.TemporaryDirectory() as folder:
+            options = self._options(folder)
+            # The profile leaves out the shapes of packed weights. Packing doesn't choose kernels.
+            options.add_session_config_entry("session.disable_prepacking", "1")
+            self._session = self._open(options)
+            self._session.run(None, inputs)
+            events, allows_tf32 = self._end_profiling()
+        device, adapter = self._spec.device, None
+        if device == "webgpu":
+            adapter = providers.webgpu_adapter(self._spec.options.get("powerPreference", ""))
+        elsewhere = [op for op in operations(events) if op.device != device]
+        return Placement(
+            kernels=kernels(events, allows_tf32),
+            threads=threads,
+            device_name=adapter.name if adapter else None,
+            device_kind=adapter.kind if adapter else None,
+            off_device=None if device == "cpu" else elsewhere,
+        )
+
+    def _end_profiling(self) -> tuple[list[dict[str, Any]], bool]:
+        """Return the profile's events, and whether the session allows TF32."""
+        cuda = self._session.get_provider_options().get("CUDAExecutionProvider", {})
+        events = json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False)
+        return events, cuda.get("use_tf32") == "1"
+
+    def _options(self, profile_folder: str | None) -> Any:
+        options = ort.SessionOptions()
+        if profile_folder:
+            options.enable_profiling = True
+            options.profile_file_prefix = str(Path(profile_folder, "profile"))
+        options.intra_op_num_threads = self._spec.threads
+        options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        for name, size in self._spec.fixed_dims.items():
+            options.add_free_dimension_override_by_name(name, size)
+        for key, value in self._spec.options.items():
+            if key.startswith(_SESSION_PREFIXES):
+                options.add_session_config_entry(key, value)
+        return options
+
+    def _open(self, options: Any) -> Any:
+        spec = self._spec
+        settings = {k: v for k, v in spec.options.items() if not k.startswith(_SESSION_PREFIXES)}
+        if spec.device == "cpu" and settings:
+            raise ValueError(
+                f"unknown option {next(iter(settings))!r}: the CPU provider takes only session "
+                f"settings, which start with {', '.join(_SESSION_PREFIXES)}"
+            )
+        if spec.device == "cuda":
+            settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
+        # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
+        disabled = ["MatMulAddFusion"] if spec.precision == "int8" else []
+        return providers.open_session(spec.model, options, spec.device, settings, disabled)

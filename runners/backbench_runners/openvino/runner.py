@@ -1,0 +1,164 @@
+"""Runs a model with OpenVINO, on any device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import openvino as ov
+
+from backbench_runners import protocol
+from backbench_runners.openvino.kernels import PRECISIONS, Counters, kernels, reshape
+from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
+from backbench_runners.readings import MIB
+
+_HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_DRIVERS = {
+    "gpu": "an Intel GPU and its OpenCL driver (on Linux intel-opencl-icd, and the render group)",
+    "npu": "an Intel NPU and its driver (on Linux intel-level-zero-npu, and the render group)",
+}
+_KINDS: dict[str, protocol.DeviceKind] = {"INTEGRATED": "integrated", "DISCRETE": "discrete"}
+
+
+class OpenVinoRunner(protocol.Runner):
+    formats = ("onnx", "openvino")
+
+    def __init__(self) -> None:
+        self._core = ov.Core()
+        self._npu_mib: float | None = None
+
+    def version(self) -> str:
+        return str(ov.get_version())
+
+    def devices(self) -> dict[str, str]:
+        # With several GPUs the first is listed as GPU.0, and answers to GPU as well.
+        return {
+            name.lower().removesuffix(".0"): self._property(name, "FULL_DEVICE_NAME").strip()
+            for name in self._core.available_devices
+        }
+
+    def explain_missing(self, device: str) -> str:
+        needs = _DRIVERS.get(device.partition(".")[0])
+        advice = f"it needs {needs}" if needs else f"it finds: {', '.join(self.devices())}"
+        return f"OpenVINO finds no {device} device; {advice}"
+
+    def driver(self, device: str) -> str | None:
+        name = f"{device.partition('.')[0].upper()}_DRIVER_VERSION"
+        return str(self._property(device, name)) if self._supports(device, name) else None
+
+    def recipe(self, device: str, precision: str) -> str:
+        if precision not in (*_HINTS, "int8"):
+            raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")
+        if device != "cpu" and device in self.devices():  # an NPU's kernels can't be read back
+            able = self._property(device, "OPTIMIZATION_CAPABILITIES")
+            if precision.upper() not in able:
+                raise UnsupportedError(f"this {device} has no {precision} arithmetic")
+        return "int8-asymmetric" if precision == "int8" else "source"
+
+    def load(self, spec: LoadSpec) -> None:
+        self._spec = spec
+        on_cpu = spec.device == "cpu"
+        # Unpinned, a CPU with bf16 instructions runs bf16. Around int8 layers, it is fp32.
+        hint = _HINTS.get(spec.precision, "f32" if on_cpu else "f16")
+        config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
+        if spec.requests:
+            config["PERFORMANCE_HINT"] = "THROUGHPUT"
+            config["PERFORMANCE_HINT_NUM_REQUESTS"] = str(spec.requests)
+        if spec.streams:
+            del config["PERFORMANCE_HINT_NUM_REQUESTS"]
+            config["NUM_STREAMS"] = str(spec.streams)
+        if spec.requests and not spec.device.startswith(("cpu", "npu")):
+            config["ALLOW_AUTO_BATCHING"] = False  # it would run another batch than the case's
+        if on_cpu:
+            config["INFERENCE_NUM_THREADS"] = spec.threads
+        # By default, activations that meet compressed weights are quantized unannounced.
+        if self._supports(spec.device, "DYNAMIC_QUANTIZATION_GROUP_SIZE"):
+            config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        self._npu_bytes_before = self._npu_bytes()
+        if spec.profile:
+            config["PERF_COUNT"] = True
+        elif spec.compile_cache:
+            config["CACHE_DIR"] = spec.compile_cache
+        model = self._core.read_model(spec.model)
+        reshape(model, spec.min_shapes, spec.max_shapes)
+        self._compiled = self._core.compile_model(model, spec.device.upper(), config | spec.options)
+        self._request = self._compiled.create_infer_request()
+        self._counters = Counters(self._request, spec.device)
+
+    def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        self._feed(self._request, inputs)
+        # The base class's method: the Python wrapper around it adds tens of microseconds.
+        infer = ov.InferRequest.__mro__[1].infer
+        call = functools.partial(infer, self._request, {}, True, False)
+        return self._counters.counting(call) if self._spec.profile else call
+
+    def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
+        """Bind an asynchronous call, which runs on a stream of the model and not in the caller."""
+        self._feed(request := self._compiled.create_infer_request(), inputs)
+        start = ov.InferRequest.__mro__[1].start_async
+
+        def call() -> None:
+            start(request, {}, None)
+            request.wait()
+
+        return call
+
+    def _feed(self, request: Any, inputs: Tensors) -> None:
+        for port in self._compiled.inputs:
+            name = next(name for name in inputs if name in port.get_names())
+            request.set_tensor(port, ov.Tensor(inputs[name]))
+
+    def outputs(self, result: Any) -> Tensors:
+        ports = self._compiled.outputs
+        by_name = {name: port for port in ports for name in port.get_names()}
+        return {
+            name: np.asarray(self._request.get_tensor(by_name.get(name, ports[index])).data)
+            for index, name in enumerate(self._spec.output_names)
+        }
+
+    def cache_hit(self) -> bool:
+        return bool(self._spec.compile_cache and self._compiled.get_property("LOADED_FROM_CACHE"))
+
+    def device_mem_mib(self) -> float | None:
+        if (device := self._spec.device).startswith("gpu"):
+            return sum(self._property(device, "GPU_MEMORY_STATISTICS").values()) / MIB or None
+        # The NPU's count may include other processes, so it is taken once, before another loads.
+        if self._npu_mib is None:
+            self._npu_mib = max(self._npu_bytes() - self._npu_bytes_before, 0) / MIB
+        return self._npu_mib or None
+
+    def profile(self) -> protocol.Steps:
+        has_layers = not self._spec.device.startswith("npu")
+        runtime = self._compiled.get_runtime_model() if has_layers else None
+        return protocol.Steps(steps=self._counters.steps(runtime))
+
+    def placement(self, inputs: Tensors) -> Placement:
+        setting = self._compiled.get_property
+        reported = setting("EXECUTION_DEVICES")
+        device = reported if isinstance(reported, str) else "+".join(reported)
+        device = device.lower().removesuffix(".0")
+        kind = None
+        if device != "cpu":
+            kind = _KINDS.get(self._property(self._spec.device, "DEVICE_TYPE").name)
+        if device.startswith("npu"):  # it compiles to a blob that has no layers to look at
+            hint = setting("INFERENCE_PRECISION_HINT").get_type_name()
+            precision = None if self._spec.precision == "int8" else PRECISIONS.get(hint)
+            whole = protocol.Kernel(device=device, precision=precision, macs=None)
+            return Placement(kernels=[whole], device_kind=kind)
+        source = self._core.read_model(self._spec.model)
+        reshape(source, self._spec.shapes, self._spec.shapes)
+        threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
+        found = kernels(source, self._compiled.get_runtime_model(), device)
+        streams = int(str(setting("NUM_STREAMS"))) if self._spec.requests else None
+        return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
+
+    def _property(self, device: str, name: str) -> Any:
+        return self._core.get_property(device.upper(), name)
+
+    def _supports(self, device: str, name: str) -> bool:
+        return name in self._property(device, "SUPPORTED_PROPERTIES")
+
+    def _npu_bytes(self) -> int:
+        device, name = self._spec.device, "NPU_DEVICE_ALLOC_MEM_SIZE"
+        is_counted = device.startswith("npu") and self._supports(device, name)
+        return int(self._property(device, name)) if is_counted else 0

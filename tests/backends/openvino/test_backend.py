@@ -1,0 +1,49 @@
+"""OpenVINO's own models and its cache of compiled ones."""
+
+from pathlib import Path
+
+import openvino as ov
+
+import small_models
+
+BOTH = ["onnxruntime:cpu", "openvino:cpu"]
+
+
+def by_case(rows):
+    return {(row.target, row.precision): row for row in rows}
+
+
+def test_compressed_weights_do_not_pass_for_the_arithmetic(measure):
+    ov.save_model(ov.Core().read_model(small_models.mlp()), "m.xml", compress_to_fp16=True)
+    (row,) = measure("m.xml", ["openvino:cpu"])
+    assert (row.status, row.ran_precision) == ("ok", "fp32")
+
+
+def test_an_ir_is_judged_against_its_own_runtime(measure):
+    ov.save_model(ov.Core().read_model(small_models.cnn()), "cnn.xml")
+    rows = by_case(measure("cnn.xml", BOTH, ["fp32", "int8"]))
+    assert rows["onnxruntime:cpu", "fp32"].reason_code == "format_unsupported"
+    quantized = rows["openvino:cpu", "int8"]
+    assert quantized.reference.startswith("openvino:cpu fp32 (the same runtime")
+    assert quantized.ran_precision == "int8"
+    assert 20 < quantized.sqnr_db < 70
+
+
+def test_a_targets_own_artifact_is_judged_against_the_scenarios_model(measure):
+    small_models.mlp()
+    text = "m (float[1, 8, 64] x) => (float[1, 8, 32] y) { y = MatMul(x, w) }"
+    other = small_models.save("other.onnx", text, w=small_models.normal(64, 32))
+    ov.save_model(ov.Core().read_model(other), "other.xml")
+    Path("s.toml").write_text("model = 'mlp.onnx'\ntarget.'openvino:cpu'.model = 'other.xml'")
+    (row,) = measure("s.toml", ["openvino:cpu"])
+    assert (row.status, row.fails_run) == ("inaccurate", True)
+    assert row.reference == "onnxruntime:cpu fp32"
+
+
+def test_a_compiled_model_is_reused_only_when_asked(measure):
+    small_models.cnn()
+    Path("s.toml").write_text("model = 'cnn.onnx'\ntarget.'openvino:cpu'.compile_cache = true")
+    hits = [
+        measure(name, ["openvino:cpu"])[0].cache_hit for name in ("s.toml", "s.toml", "cnn.onnx")
+    ]
+    assert hits == [False, True, False]

@@ -1,0 +1,129 @@
+"""`backbench ab`, on real runtimes. Differences are so large that no clock could hide them."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import backbench
+import small_models as models
+from backbench.backends.workspace import Limits
+from backbench.jobs.ab import PairRule, ab
+from backbench.jobs.run import Settings
+from backbench.records import metrics
+from backbench.records.schema import Selection
+
+CASE = ("-t", "onnxruntime:cpu", "-p", "fp32", "--threads", 1, "--json")
+BRIEF = (*CASE, "--budget", 0.1)
+
+
+@pytest.fixture(autouse=True)
+def short_processes(monkeypatch):
+    monkeypatch.setattr(PairRule, "max_rounds", 3)
+
+
+def by_metric(outcome):
+    return {found["metric"]: found for found in outcome.json["comparisons"]}
+
+
+def test_a_far_slower_model_regresses(cli):
+    models.chain("base.onnx", 1), models.chain("head.onnx", 30)
+    done = cli("ab", "base.onnx", "head.onnx", *CASE, "--report", "out", "--summary", "job.md")
+    latency = by_metric(done)["latency"]
+    assert (done.code, done.json["verdict"], latency["verdict"]) == (1, "regressed", "regressed")
+    assert 1.02 < latency["ratio_lo"] <= latency["ratio"] <= latency["ratio_hi"]
+    assert latency["operators"]
+    assert by_metric(done)["accuracy"]["output_cosine"] < 0.9
+    summary = Path("out/comparison.md").read_text(encoding="utf-8")
+    assert summary.startswith("## backbench: Regressed: 1 of 1 case")
+    assert Path("job.md").read_text(encoding="utf-8").startswith(summary)
+    rows = backbench.load("results/ab")
+    assert sorted(rows.scenario) == ["base", "head"]
+    assert rows.group.nunique() == 1
+
+
+def test_one_pair_of_processes_decides_nothing(cli):
+    models.chain("base.onnx", 1), models.chain("head.onnx", 30)
+    done = cli("ab", "base.onnx", "head.onnx", *BRIEF)
+    latency = by_metric(done)["latency"]
+    assert (done.code, latency["verdict"], latency["ratio_lo"]) == (0, "inconclusive", None)
+    assert "--budget" in latency["reason"]
+
+
+def test_memory_regresses_on_its_own(cli):
+    text = "m (int64[1] i) => (float[1, 1024] y) { y = Gather(table, i) }"
+    for name, rows in ("base", 8), ("head", 20_000):
+        models.save(f"{name}.onnx", text, table=np.ones((rows, 1024), np.float32))
+    found = by_metric(cli("ab", "base.onnx", "head.onnx", *CASE, "--threshold", "900%"))
+    assert found["memory"]["verdict"] == "regressed"
+    assert found["memory"]["head"] - found["memory"]["base"] > 70
+
+
+def test_a_coarser_quantization_regresses_in_accuracy(cli):
+    models.mlp()
+    models.samples("data", x=models.normal(2, 1, 8, 64))
+    for name, scale in ("base", 1), ("head", 8):
+        models.samples(f"{name}-range", x=models.normal(4, 1, 8, 64, seed=5, scale=scale))
+        text = f'model = "mlp.onnx"\ndata = "data"\ncalibration = "{name}-range"\n'
+        Path(f"{name}.toml").write_text(text + "accuracy.min_cosine = 0.5")
+    done = cli("ab", "base.toml", "head.toml", "-t", "ort:cpu", "-p", "int8", *BRIEF[4:])
+    errors = 10 ** (-backbench.load("results/ab").set_index("scenario").sqnr_db / 20)
+    accuracy = by_metric(done)["accuracy"]
+    assert (done.code, accuracy["verdict"]) == (1, "regressed")
+    assert accuracy["ratio"] == pytest.approx(errors["head"] / errors["base"])
+
+
+def test_a_new_failure_regresses_and_its_mending_improves(cli):
+    text = "m (float[8] x) => (float[8] y) {{ y = {}(x) }}"
+    models.save("good.onnx", text.format("Abs")), models.save("nan.onnx", text.format("Log"))
+    broken, mended = (
+        cli("ab", *sides, *BRIEF)
+        for sides in (("good.onnx", "nan.onnx"), ("nan.onnx", "good.onnx"))
+    )
+    assert (broken.code, list(by_metric(broken))) == (1, ["status"])
+    assert by_metric(broken)["status"]["verdict"] == "regressed"
+    assert "NaN" in by_metric(broken)["status"]["reason"]
+    assert (mended.code, mended.json["verdict"]) == (0, "improved")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the interpreter is a shell script")
+def test_each_side_has_its_own_interpreter(cli):
+    Path("other").write_text(f'#!/bin/sh\necho "$@" >> used\nexec "{sys.executable}" "$@"\n')
+    Path("other").chmod(0o755)
+    done = cli("ab", models.mlp(), "mlp.onnx", *BRIEF, "--base-python", "./other")
+    assert "RunnerService" in Path("used").read_text()
+    assert by_metric(done)["accuracy"]["output_max_abs_err"] == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["mlp.onnx"], "expected BASE and HEAD"),
+        (["mlp.onnx", "gone.onnx"], "gone.onnx: no such file"),
+        (["gone.onnx", "mlp.onnx"], "gone.onnx: no such file"),
+        (["mlp.onnx", "mlp.onnx", "--threshold", "0.05"], "write 5% or 0.05%"),
+        (["mlp.onnx", "mlp.onnx", "--threshold", "nan"], "expected a percentage"),
+        (["mlp.onnx", "cnn.onnx"], "no case is in both sides"),
+        (["mlp.onnx", "--calibrate"], "its own models"),
+        (["mlp.onnx", "--base-ref", "main"], "not a git repository"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_record(cli, arguments, said):
+    models.mlp(), models.cnn()
+    done = cli("ab", *arguments, *CASE)
+    assert (done.code, said in done.stderr) == (2, True), done.stderr
+    assert not list(Path().glob("results/**/*.jsonl"))
+
+
+@pytest.mark.runtime
+def test_a_metric_that_gains_a_threshold_is_judged_without_the_command_line(monkeypatch):
+    first_call = next(metric for metric in metrics.METRICS if metric.name == "first-call")
+    monkeypatch.setattr(metrics, "METRICS", [*metrics.METRICS, replace(first_call, threshold=0.5)])
+    sides = [str(models.chain(f"{layers}.onnx", layers)) for layers in (1, 30)]
+    selection = Selection(scenarios=sides, targets=["onnxruntime:cpu"], precisions=["fp32"])
+    settings = Settings(results=Path("results"), limits=Limits())
+    outcome, _ = ab(selection, None, PairRule(metrics.Thresholds(), 0.1), settings)
+    (found,) = (each for each in outcome.comparisons if each.metric == "first-call")
+    assert (found.threshold, found.ratio) == (0.5, pytest.approx(found.head / found.base))

@@ -1,0 +1,219 @@
+"""The scheduler on a fake clock, with processes that only pretend to take time."""
+
+import contextlib
+import itertools
+from collections import Counter
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pytest
+
+from backbench.errors import CaseError
+from backbench.measure.forms import Measurement
+from backbench.measure.scheduler import Scheduler, Warmed
+from backbench.measure.stop_rules import Budget, Once
+from backbench.records.schema import AnchorRecord
+from backbench_runners.timing import Block
+from backbench_runners.workloads import CallsInFlight, Workload
+
+MS = 10**6
+
+
+class Sampling(Budget):
+    """The shipped settings, whatever `hurried` has made of them."""
+
+    turn_ns, max_rounds, anchored = 50 * MS, 20, True
+
+
+@dataclass(eq=False)
+class FakeCase:
+    """Stands for a PreparedCase. `call_ms` has one time for each process, and repeats."""
+
+    id: str
+    call_ms: tuple = (1,)
+    target: str = "fake:cpu"
+    workload: Workload = field(default_factory=Workload)
+    weights_mib: float = 0
+    peak_mib: float = 100
+    fails: dict = field(default_factory=dict)
+    """The code of the error to raise, by the step and the number of the case's process."""
+
+    @property
+    def case(self):
+        return self
+
+
+class FakeProcess:
+    def __init__(self, machine, measurement):
+        self.machine, self.measurement, self.case = machine, measurement, measurement.prepared
+        self.number = machine.started[self.case.id]
+        machine.started[self.case.id] += 1
+        self.call_ns = self.case.call_ms[self.number % len(self.case.call_ms)] * MS
+        self.step("start", 0)
+        machine.alive.add(self)
+
+    def step(self, name, elapsed_ns):
+        self.machine.now_s += elapsed_ns / 1e9
+        self.machine.events.append((name, self.case.id))
+        if code := self.case.fails.get((name, self.number)):
+            raise CaseError(code, name)
+
+    def wait_until_ready(self):
+        self.step("ready", 0)
+
+    def load(self):
+        self.step("load", 200 * MS)
+        return Warmed(self.call_ns, self.case.peak_mib)
+
+    def take_turn(self, turn):
+        calls = min(max(turn.duration_ns // self.call_ns, 1), turn.max_calls)
+        self.step("turn", turn.rewarm_ns + calls * self.call_ns)
+        self.machine.turns.append((self.case.id, turn))
+        return Block(turn.process, turn.round, [self.call_ns] * calls)
+
+    def finish(self):
+        self.step("finish", 0)
+        self.measurement.processes.append(self.number)
+
+    def close(self):
+        self.machine.alive.discard(self)
+
+
+class Machine:
+    def __init__(self, room_mib=10_000):
+        self.now_s, self.room_mib = 0.0, room_mib
+        self.alive, self.events, self.turns, self.started = set(), [], [], Counter()
+
+    def start_anchor(self):
+        return SimpleNamespace(take_turn=lambda: [2 * MS], close=lambda: None)
+
+    def ends(self, rule, *cases):
+        return Scheduler(
+            rule=rule,
+            start_process=lambda measurement: FakeProcess(self, measurement),
+            start_anchor=self.start_anchor,
+            room_mib=lambda: self.room_mib,
+            activity=lambda text: None,
+            clock_s=lambda: self.now_s,
+        ).measure(cases)
+
+    def measure(self, rule, *cases):
+        ends = list(self.ends(rule, *cases))
+        assert not self.alive
+        self.anchors = [end for end in ends if isinstance(end, AnchorRecord)]
+        found = {end.prepared: end for end in ends if isinstance(end, Measurement)}
+        assert len(ends) == len(cases) + len(self.anchors)
+        return [found[case] for case in cases]
+
+
+def test_every_case_has_one_turn_in_each_round_and_the_order_changes():
+    machine = Machine()
+    machine.measure(Sampling(12, 0.02), *map(FakeCase, "abc"))
+    rounds = itertools.groupby(machine.turns, lambda taken: (taken[1].process, taken[1].round))
+    orders = ["".join(name for name, _ in taken) for _, taken in rounds]
+    assert len(orders) == 3 * 19  # a second holds 19 turns of 53 ms
+    assert all(sorted(order) == list("abc") for order in orders)
+    assert len(set(orders)) > 3
+
+
+def test_no_process_imports_while_another_loads_its_model():
+    machine = Machine()
+    machine.measure(Sampling(12, 0.02), *map(FakeCase, "abc"))
+    importing = set()
+    for step, name in machine.events:
+        if step == "start":
+            importing.add(name)
+        elif step == "ready":
+            importing.remove(name)
+        else:
+            assert not importing
+
+
+def test_steady_cases_stop_at_the_first_interval():
+    (steady,) = Machine().measure(Sampling(600, 0.02), FakeCase("steady"))
+    assert (len(steady.processes), steady.stop_reason) == (3, "precision")
+
+
+def test_a_noisy_case_uses_the_budget_and_no_more():
+    machine = Machine()
+    noisy, steady = machine.measure(Sampling(10, 0.02), FakeCase("a", (1, 2, 5)), FakeCase("b"))
+    assert (noisy.stop_reason, steady.stop_reason) == ("budget", "precision")
+    generation_s = machine.now_s / len(noisy.processes)
+    assert 20 - generation_s < machine.now_s <= 20
+
+
+@pytest.mark.parametrize(("call_ms", "processes"), [(3000, 3), (4000, 1)])
+def test_a_slow_case_may_take_ten_budgets_to_get_an_interval(call_ms, processes):
+    (slow,) = Machine().measure(Sampling(1, 0.02), FakeCase("slow", (call_ms,)))
+    assert len(slow.processes) == len(slow.blocks) == processes
+
+
+def test_no_case_gets_more_than_twenty_processes():
+    (noisy,) = Machine().measure(Sampling(86_400, 0.001), FakeCase("a", (1, 2, 5)))
+    assert (len(noisy.processes), noisy.stop_reason) == (20, "budget")
+
+
+@pytest.mark.parametrize("process", [0, 1])
+@pytest.mark.parametrize("step", ["start", "ready", "load", "turn", "finish"])
+def test_a_failure_at_any_step_ends_only_its_own_case(step, process):
+    broken = FakeCase("broken", fails={(step, process): "crash"})
+    failed, other = Machine().measure(Sampling(12, 0.02), broken, FakeCase("other"))
+    assert (failed.error.code, failed.error.reason) == ("crash", step)
+    assert other.error is None and len(other.blocks) == 3 * 19
+
+
+def test_cases_that_do_not_fit_together_take_turns_in_separate_groups():
+    cases = [FakeCase(name, peak_mib=400) for name in "abc"] + [FakeCase("d", weights_mib=300)]
+    a, b, c, d = Machine(room_mib=1000).measure(Once(), *cases)
+    assert a.group == b.group and len({b.group, c.group, d.group}) == 3
+
+
+@pytest.mark.parametrize(("failing", "error"), [([0], None), ([0, 1], "out_of_memory")])
+def test_a_case_that_runs_out_of_memory_beside_others_is_tried_once_more_alone(failing, error):
+    large = FakeCase("large", fails={("load", number): "out_of_memory" for number in failing})
+    machine = Machine()
+    small, retried = machine.measure(Once(), FakeCase("small"), large)
+    assert machine.started["large"] == 2 and retried.group != small.group
+    assert (retried.error and retried.error.code) == error
+
+
+@pytest.mark.parametrize(
+    ("case", "rewarm_ms", "duration_ms", "rounds"),
+    [
+        (FakeCase("a"), 3, 50, 19),
+        (FakeCase("a", (250,)), 0, 50, 4),
+        (FakeCase("a", target="fake:gpu"), 10, 10, 20),  # as `hurried` has shortened them
+        (FakeCase("a", workload=CallsInFlight(2, None)), 3, 400, 5),
+    ],
+)
+def test_a_turn_suits_the_device_the_call_and_the_workload(case, rewarm_ms, duration_ms, rounds):
+    machine = Machine()
+    machine.measure(Sampling(12, 0.02, quick=True), case)
+    lengths = [(turn.rewarm_ns, turn.duration_ns) for _, turn in machine.turns]
+    assert lengths == [(rewarm_ms * MS, duration_ms * MS)] * rounds
+
+
+def test_the_anchor_is_timed_in_every_round_of_its_group():
+    machine = Machine()
+    (measured,) = machine.measure(Sampling(12, 0.02), FakeCase("a"))
+    (anchor,) = machine.anchors
+    assert anchor.group == measured.group and measured.anchor_ms == pytest.approx(2)
+    rounds = [[(block.process, block.round) for block in end.blocks] for end in (anchor, measured)]
+    assert rounds[0] == rounds[1]
+
+
+def test_losing_the_anchor_loses_no_case():
+    def crash():
+        raise CaseError("crash", "the anchor")
+
+    machine = Machine()
+    machine.start_anchor = crash
+    (measured,) = machine.measure(Sampling(12, 0.02), FakeCase("a"))
+    assert measured.blocks and measured.anchor_ms is None and not machine.anchors
+
+
+def test_a_caller_that_stops_early_leaves_no_process():
+    machine, broken = Machine(), FakeCase("broken", fails={("turn", 0): "crash"})
+    with contextlib.closing(machine.ends(Once(), FakeCase("other"), broken)) as ends:
+        assert next(ends).error and machine.alive
+    assert not machine.alive

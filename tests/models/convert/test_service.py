@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+import small_models
+from backbench.models.convert.service import ConvertService
+from backbench.stats.accuracy import compare
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize(
+    ("convert", "low", "high"),
+    [(ConvertService().to_fp16, 60, 80), (ConvertService().to_bf16, 40, 60)],
+)
+def test_a_float_conversion_rounds_and_no_more(convert, low, high):
+    Path("out").mkdir()
+    convert(small_models.mlp_with_external_data()[0], Path("out/model.onnx"))
+    x = small_models.normal(1, 8, 64)
+    (y,) = ReferenceEvaluator(onnx.load("out/model.onnx")).run(None, {"x": x})
+    assert y.dtype == np.float32
+    assert low < compare(y, small_models.mlp_in_numpy(x)).sqnr_db < high

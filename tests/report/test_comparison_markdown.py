@@ -1,0 +1,38 @@
+"""The Markdown of a comparison, as a pull request shows it."""
+
+import pytest
+from markdown_it import MarkdownIt
+
+from backbench.report import comparison
+from made_up_outcomes import judged, outcome
+
+MARKDOWN = MarkdownIt("commonmark").enable("table")
+
+
+def test_the_chart_puts_each_mark_where_its_ratio_is():
+    lines = comparison.ratio_chart([judged("a", 1.1 ** (9 / 15), "regressed", 1.1 ** (3 / 15))])
+    assert [line.in_diff[:33] for line in lines] == [
+        "  -9% faster     |    slower +10%",
+        "-             :  |  :  [==o==]   ",
+    ]
+
+
+@pytest.mark.parametrize("machines", [1, pytest.param(200, marks=pytest.mark.runtime)])
+def test_a_thousand_cases_fit_in_a_comment_with_the_worst_on_top(machines):
+    names = [f"{'é|' * 200}{number}" for number in range(1000)]
+    cases = [judged(name, 1.1 + at / 1000, "regressed") for at, name in enumerate(names)]
+    some, names = (cases, names) if machines == 1 else (cases[-5:], names[:25])
+    text = comparison.markdown([outcome(*some, added=names, warnings=names)] * machines)
+    assert len(text.encode()) < 65_000
+    assert text.startswith("## backbench: Regressed: 1000 of 1000 cases")
+    assert "999 |" in next(line for line in text.splitlines() if "**regressed**" in line)
+
+
+def test_names_stay_text_and_mention_nobody():
+    name = "```\n</sub><img src=x> [a](b) | @all #1 :tada: $x$"
+    text = comparison.markdown([outcome(judged(name, 2, "regressed"), added=[name], machine=name)])
+    page = MARKDOWN.render(text)
+    assert "<img" not in page and "<a " not in page
+    assert (page.count("<td"), page.count("<pre>")) == (len(comparison.COLUMNS), 1)
+    outside = page[: page.index("<pre>")] + page[page.index("</pre>") :]
+    assert not any(live in outside for live in ("@all", "#1", ":tada:"))

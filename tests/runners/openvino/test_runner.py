@@ -1,0 +1,52 @@
+"""Intel's GPUs and NPU, with a double for the hardware."""
+
+from pathlib import Path
+
+import pytest
+
+import small_models
+from backbench import targets
+
+
+def test_intel_gpus_report_their_kind_memory_and_precision(measure, double):
+    double("openvino", "intel")
+    rows = measure(small_models.mlp(), ["openvino:gpu", "openvino:gpu.1"], ["fp32", "fp16"])
+    for row, kind in zip(rows[::2], ("integrated", "discrete"), strict=True):
+        assert (row.status, row.device_kind, row.device_mem_mib) == ("ok", kind, 64)
+        assert (row.ran_device, row.threads) == (targets.device_of(row.target), None)
+        assert small_models.mlp_sqnr_db(row) > 100
+    # The double's kernels are fp32, whatever the hint.
+    assert {row.reason_code for row in rows[1::2]} == {"precision_unsupported"}
+
+
+def test_an_intel_npu_runs_only_what_it_has(measure, double):
+    double("openvino", "intel")
+    full, half = measure(small_models.mlp(), ["openvino:npu"], ["fp32", "fp16"])
+    assert (full.status, full.reason) == ("skipped", "this npu has no fp32 arithmetic")
+    assert (half.ran_device, half.ran_precision, half.device_mem_mib) == ("npu", "fp16", 5)
+
+
+def test_an_npu_that_computes_in_another_type_is_not_published(measure, double):
+    double("openvino", "intel", npu_type="f32")
+    (row,) = measure(small_models.mlp(), ["openvino:npu"], ["fp16"])
+    assert (row.status, row.reason_code, row.latency_ms) == (
+        "skipped",
+        "precision_unsupported",
+        None,
+    )
+    assert "fp32" in row.reason
+
+
+def test_an_option_that_overrules_the_npus_precision_shows_in_the_row(measure, double):
+    double("openvino", "intel")
+    option = "target.'openvino:npu'.options.INFERENCE_PRECISION_HINT = 'f32'"
+    Path("s.toml").write_text(f"model = '{small_models.mlp()}'\n{option}")
+    (row,) = measure("s.toml", ["openvino:npu"], ["fp16"])
+    assert (row.reason_code, row.ran_precision) == ("precision_fallback", "fp32")
+
+
+@pytest.mark.parametrize("ran_on", ["cpu", "gpu.1"])
+def test_a_figure_from_another_device_never_gets_a_gpus_name(measure, double, ran_on):
+    double("openvino", "intel", ran_on=ran_on.upper())
+    (row,) = measure(small_models.mlp(), ["openvino:gpu"])
+    assert (row.reason_code, row.ran_device, row.latency_ms) == ("device_fallback", ran_on, None)

@@ -1,0 +1,299 @@
+"""Stands in for an NVIDIA GPU: the driver, NVML, and an engine once it has really been built.
+
+Like a GPU, it does the work in a stream only when something waits for it. An engine knows
+nothing of the request: its layers' types come from the network's tensors, TF32 from the builder's
+flag, and its shapes from the network and its optimization profile.
+"""
+
+import ctypes
+import hashlib
+import itertools
+import json
+import os
+import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pynvml
+from cuda.bindings import driver
+
+from backbench_runners import nvml
+from backbench_runners.tensorrt import runner
+from backbench_runners.tensorrt.engine import trt
+from backbench_runners.tensorrt.runner import TensorRtRunner as Runner  # noqa: F401
+
+SETTINGS = json.loads(os.environ.get("DOUBLE", "{}"))
+STAGE_MS = {"upload": 0.25, "compute": 3.0, "download": 0.5}
+BUILT = Path(os.environ["BACKBENCH_CACHE"], "double-engines")
+gpu = SimpleNamespace(queue=[], clock_ms=0.0, runs=0, captured=None, memory={}, events={})
+handles = itertools.count(1)
+BUSY = threading.Lock()
+
+
+def enqueue(stage, work):
+    (gpu.queue if gpu.captured is None else gpu.captured).append((STAGE_MS.get(stage, 0), work))
+
+
+def synchronize(stream):
+    with BUSY:
+        while gpu.queue:
+            took_ms, work = gpu.queue.pop(0)
+            gpu.clock_ms += took_ms
+            work()
+
+
+def allocate(size, where):
+    memory = ctypes.create_string_buffer(b"\xff" * size, size)
+    gpu.memory[ctypes.addressof(memory)] = where, memory
+    return ctypes.addressof(memory)
+
+
+def at(address, where, size):
+    found, memory = gpu.memory[address]
+    assert found == where and size <= len(memory)
+    return np.frombuffer(memory, np.uint8, size)
+
+
+def copy(stage, to, source):
+    def start(destination, origin, size, stream):
+        enqueue(stage, lambda: np.copyto(at(destination, to, size), at(origin, source, size)))
+
+    return start
+
+
+def begin_capture(stream, mode):
+    gpu.captured = []
+
+
+def end_capture(stream):
+    graph, gpu.captured = gpu.captured, None
+    return graph
+
+
+def launch(graph, stream):
+    Path("graph-launched").touch()
+    gpu.queue.extend(graph)
+
+
+def attribute(key, device):
+    major, minor = SETTINGS.get("capability", (8, 6))
+    return {"MAJOR": major, "MINOR": minor, "INTEGRATED": 0}[key.name.rpartition("_")[2]]
+
+
+DRIVER = {
+    "cuInit": lambda flags: None,
+    "cuDriverGetVersion": lambda: SETTINGS.get("cuda", 14000),
+    "cuDeviceGetCount": lambda: 1,
+    "cuDeviceGet": lambda index: index,
+    "cuDeviceGetName": lambda size, device: SETTINGS.get("name", "a double").encode() + b"\0 ",
+    "cuDeviceGetPCIBusId": lambda size, device: b"0000:01:00.0\0 ",
+    "cuDeviceGetAttribute": attribute,
+    "cuDevicePrimaryCtxRetain": lambda device: 1,
+    "cuCtxSetCurrent": lambda context: None,
+    "cuMemAllocHost": lambda size: allocate(size, "pinned"),
+    "cuMemAlloc": lambda size: allocate(size, "device"),
+    "cuMemFreeHost": gpu.memory.__delitem__,
+    "cuMemFree": gpu.memory.__delitem__,
+    "cuStreamCreate": lambda flags: next(handles),
+    "cuMemcpyHtoDAsync": copy("upload", "device", "pinned"),
+    "cuMemcpyDtoHAsync": copy("download", "pinned", "device"),
+    "cuStreamSynchronize": synchronize,
+    "cuStreamBeginCapture": begin_capture,
+    "cuStreamEndCapture": end_capture,
+    "cuGraphInstantiate": lambda graph, flags: graph,
+    "cuGraphLaunch": launch,
+    "cuEventCreate": lambda flags: next(handles),
+    "cuEventRecord": lambda e, stream: enqueue("", lambda: gpu.events.update({e: gpu.clock_ms})),
+    "cuEventElapsedTime": lambda start, end: gpu.events[end] - gpu.events[start],
+    "cuEventDestroy": gpu.events.__delitem__,
+}
+process = SimpleNamespace(pid=SETTINGS.get("pid", os.getpid()), usedGpuMemory=300 * 2**20)
+NVML = {
+    "nvmlInit": lambda: None,
+    "nvmlDeviceGetCount": lambda: 1,
+    "nvmlDeviceGetHandleByIndex": ["gpu"].__getitem__,
+    "nvmlSystemGetDriverVersion": lambda: "1.2",
+    "nvmlDeviceGetHandleByPciBusId": {"0000:01:00.0": "gpu"}.__getitem__,
+    "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [process],
+    "nvmlDeviceGetTotalEnergyConsumption": lambda _: 7 * gpu.runs,
+}
+
+
+class Engine:
+    """Runs, in ONNX Runtime, the graph that the real engine was built from."""
+
+    num_optimization_profiles = 1
+
+    def __init__(self, built):
+        import onnxruntime as ort  # late, since most of the workers never load an engine
+
+        self._built, self._session = built, ort.InferenceSession(built["model"])
+        self._inputs = {port.name: port for port in self._session.get_inputs()}
+        self._tensors = self._inputs | {port.name: port for port in self._session.get_outputs()}
+        self.num_io_tensors = len(self._tensors)
+
+    def get_tensor_name(self, index):
+        return list(self._tensors)[index]
+
+    def get_tensor_mode(self, name):
+        return trt.TensorIOMode.INPUT if name in self._inputs else trt.TensorIOMode.OUTPUT
+
+    def get_tensor_dtype(self, name):
+        return getattr(trt.DataType, self._tensors[name].type[len("tensor(") : -1].upper())
+
+    def get_tensor_format(self, name):
+        return trt.TensorFormat.LINEAR
+
+    def get_tensor_location(self, name):
+        return trt.TensorLocation.DEVICE
+
+    def get_tensor_shape(self, name):
+        low, _, high = self.get_tensor_profile_shape(name, 0)
+        return [a if a == b else -1 for a, b in zip(low, high, strict=True)]
+
+    def get_tensor_profile_shape(self, name, profile):
+        return self._built["shapes"][name]
+
+    def create_runtime_config(self):
+        return SimpleNamespace()
+
+    def create_execution_context(self, config=None):
+        return Context(self)
+
+    def _layers(self):
+        return {f"__myl_Fc_myl0_{at}": layer for at, layer in enumerate(self._built["layers"])}
+
+    def create_engine_inspector(self):
+        # The flag only allows TF32, and the builder may still find an fp32 kernel faster.
+        is_tf32 = self._built["allows_tf32"] and not SETTINGS.get("prefers_fp32")
+        layers = [
+            {
+                "Name": name,
+                "LayerType": "gemm",
+                "Inputs": [{"Format/Datatype": f"Row major linear {SETTINGS.get('layers', kind)}"}],
+                "TacticName": "sm80_xmma_gemm_tf32" if is_tf32 else "sm80_xmma_gemm_ffma",
+                "Metadata": metadata,
+            }
+            for name, (metadata, kind) in self._layers().items()
+        ]
+        return SimpleNamespace(get_engine_information=lambda _: json.dumps({"Layers": layers}))
+
+
+class Context:
+    profiler = None
+
+    def __init__(self, engine):
+        self._engine, self._shapes, self._addresses, self._allocators = engine, {}, {}, {}
+
+    def set_input_shape(self, name, shape):
+        self._shapes[name] = shape
+        return True
+
+    def set_tensor_address(self, name, address):
+        self._addresses[name] = address
+        return True
+
+    def set_output_allocator(self, name, allocator):
+        self._allocators[name] = allocator
+
+    def get_tensor_shape(self, name):
+        if SETTINGS.get("sized_by_data"):
+            return [-1] * len(self._engine._tensors[name].shape)
+        zeros = {n: np.zeros(shape, self._dtype(n)) for n, shape in self._shapes.items()}
+        return self._engine._session.run([name], zeros)[0].shape
+
+    def execute_async_v3(self, stream):
+        enqueue("compute", self._run)
+        for ms, name in enumerate(self._engine._layers() if self.profiler else [], start=1):
+            self.profiler.report_layer_time(name, ms)
+        if self._allocators:  # TensorRT itself waits, to learn the sizes
+            synchronize(stream)
+        return True
+
+    def _dtype(self, name):
+        return np.dtype(trt.nptype(self._engine.get_tensor_dtype(name)))
+
+    def _view(self, name, shape):
+        size = int(np.prod(shape)) * self._dtype(name).itemsize
+        return at(self._addresses[name], "device", size).view(self._dtype(name)).reshape(shape)
+
+    def _run(self):
+        gpu.runs += 1
+        time.sleep(0.001)
+        session = self._engine._session
+        results = session.run(None, {n: self._view(n, shape) for n, shape in self._shapes.items()})
+        for output, values in zip(session.get_outputs(), results, strict=True):
+            if allocator := self._allocators.get(name := output.name):
+                self._addresses[name] = allocator.reallocate_output_async(
+                    name, self._addresses[name], values.nbytes, 256, 0
+                )
+                allocator.notify_shape(name, values.shape)
+            self._view(name, values.shape)[...] = values
+
+
+class Runtime:
+    def __init__(self, logger):
+        pass
+
+    def deserialize_cuda_engine(self, data):
+        return Engine(json.loads(_note(data).read_text())) if _note(data).exists() else None
+
+
+def _note(engine):
+    return BUILT / hashlib.sha256(engine).hexdigest()
+
+
+def matrix_layers(network):
+    """Yield each matrix operation's ONNX node, and the type of the tensor that it reads."""
+    quantized = set()
+    for layer in map(network.get_layer, range(network.num_layers)):
+        if layer.type == trt.LayerType.DEQUANTIZE:
+            quantized.add(layer.get_output(0).name)
+        if layer.type in (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.CONVOLUTION):
+            data = layer.get_input(0)
+            yield layer.metadata, "Int8" if data.name in quantized else data.dtype.name
+
+
+class Parser(trt.OnnxParser):
+    path = None
+
+    def parse_from_file(self, path):
+        Parser.path = path
+        return super().parse_from_file(path)
+
+
+class Builder(trt.Builder):
+    """Really builds, and notes what it was given for the Engine that stands in."""
+
+    def create_optimization_profile(self):
+        self._profile = super().create_optimization_profile()
+        return self._profile
+
+    def build_serialized_network(self, network, config):
+        shapes = {}
+        for tensor in map(network.get_input, range(network.num_inputs)):
+            is_dynamic = -1 in tensor.shape
+            bounds = self._profile.get_shape(tensor.name) if is_dynamic else [tensor.shape] * 3
+            shapes[tensor.name] = list(map(list, bounds))
+        allows_tf32 = config.get_flag(trt.BuilderFlag.TF32)
+        built = {"model": Parser.path, "allows_tf32": allows_tf32, "shapes": shapes}
+        built["layers"] = list(matrix_layers(network))
+        if (engine := super().build_serialized_network(network, config)) is not None:
+            BUILT.mkdir(exist_ok=True)
+            _note(engine).write_text(json.dumps(built))
+        return engine
+
+
+# Nothing may be doubled that the real libraries lack.
+for double, real in (Engine, trt.ICudaEngine), (Context, trt.IExecutionContext):
+    assert {name for name in vars(double) if name[0] != "_"} <= set(dir(real))
+assert DRIVER.keys() <= set(dir(driver)) and NVML.keys() <= set(dir(pynvml))
+
+for name, act in DRIVER.items():
+    setattr(driver, name, lambda *values, act=act: (driver.CUresult.CUDA_SUCCESS, act(*values)))
+vars(pynvml).update(NVML)
+# Its clock and its energy counter are exact, so they need no long readings.
+nvml._WARM_NS, nvml._ENERGY_NS, runner._STAGE_CALLS = 0, 100 * 10**6, 5
+trt.Runtime, trt.Builder, trt.OnnxParser = Runtime, Builder, Parser
