@@ -26,7 +26,7 @@ def describe_os_error(error: OSError) -> str:
 
 
 class CaseError(Exception):
-    """Ends one case, and no more. `code` becomes its row's `reason_code`."""
+    """An error that ends one case, and not the run. `code` becomes its row's `reason_code`."""
 
     def __init__(self, code: str, reason: str) -> None:
         super().__init__(reason)

@@ -46,7 +46,7 @@ def check_file(path: Path, role: str, least_bytes: int) -> None:
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Add the path to an error: a failed write, unlike a failed open, doesn't name it."""
+    """Add the path to an OSError from a failed write, which doesn't name the file itself."""
     try:
         yield
     except OSError as error:

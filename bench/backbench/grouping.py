@@ -8,7 +8,7 @@ _K = TypeVar("_K")
 
 
 def group_by(items: Iterable[_T], key: Callable[[_T], _K]) -> dict[_K, list[_T]]:
-    """Unlike `itertools.groupby`, this needs no sorting. Groups and items keep their order."""
+    """Group items by a key, without sorting them. Groups and items keep their order."""
     groups: dict[_K, list[_T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

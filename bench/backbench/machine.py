@@ -49,7 +49,7 @@ def machine_id(name: str | None, cpu: str | None, system: str | None) -> str:
 
 
 def int8_saturates(cache: Cache) -> bool:
-    """Without VNNI, x86 sums pairs of uint8 x int8 products in 16 bits, which can overflow."""
+    """Say whether this is an x86 CPU without VNNI, whose 16-bit sums of int8 products overflow."""
     x86 = platform.machine().casefold() in ("x86_64", "amd64")
     return x86 and not any("vnni" in flag for flag in _cpu(cache).get("flags", []))
 
@@ -72,7 +72,7 @@ def git_state(folder: Path) -> Git | None:
 
 
 def _cpu(cache: Cache) -> dict[str, Any]:
-    """Ask py-cpuinfo, and keep its answer until the next boot, because it takes over a second."""
+    """Describe the CPU with py-cpuinfo, which is so slow that its answer is cached per boot."""
 
     def ask(folder: Path) -> None:
         import cpuinfo

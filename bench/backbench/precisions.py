@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Precision:
     aliases: tuple[str, ...]
     colour: str
-    """Take it from Okabe and Ito's palette, Tol's or IBM's, which colour-blind readers can use."""
+    """Its colour in charts, from a palette for colour-blind readers: Okabe-Ito, Tol or IBM."""
     sqnr_db: tuple[int, int] | None = None
     """What `devices --check` expects. Above this range, a finer precision must have run."""
     fits_variants: bool = True

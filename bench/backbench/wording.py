@@ -29,7 +29,7 @@ class Table:
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, or the whole part."""
+    """Write a number with three significant digits, or with its whole part if that is longer."""
     if value is None:
         return UNKNOWN
     decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
@@ -79,7 +79,7 @@ def listing(names: Iterable[str], most: int = 4) -> str:
 
 
 def printable(text: str) -> str:
-    """One line, in which a control character is spelled out and can't act."""
+    """Spell out the control characters in a text, so that it prints as one harmless line."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

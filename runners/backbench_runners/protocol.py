@@ -159,7 +159,7 @@ class Runner(ABC):
 
     formats: ClassVar[tuple[str, ...]] = ("onnx",)
     warm_calls: ClassVar[int] = 1
-    """Calls before the runtime reaches its steady state, the first one included."""
+    """The number of calls before the runtime reaches its steady state, the first included."""
 
     @abstractmethod
     def version(self) -> str: ...

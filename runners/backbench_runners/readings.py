@@ -13,7 +13,7 @@ MIB = 2**20
 
 @dataclass(frozen=True, kw_only=True)
 class Readings:
-    """Run records store these for each process, so a new field needs a default of None."""
+    """One process's readings. Run records store them, so a new field needs a default of None."""
 
     peak_rss_mib: float | None
     steady_rss_mib: float

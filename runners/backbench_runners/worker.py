@@ -42,7 +42,7 @@ def encode(value: Any) -> Any:
 
 
 def _decode(hint: Any, value: Any) -> Any:
-    """Only a parameter's annotation makes a value an object, so users' text never becomes one."""
+    """Rebuild an argument from JSON by its annotation alone, so that users' text stays text."""
     if value is None:
         return None
     if isinstance(hint, UnionType):
@@ -94,7 +94,7 @@ def _listen(incoming: TextIO, requests: queue.SimpleQueue[str]) -> None:
 
 
 def _die_first(parent_pid: int) -> None:
-    """On Linux, go with the parent even while suspended, and before it when memory runs out."""
+    """On Linux, ask to be killed when the parent ends, and before it if memory runs out."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if not Path(f"/proc/{parent_pid}").exists():

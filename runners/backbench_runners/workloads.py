@@ -27,10 +27,10 @@ class Turn:
 
 @dataclass(frozen=True)
 class Workload:
-    """One call at a time. Every other workload is a subclass."""
+    """The workload of one call at a time. Every other workload is a subclass."""
 
     name: ClassVar[str | None] = None
-    """Cases are ranked only against those whose workload has the same name."""
+    """Its name. Cases are ranked only against those whose workload has the same."""
     least_turn_ns: ClassVar[int] = 0
     sampling_factor: ClassVar[int] = 1
     """How many times as long as single calls it is sampled for."""

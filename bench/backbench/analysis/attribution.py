@@ -14,7 +14,7 @@ from backbench_runners.protocol import Step
 
 _BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int16": 2, "int8": 1}
 _SEPARATOR = re.compile(r"[/_.: ]")
-_QUANTIZERS = "QuantizeLinear", "DequantizeLinear", "/smoothed/Mul"  # end the added nodes' names
+_QUANTIZERS = "QuantizeLinear", "DequantizeLinear", "/smoothed/Mul"  # added nodes' name endings
 _KINDS: list[tuple[Kind, str]] = [
     ("compute", "conv(?!ert)|matmul|gemm|fullyconnected|attention|einsum|lstm|gru|rnn"),
     ("cast", "(^|/)(cast|convert)|quantize|/smoothed"),
@@ -125,7 +125,7 @@ class _Mapping:
         return next((self._names[stem] for stem in stems if stem in self._names), None)
 
     def _take_named(self) -> None:
-        """Give each node to the slowest kernel that names it. The others only assist."""
+        """Give each node to the slowest of the kernels that name it."""
         for step in sorted(range(len(self._steps)), key=lambda at: -self._steps[at].time_ms):
             for node in self._named[step]:
                 if self._kinds[step] in ("compute", kind_of(self._nodes[node].op_type)):
@@ -149,7 +149,7 @@ class _Mapping:
             self._owner |= dict.fromkeys(chain, self._owner[node])
 
     def _take_for_nameless(self) -> None:
-        """Give a kernel with a made-up name what lies unclaimed before its readers' nodes."""
+        """Give a kernel that names no node the ownerless nodes that feed its readers' nodes."""
         held = group_by(self._owner, self._owner.__getitem__)
         for step, kind in enumerate(self._kinds):
             if kind == "compute" and not self._named[step]:
@@ -185,7 +185,7 @@ class _Mapping:
         return max(self._owned[step], key=weight)
 
     def _served(self, step: int) -> int | None:
-        """Find the node for whose sake the runtime added a kernel."""
+        """Find the source node for which the runtime added a kernel, such as a layout change."""
         if self._kinds[step] == "compute":
             return next(iter(self._named[step]), None)
         sides = [self._fed.__getitem__, self._feeders.__getitem__]
@@ -217,7 +217,7 @@ class _Mapping:
 def _walk(
     starts: Iterable[int], neighbours: Callable[[int], list[int]], stops: Callable[[int], bool]
 ) -> Iterator[int]:
-    """Yield what can be reached, nearest first. What stops the walk is yielded but not passed."""
+    """Yield what can be reached, nearest first. An item that stops the walk is yielded too."""
     waiting = deque(dict.fromkeys(starts))
     seen = set(waiting)
     while waiting:

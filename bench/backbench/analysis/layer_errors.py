@@ -16,7 +16,7 @@ _EXACT_DB = 100.0
 
 
 def measure(node: Node, want: NDArray[Any], got: NDArray[Any] | None) -> Layer:
-    """Set what a node gave in a precision against what it gave in fp32, apart from any mask."""
+    """Compare a node's output in a precision with its fp32 output, leaving out masked values."""
     kept = ~(want <= _MASK) if _is_masked(want) else np.full(want.shape, True)
     peak = float(np.abs(want[kept]).max(initial=0))
     max_abs = peak if np.isfinite(peak) else None
@@ -33,7 +33,7 @@ def measure(node: Node, want: NDArray[Any], got: NDArray[Any] | None) -> Layer:
 
 
 def _is_masked(values: NDArray[Any]) -> bool:
-    """Tell a mask from values that have simply grown, which leave fp16's range in other ways."""
+    """Say whether a tensor holds an attention mask, and not merely values too large for fp16."""
     masked = values <= _MASK
     return bool(masked.any() and (np.abs(values[~masked]) <= FP16_MAX).all())
 
@@ -41,7 +41,7 @@ def _is_masked(values: NDArray[Any]) -> bool:
 def summarise(
     measured: dict[str, Layer], graph: Graph, precision: str, gate: float | None, simulated: bool
 ) -> Errors:
-    """Say what the layers show. `measured` holds each under the name of its first output."""
+    """Sum up the layers' errors. `measured` holds each under the name of its first output."""
     inherited: dict[str, float] = {}
     layers = []
     for node in graph.nodes:
@@ -90,7 +90,7 @@ def _errors(layers: list[Layer], precision: str, gate: float | None) -> list[str
 
 
 def costliest(layers: list[Layer]) -> list[Layer]:
-    """Sort layers by the noise that each adds. Decibels would always blame the first rounding."""
+    """Sort layers by the noise power that each adds. By lost decibels, the first always leads."""
 
     def added(layer: Layer) -> float:
         return float(10 ** (-(layer.sqnr_db or 0) / 10) * (1 - 10 ** (-(layer.lost_db or 0) / 10)))

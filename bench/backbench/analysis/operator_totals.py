@@ -38,7 +38,7 @@ def _totals(ops: Sequence[Op], key: Callable[[Op], str]) -> list[Total]:
 
 
 def differences(base: Sequence[Op], head: Sequence[Op]) -> list[Difference]:
-    """Compare nodes in groups, since two runtimes fuse differently. The largest rise is first."""
+    """Compare two profiles by groups of fused nodes, with the largest rise in time first."""
     fused: DisjointSet[str] = DisjointSet()
     for op in (*base, *head):
         for name in (op.node or "", *op.nodes):

@@ -84,7 +84,7 @@ def _anchors(results: list[PastResult]) -> Values | None:
 
 
 def _breakage(results: list[PastResult]) -> list[ChangePoint]:
-    """Find where a case that was ok stopped being so. That needs no statistics."""
+    """Find the run from which a case that used to be ok no longer is."""
     well = [at for at, result in enumerate(results) if result.row.status == "ok"]
     if not well or well[-1] == len(results) - 1:
         return []

@@ -129,7 +129,7 @@ def _exact(base: float, head: float) -> Estimate:
 def _of_samples(
     pair: Pair, metric: Metric, thresholds: Thresholds, evidence: Callable[[Metric], Evidence]
 ) -> Comparison | None:
-    """Judge a figure that differs from one process to the next."""
+    """Judge a metric that differs from one process to the next."""
     base, head = pair.base.row, pair.head.row
     if not (values := pair.both(metric)):
         return None
@@ -146,7 +146,7 @@ def _of_samples(
 def _of_outputs(
     pair: Pair, metric: Metric, thresholds: Thresholds, moved: accuracy.Error | None
 ) -> Comparison | None:
-    """Judge a figure that follows from the outputs, and so has no noise."""
+    """Judge a metric that follows from the outputs, and so has no noise."""
     base, head = pair.base.row, pair.head.row
     if values := pair.both(metric):
         ratio, reason = _exact(*values), None

@@ -1,1 +1,1 @@
-"""One package for each backend. Only `catalog` knows which there are."""
+"""The backends, with one package each. Only `catalog` knows which there are."""

@@ -22,7 +22,7 @@ CONFIG = "config"
 
 
 class Backend(BackendTraits):
-    """Only `name` and `runner` have no default. Nothing here may import the runtime."""
+    """A backend's half in the parent, which never imports the runtime. Set `name` and `runner`."""
 
     runner: str
     """Its `Runner`, as `module:Class`."""

@@ -19,7 +19,7 @@ ColourOf = Callable[[str | None], str]
 class Plot:
     caption: str
     draw: Callable[["Figure", str, ColourOf], None]
-    """Draws on an empty figure as wide as the page, with grids on. It gets the section's title."""
+    """A function that draws on an empty, page-wide figure. It also gets the section's title."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,7 @@ class Artifact:
 
     description: str
     key: str
-    """Changes with its content."""
+    """A hash that changes with the file's content."""
     new_bytes: dict[str, int]
     """The cache entries that making it would add, with their rough sizes."""
     make: Callable[[], Path]
@@ -55,7 +55,7 @@ class Workspace:
     scratch: Path
     helpers: Helpers
     versions: dict[str, str]
-    """Of the parent's libraries. What one version has converted, another converts again."""
+    """The versions of the parent's libraries. A model is converted again if they change."""
     limits: Limits = DEFAULT_LIMITS
     activity: Callable[[str], None] = lambda text: None
     """Tells the user what is going on."""

@@ -93,7 +93,7 @@ def _pytest_benchmark(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _stats(case: CaseRecord) -> dict[str, Any]:
-    """Sum up all the samples together. Only the median is the row's own."""
+    """Compute pytest-benchmark's statistics over all samples, but keep the row's own median."""
     data = np.array([ns for block in case.blocks for ns in block.samples_ns]) / 1e9
     mean, stddev = float(data.mean()), float(data.std(ddof=1)) if len(data) > 1 else 0.0
     q1, q3 = map(float, np.quantile(data, [0.25, 0.75]))
@@ -143,7 +143,7 @@ def _bencher(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _bencher_measures(row: Row) -> Iterator[tuple[str, dict[str, float]]]:
-    """Put the unit in the name, since Bencher has none. Its own `latency` is in nanoseconds."""
+    """Yield a row's Bencher measures, with units in their names. Bencher's `latency` is in ns."""
     for metric, name, unit, value in _figures(row):
         scale = 1e6 if metric is LATENCY else 1
         if metric is not LATENCY and unit.isalpha():

@@ -29,7 +29,7 @@ def git(*arguments: str | Path, stdin: str = "", env: Mapping[str, str] | None =
 
 
 def ask(*arguments: str | Path) -> str | None:
-    """Return git's output, or None if its exit code says no."""
+    """Return git's output, or None if git exits with an error."""
     try:
         return git(*arguments)
     except GitError:

@@ -23,7 +23,7 @@ class Side:
     scenarios: list[LoadedScenario]
     git: Git | None = None
     from_git: bool = False
-    """A base from git may lack what head has, and is matched with it by name alone."""
+    """Whether it is from git, and so may lack what head has and is matched by name alone."""
     warnings: list[str] = field(default_factory=list)
 
 

@@ -93,13 +93,13 @@ def _evidence(
 
 
 def _likeness(result: PastResult) -> Hashable:
-    """Return what two results must agree in for their figures to differ only by noise."""
+    """Return the key that two results share if their figures differ only by noise."""
     row, inputs, sampling = result.row, result.inputs_hash, result.run.conditions["the sampling"]
     return row.case_id, row.model_hash, row.runtime_version, row.threads, inputs, sampling
 
 
 def _steps(past: list[PastResult], metric: Metric, same_machine: bool) -> list[Step]:
-    """Return the latest steps from one result to the next that is like it, as all anchors are."""
+    """Return the latest changes between comparable results. All anchors are comparable."""
     known = [result for result in past if metric.value(result.row)]
     dated = [
         (new.run.started, step)

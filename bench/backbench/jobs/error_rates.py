@@ -137,7 +137,7 @@ def measure(
 
 
 def replay(trials: list[Trial], rule: PairRule, count: int) -> list[Verdict]:
-    """Draw recorded pairs until the rule stops, as many as the budget would have bought."""
+    """Simulate trials from recorded pairs of processes, with as many as fit in the budget."""
     pool = [log for trial in trials for log in trial.logs]
     affordable = int(rule.budget_s * len(pool) / sum(trial.seconds for trial in trials))
     most, draw = min(max(affordable, 1), len(pool)), random.Random(0)
@@ -152,7 +152,7 @@ def replay(trials: list[Trial], rule: PairRule, count: int) -> list[Verdict]:
 
 
 def _prepare(side: str, depth: int, tokens: int, probe: Probe) -> PreparedCase:
-    """Give each side its own copy, as real sides have: two files lie differently in memory."""
+    """Prepare one side's case on its own copy of the model, as in a real comparison."""
     workspace, catalog = probe.workspace, installed()
     folder = workspace.scratch / f"{side}-{depth}"
     if not folder.exists():

@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 class Progress:
-    """Is told how a job is going. This base class shows nothing."""
+    """A listener that is told how a job is going. This base class shows nothing."""
 
     def start(self, record: Path | None, total: int, done: int) -> None: ...
     def activity(self, text: str) -> None: ...

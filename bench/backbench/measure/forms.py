@@ -43,7 +43,7 @@ class Measurement:
 
     prepared: PreparedCase
     group: str | None = None
-    """The same for cases that took turns with each other."""
+    """An id that is the same for cases that took turns with each other."""
     blocks: list[Block] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
     stop_reason: str | None = None

@@ -20,7 +20,7 @@ _QUESTION_S = 120.0
 
 
 def for_conversions(limits: Limits) -> Limits:
-    """Allow more time than a call gets: converting or compiling a large model is slow."""
+    """Return limits with a longer timeout, since converting a large model is slow."""
     return replace(limits, timeout_s=max(limits.timeout_s, _CONVERSION_S))
 
 

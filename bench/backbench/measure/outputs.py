@@ -76,7 +76,7 @@ def check_finite(outputs: Tensors, reference: Tensors | None) -> None:
 
 
 def alike(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """Say whether two outputs have one shape, and their numbers in the same places."""
+    """Say whether two outputs have the same shape, and finite values in the same places."""
     return np.array_equal(np.isfinite(one), np.isfinite(other))
 
 

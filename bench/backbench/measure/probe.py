@@ -116,7 +116,7 @@ class Probe:
 
     @_remembered
     def untried_recipe(self, target: str, precision: str) -> str:
-        """Take the runner's word for a recipe, which needs no device."""
+        """Ask the runner for a recipe, without checking it on the device."""
         try:
             return self._ask(target).recipe(device_of(target), precision)
         except CaseError as error:

@@ -202,7 +202,7 @@ class _Group:
     def _each(
         self, members: list[Measurement], step: Callable[[Measurement], None]
     ) -> Iterator[Measurement]:
-        """Take a step with each case. One that fails leaves the group, and the others go on."""
+        """Call a function on each case. One that fails leaves the group, and the others go on."""
         for member in [member for member in members if member in self._members]:
             try:
                 step(member)

@@ -43,4 +43,4 @@ if sys.platform == "win32":
 else:
 
     def adopt(pid: int) -> None:
-        """Elsewhere the worker sees to this itself."""
+        """Do nothing, since on other systems a worker ends with its parent by itself."""

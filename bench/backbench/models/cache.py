@@ -30,7 +30,7 @@ class Entry:
 
 
 class Cache:
-    """Everything lives in subfolders of its own, so `clear` is safe wherever the root points."""
+    """A cache that keeps to subfolders of its own, so that `clear` is safe under any root."""
 
     def __init__(self, root: Path | None = None) -> None:
         default = os.environ.get("BACKBENCH_CACHE") or platformdirs.user_cache_dir("backbench")
@@ -92,7 +92,7 @@ class Cache:
 
     @contextlib.contextmanager
     def lease(self) -> Iterator[Path]:
-        """Keep `clear` away for the length of a run, and give the run a scratch folder."""
+        """Block `clear` for the length of a run, and give the run a scratch folder."""
         scratch = self._runs / uuid.uuid4().hex
         lock = FileLock(scratch.with_suffix(".lock"))
         with FileLock(self._runs / _GATE):

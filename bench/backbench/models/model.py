@@ -88,7 +88,7 @@ class Model:
     outline: "onnx.ModelProto | None" = None
     """An ONNX model's graph, without its large tensors."""
     graph: Callable[[Shapes], Graph | None] = lambda _: None
-    """Gives None if the format hides its nodes, or if the model refuses the shapes."""
+    """A function that gives the graph at some shapes, or None if that can't be known."""
     is_native: bool = False
     """Whether it is in the format of a runtime that runs it just as it is."""
     default_shapes: Shapes = field(default_factory=dict)

@@ -72,7 +72,7 @@ def _with_nested(node: NodeProto) -> list[NodeProto]:
 
 
 def node_macs(node: NodeProto, shapes: dict[str, Shape]) -> int | None:
-    """Return None if the node does, or may do, matrix work that can't be counted."""
+    """Count a node's multiply-accumulates. Return None if it may have some that are unknown."""
     nested = (inner for body in weights.bodies(node) for inner in body.node)
     if node.domain not in ("", "ai.onnx") or any(node_macs(inner, {}) != 0 for inner in nested):
         return None

@@ -33,7 +33,7 @@ class Comparison(OfRun, OfCase):
     processes: int | None = None
     stop_reason: str | None = None
     output_cosine: float | None = None
-    """This and the next two set head's outputs against base's, on the same inputs."""
+    """The cosine of head's outputs and base's. The next two fields compare the same outputs."""
     output_sqnr_db: float | None = None
     output_max_abs_err: float | None = None
     operators: list[Difference] = []

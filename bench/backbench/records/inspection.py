@@ -85,7 +85,7 @@ class Inspection(Record):
     """For a model that can't be run as it is: what `init` should ask for in its place."""
     option: TargetOption | None = Field(None, exclude=True)
     count_macs: Callable[[dict[str, list[int]]], int | None] | None = Field(None, exclude=True)
-    """Counts at given input shapes. With it, `gmacs` follows --dim and --shape."""
+    """A function that counts at given shapes, so that `gmacs` follows --dim and --shape."""
 
     def with_inputs(self, names: list[str], source: str) -> Self:
         """Keep only the named inputs, in that order. Without names, keep all."""

@@ -48,7 +48,7 @@ class Metric:
     """Its name and unit in other tools' formats, if they are not the ones above."""
 
     def value(self, row: Any) -> float | None:
-        """Read it from a `Row`, or from the history's shorter form of one."""
+        """Read the metric from a `Row`, or from the history's `ShortRow`."""
         stored = getattr(row, self.field)
         if stored is None or (self.is_of_worker and row.timing == "estimated"):
             return None

@@ -94,7 +94,7 @@ class Latency(Record):
 
     @property
     def spread(self) -> str:
-        """Write the latency's interval or, if it has none, the range of its samples."""
+        """The latency's interval or, if it has none, the range of its samples, as text."""
         if self.latency_lo_ms is not None:
             return f"{number(self.latency_lo_ms)}–{number(self.latency_hi_ms)}"
         if self.samples == 1:

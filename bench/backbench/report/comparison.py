@@ -1,4 +1,4 @@
-"""Tells a comparison in plain text, since a comment on a pull request can't hold an image."""
+"""Writes a comparison as text, since a comment on a pull request can't hold an image."""
 
 import math
 from collections import Counter

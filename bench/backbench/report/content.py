@@ -123,7 +123,7 @@ def footnotes(results: ModelResults) -> list[str]:
 
 
 def caveats(cases: list[RankedCase]) -> list[str]:
-    """Say what nobody should read these cases' figures without."""
+    """List the warnings that go with these cases' figures, such as a fallback to the CPU."""
     remarks = defaultdict(list)
     for case in cases:
         row = case.row

@@ -1,4 +1,4 @@
-"""Tells a history in words and charts, and writes its files."""
+"""Describes a history in words and charts, and writes its files."""
 
 import itertools
 import math

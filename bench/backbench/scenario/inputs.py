@@ -66,7 +66,7 @@ class Inputs:
         return [default] if default else []
 
     def set_aside_calibration(self, profile: ShapeProfile) -> None:
-        """Without a calibration folder, give it every second sample of each shape in `data`."""
+        """Without a calibration folder, move every second sample of each shape to calibration."""
         if self._calibration:
             return
         distinct = {file.checksum: (file, sizes) for file, sizes in self._data}.values()
@@ -193,7 +193,7 @@ class _Generator:
         elif fill == "uniform":
             values = rng.uniform(*self._range, shape)
         elif fill == "mask" and shape:
-            # The last quarter is padding, so that the model's masking is put to work.
+            # The last quarter is padding, so that the model's masking has an effect.
             values = np.broadcast_to(np.arange(shape[-1]) < math.ceil(0.75 * shape[-1]), shape)
         else:
             values = np.full(shape, 1 if fill is None or fill == "mask" else fill)

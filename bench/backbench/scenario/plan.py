@@ -125,7 +125,7 @@ class Planner(Expander):
         return Plan(opened.name, scenario, signature, profile, groups, digest)
 
     def _other_workloads(self, scenario: Scenario, groups: list[CaseGroup]) -> list[CaseGroup]:
-        """Give each workload groups of its own: its long turns would leave single calls few."""
+        """Group each workload's cases apart, or their long turns would leave single calls few."""
         added = []
         for table, group in itertools.product(workloads.tables_of(scenario), groups):
             cases = []

@@ -79,7 +79,7 @@ def _search(scaled: Values) -> list[int]:
         window = scaled[low : first + _WINDOW + _MARGIN]
         search = KernelCPD("linear", min_size=LEAST_RUNS).fit(window - window.mean())
         found = (low + int(end) for end in search.predict(pen=3 * math.log(len(window)))[:-1])
-        # A step at a window's edge may be placed on either side of it. `_confirm` drops a twin.
+        # A step at a window's edge may be found on both sides of it. `_confirm` drops one.
         starts.update(s for s in found if first - LEAST_RUNS <= s < first + _WINDOW + LEAST_RUNS)
     return sorted(starts)
 

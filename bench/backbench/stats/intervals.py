@@ -23,7 +23,7 @@ _PRIOR_PRECISION = 0.5  # makes the interval narrowest for the 5 to 15 pairs tha
 _LEAST_FOR_SLOPE = 5
 STEEPEST = 2.0
 """The most that a model is taken to slow down for each part that the anchor does."""
-_FREEDOM_PER_STEP = 2 / 3  # neighbouring steps share a run
+_FREEDOM_PER_STEP = 2 / 3  # neighbouring changes share a run
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def latency_ms(blocks: Sequence[Block]) -> Estimate:
 
 
 def throughput_per_s(blocks: Sequence[Block], items: int) -> Estimate:
-    """Average the processes' mean rates. Unlike a latency, a rate counts every stall."""
+    """Give the geometric mean of the processes' mean rates, in which every stall counts."""
     by_process = group_by(blocks, lambda block: block.process).values()
     rates = [np.mean([block.calls_per_s or 0 for block in own]) for own in by_process]
     return mean_ratio([math.log(items * rate) for rate in rates])
@@ -161,7 +161,7 @@ class Step:
 
 
 def run_to_run(step: Step, history: Sequence[Step], own_error: float, alpha: float) -> Estimate:
-    """Predict a step's interval from past steps. `own_error` is the error within its two runs."""
+    """Estimate a change's interval from past changes. `own_error` is that within its two runs."""
     anchored = [(past.value, past.anchor) for past in history if past.anchor is not None]
     if step.anchor is not None and len(anchored) >= _LEAST_FOR_SLOPE:
         values, anchors = np.array(anchored).T

@@ -66,7 +66,7 @@ class Graph:
         return name in self._constants
 
     def value(self, name: str, values: Mapping[str, Any] | None = None) -> Any:
-        """Look a tensor up. External weights are mapped afresh, to take memory only while used."""
+        """Return a tensor's value. External weights are mapped each time, to save memory."""
         if name not in self._constants:
             assert values is not None
             return values[name]

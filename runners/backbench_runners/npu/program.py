@@ -31,7 +31,7 @@ class Step:
 
     @property
     def precision(self) -> str:
-        """Name its operands' types with the one word that a config would use."""
+        """The word that a config would use for its operands' types."""
         kinds = list(self.types.values())
         if self.node.op in products.OPERATORS and kinds == ["int16", "int16"]:
             return DUAL

@@ -51,7 +51,7 @@ def kernels(events: list[dict[str, Any]], allows_tf32: bool = False) -> list[Ker
         typed = (next(iter(tensor.items())) for tensor in details["input_type_shape"])
         types, inputs = zip(*typed, strict=True)
         outputs = [next(iter(tensor.values())) for tensor in details["output_type_shape"]]
-        # DynamicQuantizeMatMul and its kin take floats, and quantize them inside.
+        # Operators such as DynamicQuantizeMatMul take floats, and quantize them inside.
         precision = "int8" if op.startswith("DynamicQuantize") else _PRECISIONS.get(types[0])
         if precision and outputs:
             macs = count_macs(op, inputs, outputs[0])

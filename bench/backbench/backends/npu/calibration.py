@@ -31,7 +31,7 @@ class Observed:
     channels: Array | None = None
     """Each channel's low and high."""
     histogram: Array | None = None
-    """Of its magnitudes, in two rows: the bins that are in use, and their counts."""
+    """The histogram of its magnitudes, in two rows: the bins in use, and their counts."""
 
 
 Observations = dict[str, Observed]
@@ -152,7 +152,7 @@ def cumulative(histogram: Array) -> tuple[Array, Array]:
 
 
 def _percentile(histogram: Array, share: float) -> float:
-    """Return a percentile. If it is zero, as in a sparse tensor, nothing is to be clipped."""
+    """Return a percentile, or infinity if it is zero, so that a sparse tensor is not clipped."""
     edges, below = cumulative(histogram)
     index = np.searchsorted(below, share * below[-1]) | 1
     return float(edges[index]) if histogram[0, index // 2] else np.inf

@@ -138,7 +138,7 @@ class QuantConfig(_Section):
     node_config: Annotated[dict[str, Rule], keys(str)] = {}
 
     def document(self) -> dict[str, Any]:
-        """Write it as the vendor's compiler reads it. A single candidate is not put in a list."""
+        """Write the config as the vendor's compiler reads it, with no list around one candidate."""
         document = self.model_dump(by_alias=True, exclude_unset=True, exclude_none=True)
         activation = document.get("model_config", {}).get("activation", {})
         activation |= {key: values[0] for key, values in activation.items() if len(values) == 1}

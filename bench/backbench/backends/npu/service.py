@@ -41,7 +41,7 @@ class NpuService:
     def compile(
         self, draft: Path, config: dict[str, Any], seen: Path, samples: list[Path], searched: int
     ) -> tuple[str, list[str]]:
-        """Complete the spec at `draft`, from what `calibrate` has seen. Describe it, with notes."""
+        """Complete the spec at `draft` from the observed ranges. Return its recipe and notes."""
         fields: dict[str, Tensors] = defaultdict(dict)
         for label, values in read_tensors(seen).items():
             field, _, name = label.partition(" ")
@@ -67,7 +67,7 @@ class NpuService:
         self._hardest_first = list(range(len(samples)))
 
     def error_alone(self, types: dict[str, str | None], samples: int) -> float:
-        """Give the mean error with these nodes as they are or in a type, the rest in float."""
+        """Give the mean error with only these nodes quantized. None keeps a node's own type."""
         others = {name: "float32" for name in self._base.types if name not in types}
         program = self._variant(others | {name: kind for name, kind in types.items() if kind})
         chosen = compiler.evenly_spaced(range(len(self._references)), samples)

@@ -122,7 +122,7 @@ def assign(loaded: LoadedConfig, nodes: list[Node]) -> Assignment:
 
 
 def _overlaid(below: NodeTypes, rule: Rule) -> NodeTypes:
-    """Apply a rule over those of lower precedence. A qtype replaces all they said of the inputs."""
+    """Apply a rule over those of lower precedence. Its qtype replaces all their input types."""
     types = NodeTypes(rule.qtype, output=below.output) if rule.qtype else below
     if any(rule.inputs):
         earlier = types.inputs or [None] * len(rule.inputs)

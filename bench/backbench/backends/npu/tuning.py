@@ -41,11 +41,11 @@ class Evaluator:
         self._started, self._budget_s = started, budget_s
 
     def spent(self) -> float:
-        """Give the share of the time that is gone. Short of time, the search is coarser."""
+        """Give the share of the time budget that is spent. The search is coarser near its end."""
         return (time.monotonic() - self._started) / self._budget_s
 
     def error_alone(self, types: dict[str, str | None]) -> float:
-        """Measure the error with these nodes as they are (None) or in a type, the rest in float."""
+        """Measure the error when only these nodes are quantized. None keeps a node's own type."""
         self._announce("ranking nodes")
         return self._service.error_alone(types, _RANKING_SAMPLES)
 
@@ -124,7 +124,7 @@ class Search:
         return len(floats) == before or (len(floats) <= self._max_float and share < 0.5)
 
     def _groups(self) -> list[tuple[float, _Group]]:
-        """Start from each kind of node, and halve the most harmful group again and again."""
+        """Group the nodes by kind, and then repeatedly halve the group with the most error."""
         promotable = filter(_wider_types, self._all.values())
         kinds = group_by(promotable, lambda node: (node.op_type, node.precision))
         order = itertools.count()
@@ -144,7 +144,7 @@ class Search:
         return sorted(done, key=lambda pair: -pair[0])
 
     def _moves(self, group: _Group, error: float) -> Iterator[tuple[float, Promotions]]:
-        """Yield ever wider types for a group, each with its gain per cost, the best there is."""
+        """Yield ever wider types for a group, each time the one with the most gain per cost."""
         errors, below = {}, error
         for kind in _wider_types(group[0]):
             if kind == "float32":

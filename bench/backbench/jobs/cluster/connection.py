@@ -74,7 +74,7 @@ class Task(Generic[_T]):
 
     @property
     def has_ended(self) -> bool:
-        """Whether it is done or its worker is gone, for which Dask itself would wait for ever."""
+        """Whether the task is done or its worker is gone. Dask would wait for a lost worker."""
         return bool(self.future.done()) or not self.connection.is_alive
 
     def result(self) -> _T:

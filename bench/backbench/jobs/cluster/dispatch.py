@@ -26,7 +26,7 @@ from backbench.scenario.loading import LoadedScenario
 from backbench.version import VERSION
 
 _CONNECT_S = 10
-_ATTEMPTS = 2  # a case may itself be what brings its machine down
+_ATTEMPTS = 2  # the case itself may be what crashes its machine
 _log = logging.getLogger(__name__)
 
 
@@ -217,7 +217,7 @@ class _Dispatcher:
                 self._hand_over(plan, unfinished, str(error))
 
     def _hand_over(self, plan: WorkerPlan, work: Assignment, cause: str) -> None:
-        """Give a lost worker's cases to like machines, and fail those that none can take."""
+        """Give a lost worker's cases to machines of the same hardware, and fail those left over."""
         left = {worker: own for worker, own in self.plans.items() if worker not in self._lost}
         moved = assign(left, {case.key for case in work.cases}) if work.attempt <= _ATTEMPTS else []
         for new in moved:

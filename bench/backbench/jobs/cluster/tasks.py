@@ -89,9 +89,9 @@ class PlannedCase:
 
     id: str
     group: Hashable
-    """The same for cases that take turns."""
+    """A key that is the same for cases that take turns."""
     key: Hashable
-    """The same on workers that can stand in for each other."""
+    """A key that is the same on workers that can replace each other."""
     need: Hashable
     """Its scenario and target. Its id may differ on a worker that can't read the model."""
     device: str | None

@@ -1,4 +1,4 @@
-"""A whole `profile`: the cases that will be compared take turns, and then each gets its extras."""
+"""Runs `profile`: times the cases in turns, then adds their rooflines and layer errors."""
 
 import contextlib
 import logging

@@ -58,7 +58,7 @@ class Profiled:
 def profile_together(
     cases: Sequence[PreparedCase], rule: StopRule, workspace: Workspace, run: OfRun
 ) -> list[Profiled]:
-    """Profile cases that take turns. Each is loaded with the profiler, and plain for latency."""
+    """Profile cases that take turns. Each is also loaded without the profiler, for its latency."""
     with tempfile.TemporaryDirectory(dir=workspace.scratch) as scratch:
         loaded = [_plain_and_profiled(prepared, scratch) for prepared in cases]
         ends = iter(measure_each([case for own in loaded for case in own], rule, workspace))
@@ -71,7 +71,7 @@ def profile_together(
 
 
 def _plain_and_profiled(prepared: PreparedCase, scratch: str) -> list[PreparedCase]:
-    """Add a copy that is loaded with the profiler on, if the case is one that is timed."""
+    """Return a case and, if it is timed, a copy that is loaded with the profiler on."""
     if not prepared.loadable or prepared.compiled:
         return [prepared]
     folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -162,7 +162,7 @@ def _product_ms(case: Case, sizes: tuple[int, int, int], machine_id: str, probe:
         profile, min_ms = done.profile, done.record.row.min_ms
         if not (min_ms and profile.ops):
             raise CaseError("unsupported", profile.reason or "")
-        # The fastest call is the roof. Of a call, only the product itself counts.
+        # The fastest call gives the peak rate. Only the product's kernel counts.
         call_ms = max(profile.total_ms, profile.latency_ms or 0)
         write_json(folder / "ms.json", min_ms * max(op.time_ms for op in profile.ops) / call_ms)
 

@@ -30,7 +30,7 @@ def use_threads(count: int) -> None:
 
 
 def spread(function: Callable[..., _T], tasks: int, elements: int, *arguments: Any) -> list[_T]:
-    """Let the threads take chunks of the tasks, which together touch about `elements` values."""
+    """Run a loop's tasks in chunks on threads. `elements` is about how many values they touch."""
     parts = min(_threads, tasks, 1 + elements // _WORTH_A_THREAD)
     if not parts:
         return []

@@ -125,7 +125,7 @@ def _triangle(attributes: Attributes, x: Any, k: Any = None) -> Any:
 
 
 def _einsum(attributes: Attributes, *operands: Any) -> Any:
-    """Let coremltools spell the equation out, since Core ML's einsum takes only two."""
+    """Lower Einsum through coremltools' solver, since Core ML's own takes only two equations."""
     equation = attributes["equation"].replace(" ", "")
     return build_einsum_mil(list(operands), equation, attributes["name"])
 
