@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto
 
-from backbench.models.builtin.graph import Graph
+from backbench.models.builtin.graph import Builder
 from backbench_runners.timing import time_calls
 from benchmarks.common import Finding, run_here
 
@@ -33,7 +33,7 @@ def memory(folder: Path) -> Iterator[Finding]:
 
 
 def _peak_mib(folder: Path, temporary_mib: int) -> float:
-    graph = Graph("allocates")
+    graph = Builder("allocates")
     x = graph.input("x", TensorProto.FLOAT, [1, 2**18])
     graph.op("", "ReduceMax", graph.op("", "Tile", x, graph.ints("", temporary_mib, 1)), axes=[1])
     graph.output("y", [temporary_mib, 1])

@@ -59,7 +59,7 @@ def _write_history(folder: Path, runs: int, cases: int) -> int:
         own = {"run_id": f"run-{number}", "started": started.isoformat(), "case_ids": ids}
         lines = [example.header.replace(**own).model_dump_json()]
         for index, case_id in enumerate(ids):
-            step = 0.1 * (index % 10 == 0 and number >= runs // 2)
+            step = 0.1 if index % 10 == 0 and number >= runs // 2 else 0.0
             latency, anchor, memory = np.exp(draw.normal([step, 0, 5], 0.02)).tolist()
             figures = {"latency_ms": latency, "anchor_ms": anchor, "peak_rss_mib": memory}
             row = case.row.replace(case_id=case_id, **figures).model_dump_json()

@@ -1,6 +1,6 @@
 """The anchor: fixed work timed among every run's rounds, to tell a slow machine from a slow model.
 
-Stored runs are compared through it, so changing the work means changing `WORKLOAD`.
+Stored runs are compared through it, so changing the work means changing `NAME`.
 """
 
 import random
@@ -11,7 +11,7 @@ import numpy as np
 
 from backbench_runners.timing import time_calls
 
-WORKLOAD = "matmul-256+stream-16mib"
+NAME = "matmul-256+stream-16mib"
 _BURST_S = (0.1, 2.0)
 
 
@@ -32,12 +32,12 @@ class AnchorService:
 
 
 class BurstService:
-    """Loads a core and the memory bus with that work in random bursts, for `ab --calibrate`."""
+    """Keeps a core and the memory bus busy in random bursts, for `ab --calibrate`."""
 
     def start(self) -> None:
-        threading.Thread(target=self._load, daemon=True).start()
+        threading.Thread(target=self._keep_busy, daemon=True).start()
 
-    def _load(self) -> None:
+    def _keep_busy(self) -> None:
         work = AnchorService()
         while True:
             until = time.monotonic() + random.uniform(*_BURST_S)

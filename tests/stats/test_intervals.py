@@ -129,7 +129,7 @@ def test_the_interval_between_stored_runs_holds_the_truth(runs):
     for _ in range(400):
         machine = draw.normal(0, 0.15, runs + 2)
         values, anchors = np.diff(draw.normal([1.3 * machine, machine], 0.02))
-        *history, _, last = map(intervals.Step, values, anchors)
+        *history, _, last = map(intervals.Change, values, anchors)
         ratio = intervals.run_to_run(last, history, 0, 0.05)
         misses += not ratio.lo <= 1 <= ratio.hi
     assert misses <= 28

@@ -58,7 +58,9 @@ def _windows(x, kernel, strides, dilations, pad_type, pad, fill=0.0):
         range(2, x.ndim),
         [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)],
     )
-    amounts = np.reshape(pad, (-1, 2)) * (pad_type == "custom")
+    amounts = np.reshape(pad, (-1, 2))
+    if pad_type != "custom":
+        amounts = np.zeros_like(amounts)
     if pad_type.startswith("same"):
         sizes = np.array(x.shape[2:])
         total = ((-(-sizes // strides) - 1) * strides + spans - sizes).clip(0)

@@ -14,7 +14,7 @@ from backbench.backends.npu.config import LoadedConfig, QuantConfig
 from backbench.backends.npu.service import NpuService
 from backbench.backends.npu.setup import assign
 from backbench.measure.helpers import HelperPool
-from backbench_runners.npu.graph import Graph
+from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.nodes import nodes_of
 from backbench_runners.npu.program import Program
 from backbench_runners.npu.spec import ProgramSpec
@@ -32,7 +32,7 @@ def assigned(path, document):
 
 def compiled(path, document, inputs, accumulator_bits=None):
     """Return the program, and what the compiler says of it."""
-    assignment, graph = assigned(path, document), Graph(path, 1)
+    assignment, graph = assigned(path, document), FoldedGraph(path, 1)
     settings = assignment.config.settings
     draft = ProgramSpec(
         model=str(path),

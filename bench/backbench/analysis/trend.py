@@ -12,7 +12,7 @@ from backbench.records.history import PastResult
 from backbench.records.metrics import Metric, Thresholds, judged_metrics
 from backbench.records.schema import Machine
 from backbench.stats import change_points
-from backbench.stats.change_points import Steps, Values
+from backbench.stats.change_points import Segments, Values
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Track:
     metric: Metric
     results: list[PastResult]
     logs: Values
-    steps: Steps
+    steps: Segments
     changes: list[ChangePoint]
 
 

@@ -18,11 +18,11 @@ from backbench.records.metrics import LATENCY, Metric, Thresholds
 from backbench.records.row import Row
 from backbench.records.schema import Machine, Run
 from backbench.stats import intervals
-from backbench.stats.intervals import ALPHA, Estimate, Step, process_logs, standard_error
+from backbench.stats.intervals import ALPHA, Change, Estimate, process_logs, standard_error
 from backbench.wording import count
 
-_LEAST_STEPS = 2
-_MOST_STEPS = 30
+_LEAST_CHANGES = 2
+_MOST_CHANGES = 30
 _ANCHOR = replace(LATENCY, field="anchor_ms", follows_anchor=False)
 
 
@@ -72,24 +72,24 @@ def _evidence(
     pair: Pair, past: list[PastResult], machines: list[Machine], alpha: float, metric: Metric
 ) -> Evidence:
     base, head = pair.base.row, pair.head.row
-    step = _step(base, head, metric)
-    assert step
-    plain = Estimate(math.exp(step.value))
+    change = _change(base, head, metric)
+    assert change
+    plain = Estimate(math.exp(change.value))
     if machines[0].hardware_id != machines[1].hardware_id or base.device_name != head.device_name:
         return Evidence(plain, "the two runs are of different hardware")
     same_machine = machines[0].machine_id == machines[1].machine_id
-    steps = _steps(past, metric, same_machine)
-    source, own_error = "this case's history", 0.0
+    history = _changes(past, metric, same_machine)
+    source, error = "this case's history", 0.0
     if metric is LATENCY:
         errors = [standard_error(process_logs(case.blocks)) for case in (pair.base, pair.head)]
-        own_error = math.hypot(*filter(None, errors))
+        error = math.hypot(*filter(None, errors))
         # One process can differ from the next in ways that the anchor doesn't show.
-        if len(steps) < _LEAST_STEPS and None not in errors:
-            steps, source = _steps(past, _ANCHOR, same_machine), "the anchor"
-    if len(steps) < _LEAST_STEPS:
+        if len(history) < _LEAST_CHANGES and None not in errors:
+            history, source = _changes(past, _ANCHOR, same_machine), "the anchor"
+    if len(history) < _LEAST_CHANGES:
         where = "this machine" if same_machine else "such machines"
         return Evidence(plain, f"too little history on {where} to know its noise; use `ab`")
-    return Evidence(intervals.run_to_run(step, steps, own_error, alpha), f"noise is from {source}")
+    return Evidence(intervals.run_to_run(change, history, error, alpha), f"noise is from {source}")
 
 
 def _likeness(result: PastResult) -> Hashable:
@@ -98,23 +98,23 @@ def _likeness(result: PastResult) -> Hashable:
     return row.case_id, row.model_hash, row.runtime_version, row.threads, inputs, sampling
 
 
-def _steps(past: list[PastResult], metric: Metric, same_machine: bool) -> list[Step]:
+def _changes(past: list[PastResult], metric: Metric, same_machine: bool) -> list[Change]:
     """Return the latest changes between comparable results. All anchors are comparable."""
     known = [result for result in past if metric.value(result.row)]
     dated = [
-        (new.run.started, step)
+        (new.run.started, change)
         for alike in ([known] if metric is _ANCHOR else group_by(known, _likeness).values())
         for old, new in itertools.pairwise(alike)
         if (old.run.machine.machine_id == new.run.machine.machine_id) == same_machine
         and old.run is not new.run
-        and (step := _step(old.row, new.row, metric))
+        and (change := _change(old.row, new.row, metric))
     ]
-    return [step for _, step in sorted(dated, key=lambda pair: pair[0])[-_MOST_STEPS:]]
+    return [change for _, change in sorted(dated, key=lambda pair: pair[0])[-_MOST_CHANGES:]]
 
 
-def _step(old: Row | ShortRow, new: Row | ShortRow, metric: Metric) -> Step | None:
+def _change(old: Row | ShortRow, new: Row | ShortRow, metric: Metric) -> Change | None:
     before, after = metric.value(old) or 0, metric.value(new) or 0
     if min(before, after) <= 0:
         return None
-    anchor = _step(old, new, _ANCHOR) if metric.follows_anchor else None
-    return Step(math.log(after / before), anchor.value if anchor else None)
+    anchor = _change(old, new, _ANCHOR) if metric.follows_anchor else None
+    return Change(math.log(after / before), anchor.value if anchor else None)

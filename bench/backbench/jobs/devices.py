@@ -20,7 +20,7 @@ from backbench.jobs.run import Settings, run
 from backbench.machine import describe_machine
 from backbench.measure.helpers import HelperPool, open_workspace
 from backbench.measure.probe import Probe
-from backbench.models.builtin.graph import Graph, Weight, seeded
+from backbench.models.builtin.graph import Builder, Weight, seeded
 from backbench.models.cache import Cache
 from backbench.records.row import Record, Row
 from backbench.records.schema import Machine, Selection
@@ -139,8 +139,8 @@ def _layers(width: int) -> list[Weight]:
     ]
 
 
-def _graph(width: int) -> Graph:
-    graph, shape = Graph("conformance"), [1, _ENDS, _SIDE, _SIDE]
+def _graph(width: int) -> Builder:
+    graph, shape = Builder("conformance"), [1, _ENDS, _SIDE, _SIDE]
     x = graph.input("x", TensorProto.FLOAT, shape)
     for index, weight in enumerate(_layers(width)):
         x = graph.op("", "Relu", x) if index else x

@@ -91,7 +91,7 @@ def planned_parts(case: Case) -> list[Record]:
     is_required = case.precision in case.definition.accuracy.required
     return [
         case.names,
-        case.load,
+        case.of_workload,
         Basis(
             weights="synthetic" if is_builtin else case.definition.weights,
             inputs="real" if case.samples[0].real else "synthetic",

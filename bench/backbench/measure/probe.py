@@ -18,7 +18,7 @@ from backbench.errors import CaseError
 from backbench.measure.helpers import open_workspace
 from backbench.measure.readback import shares
 from backbench.measure.worker import Worker
-from backbench.models.builtin.graph import Graph, seeded
+from backbench.models.builtin.graph import Builder, seeded
 from backbench.models.convert.service import ConvertService
 from backbench.records.schema import Selection
 from backbench.scenario.loading import LoadedScenario
@@ -208,7 +208,7 @@ def _require_precision(
 
 
 def _one_layer(op_type: str, recipe: str, scratch: Path) -> Path:
-    graph, size = Graph("layer"), _SHAPE[1]
+    graph, size = Builder("layer"), _SHAPE[1]
     weight = seeded("w", (size, size, 1, 1) if op_type == "Conv" else (size, size), 0.1)
     graph.op("", op_type, graph.input("x", TensorProto.FLOAT, _SHAPE), weight)
     graph.output("y", _SHAPE)

@@ -8,7 +8,7 @@ from typing import TypeVar
 from backbench.backends.catalog import installed
 from backbench.errors import CaseError
 from backbench.precisions import AS_BUILT
-from backbench.records.row import Load, ReadBack, Status
+from backbench.records.row import OfWorkload, ReadBack, Status
 from backbench.scenario.cases import Case
 from backbench.targets import device_of
 from backbench.wording import listing
@@ -17,7 +17,7 @@ from backbench_runners.protocol import Kernel, Operation, Placement
 _T = TypeVar("_T")
 
 
-def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, Load]:
+def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfWorkload]:
     """Return the read-back, the columns that only the case's backend has, and its streams."""
     analysis, elsewhere = case.model.analyse(case.point.shapes), placement.off_device
     kernels = with_node_macs(placement.kernels, analysis.node_macs)
@@ -32,7 +32,7 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, Loa
     if placement.device_name:
         found = found.replace(device_name=placement.device_name)
     own = installed().backend(case.target).read_back(by_device) if by_device else ReadBack()
-    return found, own, Load(streams=placement.streams if case.load.requests else None)
+    return found, own, OfWorkload(streams=placement.streams if case.of_workload.requests else None)
 
 
 def require_as_asked(ran: ReadBack, case: Case) -> None:

@@ -99,7 +99,8 @@ def _metrics(measurement: Measurement) -> Iterator[tuple[str, float | None]]:
         if metric.summary is Summary.MEDIAN:
             estimate = latency_ms(blocks)
         elif metric.summary is Summary.RATE and blocks[0].calls_per_s is not None:
-            estimate = throughput_per_s(blocks, case.point.sizes.get(case.load.batch_dim or "", 1))
+            items = case.point.sizes.get(case.of_workload.batch_dim or "", 1)
+            estimate = throughput_per_s(blocks, items)
         elif metric.summary is Summary.PERCENTILE:
             yield metric.field, percentile_ms(blocks, metric.percentile)
         elif metric.summary is Summary.PER_PROCESS:

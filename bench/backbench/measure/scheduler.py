@@ -107,7 +107,7 @@ class _Group:
             )
             yield member
         if self._anchor_blocks:
-            yield AnchorRecord(workload=anchor.WORKLOAD, group=self._id, blocks=self._anchor_blocks)
+            yield AnchorRecord(workload=anchor.NAME, group=self._id, blocks=self._anchor_blocks)
 
     def _admit(self, waiting: deque[PreparedCase]) -> Iterator[Measurement]:
         """Load cases until the next one might not fit beside them."""

@@ -102,7 +102,7 @@ class Latency(Record):
         return f"range {number(self.min_ms)}–{number(self.max_ms)}"
 
 
-class Load(Record):
+class OfWorkload(Record):
     """The settings and figures of a workload other than single calls."""
 
     requests: int | None = None
@@ -156,7 +156,7 @@ class Provenance(Record):
 
 
 # The table's columns follow the bases from right to left.
-class Row(Provenance, Accuracy, Costs, Load, Latency, Basis, ReadBack, Status, OfRun, OfCase):
+class Row(Provenance, Accuracy, Costs, OfWorkload, Latency, Basis, ReadBack, Status, OfRun, OfCase):
     @classmethod
     def of(cls, *parts: Record) -> Self:
         """Join the fields that each part was given. A later part overrides an earlier one."""

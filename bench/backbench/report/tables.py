@@ -16,7 +16,7 @@ from backbench.records.row import Row
 from backbench.targets import device_of
 from backbench.wording import UNKNOWN, Column, Table, cosine, decibels, number, share, whole
 
-_Twins = tuple[RankedCase, RankedCase]
+_ShapeModes = tuple[RankedCase, RankedCase]
 """A case with static shapes, and the same case with dynamic ones."""
 _PLACED = (metrics.LATENCY, metrics.THROUGHPUT, metrics.DEVICE_MEMORY, metrics.ERROR)
 """The metrics whose columns are named below. Any other is placed by its row of the table."""
@@ -130,14 +130,14 @@ _DEVICES: tuple[Column[RankedCase], ...] = (
     Column(metrics.DEVICE_MEMORY.title, partial(_figure, metrics.DEVICE_MEMORY)),
 )
 _ELSEWHERE = Column[RankedCase]("Nodes elsewhere", lambda c: whole(c.row.fallback_nodes))
-_DYNAMIC: tuple[Column[_Twins], ...] = (
-    Column("Shape", lambda twins: twins[0].shape, numeric=False),
-    Column("Case", lambda twins: twins[0].label, numeric=False),
-    Column("Static", lambda twins: latency_text(twins[0].row)),
-    Column("Dynamic", lambda twins: latency_text(twins[1].row)),
-    Column("Takes", lambda twins: speedup_text(speedup(twins[0].record, twins[1].record))),
-    Column("Load ms", lambda twins: " → ".join(number(case.row.load_ms) for case in twins)),
-    Column("Peak MiB", lambda twins: " → ".join(_peak_memory(c.row) for c in twins)),
+_DYNAMIC: tuple[Column[_ShapeModes], ...] = (
+    Column("Shape", lambda pair: pair[0].shape, numeric=False),
+    Column("Case", lambda pair: pair[0].label, numeric=False),
+    Column("Static", lambda pair: latency_text(pair[0].row)),
+    Column("Dynamic", lambda pair: latency_text(pair[1].row)),
+    Column("Takes", lambda pair: speedup_text(speedup(pair[0].record, pair[1].record))),
+    Column("Load ms", lambda pair: " → ".join(number(case.row.load_ms) for case in pair)),
+    Column("Peak MiB", lambda pair: " → ".join(_peak_memory(c.row) for c in pair)),
 )
 
 
@@ -156,7 +156,7 @@ def of_model(results: ModelResults) -> list[Table]:
     cold_title = "Cold start and memory, with their range over processes"
     tables = [
         Table("Precisions", [_SHAPE, *COMPARISON], cases, style, is_open=True),
-        Table("The cost of dynamic shapes", _DYNAMIC, _twins(cases), is_open=True),
+        Table("The cost of dynamic shapes", _DYNAMIC, _shape_modes(cases), is_open=True),
         *_throughput(results.by_throughput),
         Table(cold_title, [_SHAPE, _CASE, *cold], cases, style),
         Table("Tails and placement", [_SHAPE, _CASE, *tails, *_PLACEMENT], cases, style),
@@ -211,13 +211,13 @@ def _other_metrics(others: list[Metric], results: ModelResults) -> Table:
     return Table("Other metrics", [case, *columns], rows, _style)
 
 
-def _twins(cases: list[RankedCase]) -> list[_Twins]:
+def _shape_modes(cases: list[RankedCase]) -> list[_ShapeModes]:
     def key(case: RankedCase, variant: str) -> tuple[object, ...]:
         return case.shape, case.row.target, case.row.precision, case.row.threads, variant
 
     known = {key(case, case.row.variant): case for case in cases}
-    twins = ((c, known.get(key(c, f"{c.row.variant},dynamic".lstrip(",")))) for c in cases)
-    return [(static, dynamic) for static, dynamic in twins if dynamic]
+    pairs = ((c, known.get(key(c, f"{c.row.variant},dynamic".lstrip(",")))) for c in cases)
+    return [(static, dynamic) for static, dynamic in pairs if dynamic]
 
 
 def side_by_side(models: Sequence[ModelResults]) -> Table | None:

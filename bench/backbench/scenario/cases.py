@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from backbench.machine import usable_cores
 from backbench.models.model import Model
-from backbench.records.row import Load, OfCase
+from backbench.records.row import OfCase, OfWorkload
 from backbench.scenario.backend import Setup
 from backbench.scenario.schema import Gate, Scenario, TargetOptions
 from backbench.scenario.shapes import Point
@@ -42,7 +42,7 @@ class Case:
     threads: int
     setup: Setup | None = None
     workload: Workload = field(default_factory=Workload)
-    load: Load = field(default_factory=Load)
+    of_workload: OfWorkload = field(default_factory=OfWorkload)
     """The workload's settings, as the case's row shows them."""
     samples: Sequence[Sample] = ()
     """Those that accuracy is judged on. The first is also the one that is timed."""

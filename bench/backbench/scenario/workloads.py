@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from backbench.errors import BackbenchError
-from backbench.records.row import Load
+from backbench.records.row import OfWorkload
 from backbench.records.schema import Selection
 from backbench.scenario.backend import BackendTraits
 from backbench.scenario.cases import Case
@@ -67,13 +67,13 @@ class Throughput(WorkloadTable):
         thread_counts = None if selection.threads else self.threads
         stream_counts = self.streams if backend.has_streams else None
         settings = itertools.product(self.requests, thread_counts or [0], stream_counts or [0])
-        load = Load(batch_dim=self.batch_dim, latency_budget_ms=self.max_latency_ms)
+        shared = OfWorkload(batch_dim=self.batch_dim, latency_budget_ms=self.max_latency_ms)
         return [
             replace(
                 case.labelled(requests=requests, threads=threads, streams=streams),
                 threads=threads or case.threads,
                 workload=CallsInFlight(requests, streams or None),
-                load=load.replace(requests=requests),
+                of_workload=shared.replace(requests=requests),
             )
             for requests, threads, streams in settings
         ]

@@ -23,7 +23,7 @@ _MOST_PERSISTENCE = 0.9
 
 
 @dataclass(frozen=True)
-class Steps:
+class Segments:
     starts: list[int]
     """The first index of each level but the first."""
     levels: list[float]
@@ -31,7 +31,7 @@ class Steps:
     """The series, less the part that the anchor explains."""
 
 
-def find(values: Values, threshold: float, anchors: Values | None = None) -> Steps:
+def find(values: Values, threshold: float, anchors: Values | None = None) -> Segments:
     """Find steps of at least `threshold`. With anchors, leave out those of the machine itself."""
     drift = np.zeros_like(values) if anchors is None else anchors - np.median(anchors)
     corrected = values - _slope(values, drift) * drift
@@ -48,7 +48,7 @@ def find(values: Values, threshold: float, anchors: Values | None = None) -> Ste
             if not _is_drift(values[low:high], corrected[low:high], drift[low:high], start - low)
         ]
     levels = [float(np.median(part)) for part in np.split(corrected, starts)]
-    return Steps(starts, levels, corrected)
+    return Segments(starts, levels, corrected)
 
 
 def _slope(values: Values, drift: Values) -> float:

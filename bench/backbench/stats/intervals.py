@@ -23,7 +23,7 @@ _PRIOR_PRECISION = 0.5  # makes the interval narrowest for the 5 to 15 pairs tha
 _LEAST_FOR_SLOPE = 5
 STEEPEST = 2.0
 """The most that a model is taken to slow down for each part that the anchor does."""
-_FREEDOM_PER_STEP = 2 / 3  # neighbouring changes share a run
+_FREEDOM_PER_CHANGE = 2 / 3  # neighbouring changes share a run
 
 
 @dataclass(frozen=True)
@@ -153,26 +153,26 @@ def anytime_ratio(logs: Sequence[float], alpha: float) -> Estimate:
 
 
 @dataclass(frozen=True)
-class Step:
+class Change:
     """The change from one run to another, as a difference of logarithms."""
 
     value: float
     anchor: float | None = None
 
 
-def run_to_run(step: Step, history: Sequence[Step], own_error: float, alpha: float) -> Estimate:
-    """Estimate a change's interval from past changes. `own_error` is that within its two runs."""
+def run_to_run(new: Change, history: Sequence[Change], own_error: float, alpha: float) -> Estimate:
+    """Give the interval of a new change from past ones. `own_error` is that within its runs."""
     anchored = [(past.value, past.anchor) for past in history if past.anchor is not None]
-    if step.anchor is not None and len(anchored) >= _LEAST_FOR_SLOPE:
+    if new.anchor is not None and len(anchored) >= _LEAST_FOR_SLOPE:
         values, anchors = np.array(anchored).T
         if leverage := float(anchors @ anchors):
             slope = float(np.clip(values @ anchors / leverage, 0, STEEPEST))
             variance = float(np.sum((values - slope * anchors) ** 2)) / (len(values) - 1)
-            error = max(math.sqrt(variance * (1 + step.anchor**2 / leverage)), own_error)
-            reach = _reach(error, (len(values) - 1) * _FREEDOM_PER_STEP, alpha)
-            return _around(step.value - slope * step.anchor, reach)
+            error = max(math.sqrt(variance * (1 + new.anchor**2 / leverage)), own_error)
+            reach = _reach(error, (len(values) - 1) * _FREEDOM_PER_CHANGE, alpha)
+            return _around(new.value - slope * new.anchor, reach)
     error = max(math.sqrt(float(np.mean([past.value**2 for past in history]))), own_error)
     # How far the model follows the anchor is unknown, so the interval allows all or nothing.
-    shift = (step.anchor or 0) / 2
-    reach = _reach(error, len(history) * _FREEDOM_PER_STEP, alpha) + abs(shift)
-    return replace(_around(step.value - shift, reach), value=math.exp(step.value))
+    shift = (new.anchor or 0) / 2
+    reach = _reach(error, len(history) * _FREEDOM_PER_CHANGE, alpha) + abs(shift)
+    return replace(_around(new.value - shift, reach), value=math.exp(new.value))

@@ -23,7 +23,7 @@ _FUSES_A_CLIP = ("Add", "Conv", "ConvTranspose", "Gemm", "MatMul")
 _HEAVY = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Softmax")
 
 
-class Graph:
+class FoldedGraph:
     """A model's nodes, with its constants and batch norms folded."""
 
     def __init__(self, path: Path, threads: int) -> None:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from backbench_runners.npu.graph import READS_SHAPE, Graph, Values
+from backbench_runners.npu.graph import READS_SHAPE, FoldedGraph, Values
 from backbench_runners.npu.kernels import numbers
 from backbench_runners.npu.kernels.numbers import FLOAT, Format, Tensor
 from backbench_runners.npu.nodes import Node
@@ -47,7 +47,7 @@ def _widest(kinds: list[str]) -> str:
     return max(kinds, key=list(BITS).index)
 
 
-def _find_operator(graph: Graph, node: Node) -> Operator | None:
+def _find_operator(graph: FoldedGraph, node: Node) -> Operator | None:
     """Return the integer operator that can run a node, or None if there is none."""
     operator = _OPERATORS.get(node.op)
     if node.op in ("Resize", "Upsample"):
@@ -60,7 +60,7 @@ def _find_operator(graph: Graph, node: Node) -> Operator | None:
     return operator if operator and unread and operator.takes(graph, node) else None
 
 
-def _plan_step(graph: Graph, node: Node, spec: ProgramSpec) -> Step:
+def _plan_step(graph: FoldedGraph, node: Node, spec: ProgramSpec) -> Step:
     floats, asked = spec.ranges, spec.types[node.name]
     reads_floats = any(name in floats for name in node.reads) and node.outputs[0] in graph.data
     makes_floats = any(name in floats for name in node.outputs)
@@ -79,7 +79,7 @@ def _plan_step(graph: Graph, node: Node, spec: ProgramSpec) -> Step:
     return Step(node, "fallback", dict.fromkeys(types, "float32"))
 
 
-def _operand_type(graph: Graph, node: Node, asked: NodeTypes, index: int) -> str:
+def _operand_type(graph: FoldedGraph, node: Node, asked: NodeTypes, index: int) -> str:
     if index < len(asked.inputs) and (own := asked.inputs[index]):
         return own
     is_weight = node.op in products.OPERATORS and index == products.weight_index(graph, node)
@@ -88,7 +88,7 @@ def _operand_type(graph: Graph, node: Node, asked: NodeTypes, index: int) -> str
     return "int16" if asked.qtype == DUAL else asked.qtype
 
 
-def channel_axis(graph: Graph, name: str) -> int | None:
+def channel_axis(graph: FoldedGraph, name: str) -> int | None:
     """Find the axis along which a tensor may have scales that all its readers can absorb."""
     axes = {products.input_channel_axis(graph, node, name) for node in graph.readers[name]}
     producer = graph.producers.get(name)
@@ -106,7 +106,7 @@ class Outcome:
 
 
 class Program:
-    def __init__(self, graph: Graph, spec: ProgramSpec) -> None:
+    def __init__(self, graph: FoldedGraph, spec: ProgramSpec) -> None:
         self.graph, self.spec = graph, spec
         self.steps = {node: _plan_step(graph, node, spec) for node in graph.nodes}
         self._formats: dict[tuple[str, str, bool], Format] = {}

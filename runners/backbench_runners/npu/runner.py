@@ -31,14 +31,14 @@ class NpuRunner(protocol.Runner):
 
     def load(self, spec: protocol.LoadSpec) -> None:
         # Numba takes a while to import, which listing the devices need not wait for.
-        from backbench_runners.npu.graph import Graph
+        from backbench_runners.npu.graph import FoldedGraph
         from backbench_runners.npu.kernels import jit
         from backbench_runners.npu.program import Program
 
         jit.use_threads(spec.threads)
         self._threads = spec.threads
         compiled = ProgramSpec.load(Path(spec.model))
-        self._program = Program(Graph(Path(compiled.model), spec.threads), compiled)
+        self._program = Program(FoldedGraph(Path(compiled.model), spec.threads), compiled)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         return functools.partial(self._program.run, inputs)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from backbench.backends.npu.config import Activation
-from backbench_runners.npu.graph import Graph
+from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import jit
 from backbench_runners.npu.kernels.numbers import FLOAT, Array, flat
 from backbench_runners.npu.program import channel_axis
@@ -69,7 +69,7 @@ def methods(activation: Activation) -> list[Method]:
     ]
 
 
-def observe(graph: Graph, samples: Iterable[Tensors], histograms: bool) -> Observations:
+def observe(graph: FoldedGraph, samples: Iterable[Tensors], histograms: bool) -> Observations:
     observed: Observations = {}
     axes = {name: channel_axis(graph, name) for name in graph.data}
 

@@ -14,7 +14,7 @@ from backbench.backends.npu.config import Activation, QuantConfig, Rule, Search
 from backbench.backends.npu.losses import Difference
 from backbench.grouping import group_by
 from backbench.wording import listing
-from backbench_runners.npu.graph import Graph, Values
+from backbench_runners.npu.graph import FoldedGraph, Values
 from backbench_runners.npu.kernels.numbers import Array
 from backbench_runners.npu.nodes import Node
 from backbench_runners.npu.operators import products
@@ -47,7 +47,7 @@ def output_difference(outputs: Values, reference: Values) -> list[Difference]:
 class Compiler:
     """Picks among the ways to calibrate, and corrects biases."""
 
-    def __init__(self, graph: Graph, draft: ProgramSpec, observed: Observations) -> None:
+    def __init__(self, graph: FoldedGraph, draft: ProgramSpec, observed: Observations) -> None:
         """Start from a draft, which has types but no ranges yet."""
         self._graph, self._draft, self._observed = graph, draft, observed
         self._notes: list[str] = []

@@ -9,7 +9,7 @@ from typing import Any
 from backbench.backends.npu import calibration, compiler
 from backbench.backends.npu.audit import Auditor
 from backbench.backends.npu.config import QuantConfig
-from backbench_runners.npu.graph import Graph
+from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import jit
 from backbench_runners.npu.program import Program
 from backbench_runners.npu.spec import NodeTypes, ProgramSpec
@@ -18,14 +18,14 @@ from backbench_runners.service import read_tensors, write_tensors
 
 
 class NpuService:
-    _graph: Graph
+    _graph: FoldedGraph
     _model: Path | None = None
 
     def load(self, model: Path, threads: int) -> None:
         """Choose the model that the requests after this one work on."""
         jit.use_threads(threads)
         if model != self._model:
-            self._model, self._graph = model, Graph(model, threads)
+            self._model, self._graph = model, FoldedGraph(model, threads)
         self._graph.prepared.clear()
 
     def calibrate(self, samples: list[Path], histograms: bool, destination: Path) -> None:

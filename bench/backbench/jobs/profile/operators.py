@@ -22,7 +22,7 @@ from backbench.measure.processes import measure_each
 from backbench.measure.recording import to_record
 from backbench.measure.stop_rules import Once, StopRule
 from backbench.models import onnx_reader
-from backbench.models.builtin.graph import Graph, dense
+from backbench.models.builtin.graph import Builder, dense
 from backbench.precisions import AS_BUILT
 from backbench.records.profiles import OperatorProfile, Roof
 from backbench.records.row import NO_RUN, OfRun
@@ -174,7 +174,7 @@ def _product_ms(case: Case, sizes: tuple[int, int, int], machine_id: str, probe:
 def _product(sizes: tuple[int, int, int], scratch: Path) -> loading.LoadedScenario:
     rows, inner, columns = sizes
     if not (folder := scratch / f"product-{rows}").exists():
-        graph = Graph("product")
+        graph = Builder("product")
         x = graph.input("x", TensorProto.FLOAT, [rows, inner])
         graph.op("", "MatMul", x, dense("", inner, columns))
         graph.output("y", [rows, columns])

@@ -11,7 +11,7 @@ from backbench.errors import BackbenchError
 from backbench.validation import check_names
 
 if TYPE_CHECKING:
-    from backbench.models.builtin.graph import Graph
+    from backbench.models.builtin.graph import Builder
 
 PREFIX = "builtin:"
 _LIMITS = {"width": 8192, "depth": 128, "heads": 256, "vocab": 10**6, "image_tokens": 10**5}
@@ -42,17 +42,17 @@ def find(source: str) -> BuiltinModel:
     return MODELS[name]
 
 
-def build(source: str) -> "Graph":
+def build(source: str) -> "Builder":
     """Build `builtin:NAME` or `builtin:NAME?width=64&depth=1`."""
     model = find(source)
-    builder: Callable[..., Graph] = importlib.import_module(f"{__name__}.{model.module}").build
-    known, arguments = inspect.signature(builder).parameters, dict(model.arguments)
+    make: Callable[..., Builder] = importlib.import_module(f"{__name__}.{model.module}").build
+    known, arguments = inspect.signature(make).parameters, dict(model.arguments)
     for key, value in parse_qsl(source.partition("?")[2].casefold(), keep_blank_values=True):
         check_names([key], known, f"{source}: unknown parameter")
         if key in _LIMITS and not (value.isdecimal() and 1 <= float(value) <= _LIMITS[key]):
             raise BackbenchError(f"{source}: {key} is {value!r}; expected 1 to {_LIMITS[key]}")
         arguments[key] = int(value) if key in _LIMITS else value
     try:
-        return builder(**arguments)
+        return make(**arguments)
     except ValueError as error:
         raise BackbenchError(f"{source}: {error}") from error

@@ -8,7 +8,7 @@ import math
 
 from onnx import TensorProto
 
-from backbench.models.builtin.graph import Graph, bias, dense, gain, seeded
+from backbench.models.builtin.graph import Builder, bias, dense, gain, seeded
 
 _ACTIONS = 64
 _ACTION_WIDTH = 128
@@ -16,10 +16,10 @@ _LANGUAGE_TOKENS = 64
 _FREQUENCIES = 128
 
 
-def build(width: int, depth: int, heads: int = 32, image_tokens: int = 4374) -> Graph:
+def build(width: int, depth: int, heads: int = 32, image_tokens: int = 4374) -> Builder:
     if width % heads or width // heads < 2:
         raise ValueError("width must be a multiple of heads, and at least twice as large")
-    g = Graph("action-dit")
+    g = Builder("action-dit")
     x = g.input("x", TensorProto.FLOAT, [1, _ACTIONS + 1, width])
     freq = g.input("freq", TensorProto.INT32, [1])
     t = g.input("t", TensorProto.INT32, [1])
@@ -57,7 +57,7 @@ def build(width: int, depth: int, heads: int = 32, image_tokens: int = 4374) -> 
     return g
 
 
-def _embed(g: Graph, scope: str, value: str, width: int) -> str:
+def _embed(g: Builder, scope: str, value: str, width: int) -> str:
     column = g.op(scope, "Unsqueeze", value, g.ints(scope, 1))
     rates = g.constant(scope, [10_000 ** (-index / _FREQUENCIES) for index in range(_FREQUENCIES)])
     angles = g.op(scope, "Mul", g.op(scope, "Cast", column, to=TensorProto.FLOAT), rates)
@@ -69,7 +69,7 @@ def _embed(g: Graph, scope: str, value: str, width: int) -> str:
     return g.reshape(scope, x, 1, 1, width)
 
 
-def _norm(g: Graph, scope: str, x: str, size: int) -> str:
+def _norm(g: Builder, scope: str, x: str, size: int) -> str:
     """Compute x / sqrt(unbiased variance + 1e-6) * weight. The mean is not taken off x itself."""
     centred = g.op(scope, "Sub", x, g.op(scope, "ReduceMean", x, axes=[-1]))
     variance = g.op(scope, "ReduceMean", g.op(scope, "Mul", centred, centred), axes=[-1])
@@ -78,7 +78,7 @@ def _norm(g: Graph, scope: str, x: str, size: int) -> str:
     return g.op(scope, "Mul", g.op(scope, "Mul", x, inverse), gain(scope, size))
 
 
-def _project(g: Graph, scope: str, parts: str, x: str, width: int, heads: int) -> list[str]:
+def _project(g: Builder, scope: str, parts: str, x: str, width: int, heads: int) -> list[str]:
     """Project once, and cut out a [1, heads, tokens, size] tensor for each letter of `parts`."""
     y = g.linear(f"{scope}/{parts}", x, width, len(parts) * width)
     y = g.reshape(scope, y, 1, -1, len(parts) * heads, width // heads)
@@ -87,7 +87,7 @@ def _project(g: Graph, scope: str, parts: str, x: str, width: int, heads: int) -
 
 
 def _attend(
-    g: Graph, scope: str, q: str, k: str, v: str, offsets: str, width: int, heads: int
+    g: Builder, scope: str, q: str, k: str, v: str, offsets: str, width: int, heads: int
 ) -> str:
     size = width // heads
     q = g.op(scope, "Mul", _norm(g, f"{scope}/q_norm", q, size), size**-0.5)
@@ -97,7 +97,7 @@ def _attend(
     return g.linear(f"{scope}/proj", y, width, width)
 
 
-def _feed_forward(g: Graph, scope: str, x: str, width: int, out: int) -> str:
+def _feed_forward(g: Builder, scope: str, x: str, width: int, out: int) -> str:
     x = g.linear(f"{scope}/fc1", x, width, width)
     act = f"{scope}/act"
     cube = g.op(act, "Mul", x, g.op(act, "Mul", x, x))

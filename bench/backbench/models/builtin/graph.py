@@ -59,8 +59,8 @@ def gain(name: str, *shape: int) -> Weight:
 Operand = str | Weight | float
 
 
-class Graph:
-    """A graph whose nodes are named as PyTorch's exporter names them: `/scope/Op`, `/scope/Op_1`.
+class Builder:
+    """Builds a graph with the node names of PyTorch's exporter: `/scope/Op`, `/scope/Op_1`.
 
     Weights are the initializers. Every other constant is a Constant node, so that the
     initializers add up to the parameter count.

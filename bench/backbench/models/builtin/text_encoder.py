@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from backbench.models.builtin.graph import Graph, Weight, bias, dense, gain, seeded
+from backbench.models.builtin.graph import Builder, Weight, bias, dense, gain, seeded
 
 _HEAD = 64
 _MASKED = -10_000.0  # finite in fp16
@@ -15,13 +15,13 @@ _MASKED = -10_000.0  # finite in fp16
 
 def build(
     width: int = 768, depth: int = 12, vocab: int = 30_528, layout: str = "standard"
-) -> Graph:
+) -> Builder:
     """Build the encoder. The `ane` layout runs the same weights as a 1x1 convolution per head."""
     if width % _HEAD:
         raise ValueError(f"width must be a multiple of {_HEAD}")
     if layout not in ("standard", "ane"):
         raise ValueError("layout must be 'standard' or 'ane'")
-    g = Graph("text-encoder")
+    g = Builder("text-encoder")
     ids = g.input("input_ids", TensorProto.INT32, [1, "seq"])
     mask = g.input("attention_mask", TensorProto.INT32, [1, "seq"])
     mask = g.op("/mask", "Cast", mask, to=TensorProto.FLOAT)
@@ -50,7 +50,7 @@ def _alibi_slopes(heads: int) -> list[float]:
     return [2 ** (-8 * step / base) for step in steps]
 
 
-def _embeddings(g: Graph, ids: str, width: int, vocab: int) -> str:
+def _embeddings(g: Builder, ids: str, width: int, vocab: int) -> str:
     scope = "/embeddings"
     words = g.op(scope, "Gather", seeded(f"{scope}/words", (vocab, width), 1.0), ids)
     types = seeded(f"{scope}/token_types", (2, width), 0.1)
@@ -58,7 +58,7 @@ def _embeddings(g: Graph, ids: str, width: int, vocab: int) -> str:
     return _layer_norm(g, f"{scope}/norm", g.op(scope, "Add", words, first_type), width)
 
 
-def _score_offsets(g: Graph, mask: str, heads: int) -> str:
+def _score_offsets(g: Builder, mask: str, heads: int) -> str:
     """Compute the padding mask less the ALiBi bias, as [1, heads, seq, seq]."""
     scope = "/alibi"
     zero, one = g.constant(scope, 0, np.int64), g.constant(scope, 1, np.int64)
@@ -70,12 +70,12 @@ def _score_offsets(g: Graph, mask: str, heads: int) -> str:
     return g.op(scope, "Sub", padding, g.op(scope, "Mul", distance, slopes))
 
 
-def _layer_norm(g: Graph, scope: str, x: str, width: int) -> str:
+def _layer_norm(g: Builder, scope: str, x: str, width: int) -> str:
     weights = gain(scope, width), bias(scope, width)
     return g.op(scope, "LayerNormalization", x, *weights, epsilon=1e-12)
 
 
-def _gate(g: Graph, scope: str, x: str, axis: int) -> str:
+def _gate(g: Builder, scope: str, x: str, axis: int) -> str:
     """Multiply the exact GELU of the first half by the second half."""
     first, second = g.split(scope, x, 2, axis)
     erf = g.op(scope, "Erf", g.op(scope, "Div", first, math.sqrt(2)))
@@ -83,7 +83,7 @@ def _gate(g: Graph, scope: str, x: str, axis: int) -> str:
     return g.op(scope, "Mul", gelu, second)
 
 
-def _attention(g: Graph, scope: str, x: str, offsets: str, width: int) -> str:
+def _attention(g: Builder, scope: str, x: str, offsets: str, width: int) -> str:
     def heads(part: str, *perm: int) -> str:
         projected = g.linear(f"{scope}/{part}", x, width, width)
         return g.transpose(scope, g.reshape(scope, projected, 1, -1, width // _HEAD, _HEAD), *perm)
@@ -93,7 +93,7 @@ def _attention(g: Graph, scope: str, x: str, offsets: str, width: int) -> str:
     return g.linear(f"{scope}/out", g.reshape(scope, y, 1, -1, width), width, width)
 
 
-def _mlp(g: Graph, scope: str, x: str, width: int) -> str:
+def _mlp(g: Builder, scope: str, x: str, width: int) -> str:
     wide = g.op(f"{scope}/up", "MatMul", x, dense(f"{scope}/up", width, 8 * width))
     return g.linear(f"{scope}/down", _gate(g, scope, wide, axis=-1), 4 * width, width)
 
@@ -104,7 +104,7 @@ def _values(matrix: Weight) -> NDArray[np.float32]:
 
 
 def _pointwise(
-    g: Graph, scope: str, x: str, matrix: Weight, shift: Weight | None, head: int | None = None
+    g: Builder, scope: str, x: str, matrix: Weight, shift: Weight | None, head: int | None = None
 ) -> str:
     """Apply a dense layer, or one head's columns, as a 1x1 convolution over [1, C, 1, seq]."""
     columns = slice(None) if head is None else slice(head * _HEAD, (head + 1) * _HEAD)
@@ -115,16 +115,16 @@ def _pointwise(
     return g.op(scope, "Conv", x, kernel, *biases, kernel_shape=[1, 1])
 
 
-def _channels_first(g: Graph, scope: str, x: str, width: int) -> str:
+def _channels_first(g: Builder, scope: str, x: str, width: int) -> str:
     return g.transpose(scope, g.reshape(scope, x, 1, 1, -1, width), 0, 3, 1, 2)
 
 
-def _project_out(g: Graph, scope: str, x: str, fan_in: int, width: int) -> str:
+def _project_out(g: Builder, scope: str, x: str, fan_in: int, width: int) -> str:
     y = _pointwise(g, scope, x, dense(scope, fan_in, width), bias(scope, width))
     return g.reshape(scope, g.transpose(scope, y, 0, 2, 3, 1), 1, -1, width)
 
 
-def _ane_attention(g: Graph, scope: str, x: str, offsets: list[str], width: int) -> str:
+def _ane_attention(g: Builder, scope: str, x: str, offsets: list[str], width: int) -> str:
     x = _channels_first(g, scope, x, width)
 
     def project(part: str, head: int, *perm: int) -> str:
@@ -142,13 +142,13 @@ def _ane_attention(g: Graph, scope: str, x: str, offsets: list[str], width: int)
     return _project_out(g, f"{scope}/out", joined, width, width)
 
 
-def _ane_mlp(g: Graph, scope: str, x: str, width: int) -> str:
+def _ane_mlp(g: Builder, scope: str, x: str, width: int) -> str:
     x = _channels_first(g, scope, x, width)
     wide = _pointwise(g, f"{scope}/up", x, dense(f"{scope}/up", width, 8 * width), None)
     return _project_out(g, f"{scope}/down", _gate(g, scope, wide, axis=1), 4 * width, width)
 
 
-def _pool(g: Graph, x: str, mask: str) -> str:
+def _pool(g: Builder, x: str, mask: str) -> str:
     """Take the mean over real tokens, and scale it to unit length."""
     scope = "/pool"
     column = g.reshape(scope, mask, 1, -1, 1)

@@ -3,16 +3,16 @@
 import numpy as np
 from onnx import TensorProto
 
-from backbench.models.builtin.graph import Graph, bias, gain, seeded
+from backbench.models.builtin.graph import Builder, bias, gain, seeded
 
 _GROUPS = 32
 
 
-def build(width: int = 512, depth: int = 3) -> Graph:
+def build(width: int = 512, depth: int = 3) -> Builder:
     """Build the decoder, with `depth` residual blocks per stage and at most `width` channels."""
     if width % (4 * _GROUPS):
         raise ValueError(f"width must be a multiple of {4 * _GROUPS}")
-    g = Graph("vae-decoder")
+    g = Builder("vae-decoder")
     x = g.input("latents", TensorProto.FLOAT, [1, 4, "height", "width"])
     x = _conv(g, "/post_quant_conv", x, 4, 4, kernel=1)
     x = _conv(g, "/conv_in", x, 4, width)
@@ -32,13 +32,13 @@ def build(width: int = 512, depth: int = 3) -> Graph:
     return g
 
 
-def _conv(g: Graph, scope: str, x: str, channels: int, out: int, kernel: int = 3) -> str:
+def _conv(g: Builder, scope: str, x: str, channels: int, out: int, kernel: int = 3) -> str:
     weight = seeded(f"{scope}/weight", (out, channels, kernel, kernel), channels**-0.5 / kernel)
     pads = [kernel // 2] * 4
     return g.op(scope, "Conv", x, weight, bias(scope, out), kernel_shape=[kernel] * 2, pads=pads)
 
 
-def _group_norm(g: Graph, scope: str, x: str, channels: int) -> str:
+def _group_norm(g: Builder, scope: str, x: str, channels: int) -> str:
     """Normalise with the nodes that exporters write, which are the pattern that runtimes fuse."""
     grouped = g.reshape(scope, x, 0, _GROUPS, -1)
     ones, zeros = g.constant(scope, np.ones(_GROUPS)), g.constant(scope, np.zeros(_GROUPS))
@@ -48,7 +48,7 @@ def _group_norm(g: Graph, scope: str, x: str, channels: int) -> str:
     return g.op(scope, "Add", scaled, bias(scope, channels, 1, 1))
 
 
-def _residual(g: Graph, scope: str, x: str, channels: int, out: int) -> str:
+def _residual(g: Builder, scope: str, x: str, channels: int, out: int) -> str:
     y = x
     for half, fan_in in ((1, channels), (2, out)):
         y = g.silu(f"{scope}/act{half}", _group_norm(g, f"{scope}/norm{half}", y, fan_in))
@@ -58,7 +58,7 @@ def _residual(g: Graph, scope: str, x: str, channels: int, out: int) -> str:
     return g.op(scope, "Add", x, y)
 
 
-def _attention(g: Graph, scope: str, x: str, channels: int) -> str:
+def _attention(g: Builder, scope: str, x: str, channels: int) -> str:
     normed = _group_norm(g, f"{scope}/group_norm", x, channels)
     tokens = g.transpose(scope, g.reshape(scope, normed, 1, channels, -1), 0, 2, 1)
     q, k, v = (g.linear(f"{scope}/to_{part}", tokens, channels, channels) for part in "qkv")
@@ -68,7 +68,7 @@ def _attention(g: Graph, scope: str, x: str, channels: int) -> str:
     return g.op(scope, "Add", x, y)
 
 
-def _upsample(g: Graph, scope: str, x: str, channels: int) -> str:
+def _upsample(g: Builder, scope: str, x: str, channels: int) -> str:
     scales = g.constant(scope, [1, 1, 2, 2])
     sampling = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     doubled = g.op(scope, "Resize", x, "", scales, mode="nearest", **sampling)

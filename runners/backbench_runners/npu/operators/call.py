@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from backbench_runners.npu.graph import Graph
+from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import numbers
 from backbench_runners.npu.kernels.numbers import FLOAT, Array, Format, Tensor
 from backbench_runners.npu.nodes import Node
@@ -18,7 +18,7 @@ _T = TypeVar("_T")
 class Call:
     """One node, about to run on one sample."""
 
-    graph: Graph
+    graph: FoldedGraph
     node: Node
     values: Mapping[str, Any]
     bits: dict[int, int]
@@ -86,7 +86,7 @@ class Call:
         return np.asarray(sums.clip(-limit, limit - 1))
 
 
-def rest_known(first: int) -> Callable[[Graph, Node], bool]:
+def rest_known(first: int) -> Callable[[FoldedGraph, Node], bool]:
     """Make a check that no data reaches a node's inputs from this index on."""
     return lambda graph, node: graph.data.isdisjoint(node.inputs[first:])
 
@@ -97,7 +97,7 @@ class Operator:
     operands: slice = field(default_factory=lambda: slice(1))
     """The inputs that are quantized."""
     max_bits: int = 16
-    takes: Callable[[Graph, Node], bool] = lambda graph, node: True
+    takes: Callable[[FoldedGraph, Node], bool] = lambda graph, node: True
     """Whether this form of the node has an integer kernel."""
     moves: bool = False
     """Whether it only picks or rearranges values, which keep their format."""

@@ -6,7 +6,7 @@ import functools
 import numpy as np
 import onnx
 
-from backbench_runners.npu.graph import Graph
+from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import numbers
 from backbench_runners.npu.kernels.numbers import Array, Tensor
 from backbench_runners.npu.nodes import Node
@@ -44,11 +44,11 @@ def _move_as_floats(call: Call) -> Tensor:
     return Tensor(np.asarray(moved.clip(bounds.low, bounds.high), x.values.dtype), x.format)
 
 
-def _pad_takes(graph: Graph, node: Node) -> bool:
+def _pad_takes(graph: FoldedGraph, node: Node) -> bool:
     return rest_known(2)(graph, node) and not node.attribute("value")
 
 
-def _resize_takes(graph: Graph, node: Node) -> bool:
+def _resize_takes(graph: FoldedGraph, node: Node) -> bool:
     crops = node.attribute("coordinate_transformation_mode") == "tf_crop_and_resize"
     keeps_ratio = node.attribute("keep_aspect_ratio_policy", "stretch") != "stretch"
     return not crops and not keeps_ratio and rest_known(1)(graph, node)
@@ -99,7 +99,7 @@ def _taps(call: Call, index: int, size: int, amount: np.generic) -> tuple[Array,
     return call.keep(("taps", size, amount), None, build)
 
 
-def _is_inference(graph: Graph, node: Node) -> bool:
+def _is_inference(graph: FoldedGraph, node: Node) -> bool:
     training = node.input(2)
     return not training or (graph.is_constant(training) and not graph.value(training))
 

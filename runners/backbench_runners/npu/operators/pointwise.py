@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from backbench_runners.npu.graph import Graph
+from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import elementwise, numbers, tables
 from backbench_runners.npu.kernels.numbers import FLOAT, Array, Tensor
 from backbench_runners.npu.nodes import Node
@@ -51,7 +51,7 @@ def _table(call: Call) -> Tensor:
     return tables.look_up(x, table, to)
 
 
-def _has_a_scalar_exponent(graph: Graph, node: Node) -> bool:
+def _has_a_scalar_exponent(graph: FoldedGraph, node: Node) -> bool:
     return graph.is_constant(node.inputs[1]) and graph.value(node.inputs[1]).shape in ((), (1,))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from backbench_runners.npu.graph import Graph
+from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import matrix, numbers
 from backbench_runners.npu.kernels.numbers import Array, Format, Tensor
 from backbench_runners.npu.nodes import Node
@@ -12,13 +12,13 @@ from backbench_runners.npu.operators import geometry
 from backbench_runners.npu.operators.call import Call, Operator, rest_known
 
 
-def weight_index(graph: Graph, node: Node) -> int:
+def weight_index(graph: FoldedGraph, node: Node) -> int:
     """Return the index of the operand that `int16` leaves at 8 bits."""
     constant_first = graph.is_constant(node.inputs[0]) and node.op in ("Gemm", "MatMul")
     return 0 if constant_first else 1
 
 
-def input_channel_axis(graph: Graph, node: Node, name: str) -> int | None:
+def input_channel_axis(graph: FoldedGraph, node: Node, name: str) -> int | None:
     """Return the axis of a tensor whose scales this node's weights can absorb, if there is one."""
     if node.op not in OPERATORS or node.inputs[0] != name or not graph.is_constant(node.inputs[1]):
         return None
@@ -27,7 +27,7 @@ def input_channel_axis(graph: Graph, node: Node, name: str) -> int | None:
     return 0 if node.attribute("transA") else -1
 
 
-def output_channel_axis(graph: Graph, node: Node) -> int | None:
+def output_channel_axis(graph: FoldedGraph, node: Node) -> int | None:
     """Return the axis of the output along which a node with weights has a bias."""
     if node.op not in OPERATORS or not graph.is_constant(node.inputs[1]):
         return None
@@ -94,7 +94,7 @@ def _matmul(call: Call) -> Tensor:
     return Tensor(product.values.squeeze(added), call.to)
 
 
-def _gemm_takes(graph: Graph, node: Node) -> bool:
+def _gemm_takes(graph: FoldedGraph, node: Node) -> bool:
     """Accept a Gemm whose bias is a constant row and whose alpha is not zero."""
     bias = node.input(2)
     is_row = not bias or (graph.is_constant(bias) and graph.value(bias).shape[:-1] in ((), (1,)))
