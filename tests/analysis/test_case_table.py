@@ -11,7 +11,7 @@ from made_up_runs import case, run
 ADDED = ["started", "commit", "speedup", "speedup_lo", "speedup_hi", "speedup_over"]
 
 
-def test_the_annotated_table_adds_its_columns_after_the_case_tables():
+def test_the_annotated_table_adds_its_columns_at_the_end():
     git = Git(commit="ab" * 20, dirty=False)
     runs = [
         run(case("fp32", [5]), started="2026-03-01T01:30:00.000+02:00", git=git),

@@ -56,7 +56,7 @@ def test_the_nightly_commands_keep_a_history(git, clone, play):
     assert (series["runs"], series["machine"][:4]) == (2, "lab:")
 
 
-def test_a_pull_requests_code_never_meets_a_write_token():
+def test_a_pull_requests_code_never_runs_with_a_write_token():
     for path in WORKFLOWS.glob("*.yml"):
         flow, text = workflow(path.stem), path.read_text()
         assert "pull_request_target" not in text

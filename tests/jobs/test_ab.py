@@ -75,7 +75,7 @@ def test_a_coarser_quantization_regresses_in_accuracy(cli):
     assert accuracy["ratio"] == pytest.approx(errors["head"] / errors["base"])
 
 
-def test_a_new_failure_regresses_and_its_mending_improves(cli):
+def test_a_new_failure_regresses_and_its_fix_improves(cli):
     text = "m (float[8] x) => (float[8] y) {{ y = {}(x) }}"
     models.save("good.onnx", text.format("Abs")), models.save("nan.onnx", text.format("Log"))
     broken, mended = (

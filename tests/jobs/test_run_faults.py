@@ -149,7 +149,7 @@ def test_a_disk_that_fills_during_the_run_keeps_its_cases_and_resumes():
     assert path.read_bytes().startswith(before[: before.rfind(b"\n")])
 
 
-def test_two_runs_share_a_cache_which_then_mends_itself():
+def test_two_runs_share_a_cache_whose_damaged_entries_are_rebuilt():
     command = ("run", "mlp.onnx", "-p", "int8", *FLAGS)
     first, second = map(finish, [start(*command), start(*command)])
     assert len(stored()) == 2

@@ -30,7 +30,7 @@ def test_one_process_claims_no_interval():
     assert found.notes == ["Too few processes to tell it from openvino:cpu fp32."]
 
 
-def test_a_slow_baseline_does_not_flatter_the_winner():
+def test_a_slow_baseline_does_not_inflate_the_speedup():
     found = answer(FP32, case("int8", [50, 50.5, 49.5]), case("fp32", [60, 60.6, 59.4], "ort:cpu"))
     assert found.notes == ["1.20× (1.20–1.20) as fast as ort:cpu fp32."]
 

@@ -4,7 +4,7 @@ from backbench.backends.npu.records import DeviceProfile, NodeRecord
 from backbench.backends.npu.tuning import Search
 
 
-def test_the_search_takes_the_fewest_and_cheapest():
+def test_the_search_takes_the_fewest_and_cheapest_promotions():
     left = {"int16": 1, "dual-int16": 0.001, "float16": 0.001, "float32": 0}
     errors = {f"/{n}": 0.002 for n in range(60)} | {"/big": 0.5, "/small": 0.5, "/broken": 40}
     blank = dict.fromkeys(NodeRecord.model_fields) | {"input_types": [], "input_thresholds": []}

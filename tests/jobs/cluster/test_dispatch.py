@@ -94,7 +94,7 @@ def received():
     return {file: file.stat().st_mtime_ns for file in files}
 
 
-def test_like_machines_share_the_cases_and_files_travel_once(cli, cluster):
+def test_machines_of_one_kind_share_the_cases_and_files_travel_once(cli, cluster):
     cluster.add_worker("a"), cluster.add_worker("b")
     model = onnx.load(models.mlp(rows="n"))
     onnx.save(model, "mlp.onnx", save_as_external_data=True, location="weights.bin")

@@ -1,4 +1,4 @@
-"""Stored profiles, and profiles of a backend that another package adds."""
+"""Reading stored profiles."""
 
 import json
 from pathlib import Path

@@ -15,7 +15,7 @@ from backbench.stats.accuracy import compare
     ("convert", "low", "high"),
     [(ConvertService().to_fp16, 60, 80), (ConvertService().to_bf16, 40, 60)],
 )
-def test_a_float_conversion_rounds_and_no_more(convert, low, high):
+def test_a_float_conversion_changes_outputs_only_by_rounding(convert, low, high):
     Path("out").mkdir()
     convert(small_models.mlp_with_external_data()[0], Path("out/model.onnx"))
     x = small_models.normal(1, 8, 64)

@@ -24,7 +24,7 @@ def test_each_usable_target_conforms(target):
     ("fault", "failed"),
     [("wrong", "outputs"), ("elsewhere", "runs"), ("lazy", "time")],
 )
-def test_conformance_catches_a_faulty_backend(cli, faulty_backend, fault, failed):
+def test_the_checks_catch_a_faulty_backend(cli, faulty_backend, fault, failed):
     done = cli("devices", "--check", "-t", f"faulty:{fault}", "--json")
     assert done.code == 1
     assert {check["check"] for check in done.json["checks"] if check["passed"] is False} == {failed}
