@@ -12,7 +12,7 @@ TimingName = Literal["measured", "estimated"]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other values. Unlike `model_copy`, it refuses an unknown field."""

@@ -12,31 +12,33 @@ from backbench.backends.coreml.mil_program import Feature, Operation, Program, V
 from backbench.errors import BackbenchError
 from backbench.records.inspection import MAX_DEPTH, dtype_name
 
-# The terminals are coarse, because the parser's time goes by the token. A web page drops each
-# `<...` up to the next `>`, which leaves bare names, and for nested types a REMNANT.
+# The terminals are coarse and take spaces along, as the parser's time goes by the token. A web page
+# drops each `<...` up to the next `>`, which leaves bare names, and for nested types a REMNANT.
 _GRAMMAR = r"""
 start: "program" "(" SCALAR ")" [attributes] "{" function+ "}"
-function: header block ";"?
+function: header block _END?
 header: "func" (NAME | TYPE) "(" declarations ")" [attributes]
 block: "{" _statements? "}" "->" "(" names ")"
 _statements: statement | _statements statement
-statement: declarations "=" NAME "(" arguments ")" [attributes] nested ";"
-         | NAME "(" arguments ")" [attributes] ";" -> effect
+statement: declarations "=" NAME "(" arguments ")" [attributes] nested _END
+         | NAME "(" arguments ")" [attributes] _END -> effect
 nested: (NAME? ("(" declarations ")")? block)*
-declarations: (declaration ("," declaration)*)?
+declarations: (declaration (_COMMA declaration)*)?
 declaration: (TYPE | NAME) NAME
-names: (NAME ("," NAME)*)?
+names: (NAME (_COMMA NAME)*)?
 ?attributes: "[" arguments "]"
-arguments: (KEY value ("," KEY value)*)?
+arguments: (KEY value (_COMMA KEY value)*)?
 ?value: NAME | SCALAR | NUMBERS | LITERAL
       | (TYPE | REMNANT | NAME) "(" (items | arguments) ")" -> typed
       | "[" items "]" | "(" items ")" | "{" items "}" | "{" "}" -> items
-items: value ("," value)*
+items: value (_COMMA value)*
 
 LITERAL.5: /(\w+|tensor<\w+, \[\]>)\(("[^"\\]*"|[\w.+-]+)\)/
 REMNANT.4: /(dict|tuple|list)(, (dict|tuple|list|tensor|string)>*){1,40}(?<=>)/
 TYPE.3: /\w+<[^(){};="]{1,2000}?>(?=\s*[(\w])/
-KEY.2: /\w+\s*=/
+KEY.2: /\w+\s*=\s*/
+_COMMA: /,\s*/
+_END: /;\s*/
 NUMBERS.2: /\[[-+\w.,\s]*\]/
 SCALAR: /"(\\.|[^"\\])*"|[-+]?\d[\w.+-]*|-(inf|nan)/
 NAME: /[A-Za-z_]\w*/
@@ -73,7 +75,7 @@ class _Reader(Transformer[Token, Any]):
     typed = _Typed._make
 
     def arguments(self, parts: list[Any]) -> dict[str, Any]:
-        keys = (key.rstrip("=").rstrip() for key in parts[::2])
+        keys = (key.partition("=")[0].rstrip() for key in parts[::2])
         return dict(zip(keys, parts[1::2], strict=True))
 
     def declaration(self, parts: list[Token]) -> Value:
