@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -63,21 +63,16 @@ class RunnerService:
         return self._runner.recipe(device, precision)
 
     def toolchain(self, device: str) -> str:
-        return self._compiler.toolchain(device)
+        return cast(CompilingRunner, self._runner).toolchain(device)
 
     def build(self, spec: LoadSpec, folder: Path) -> tuple[str, float]:
         """Compile a model into the folder. Return the file's name and the milliseconds taken."""
         start = perf_counter_ns()
-        path = self._compiler.build(spec, folder)
+        path = cast(CompilingRunner, self._runner).build(spec, folder)
         return path.name, (perf_counter_ns() - start) / 1e6
 
     def describe(self, path: Path, device: str) -> protocol.Interface:
         return self._runner.describe(path, device)
-
-    @property
-    def _compiler(self) -> CompilingRunner:
-        assert isinstance(self._runner, CompilingRunner)
-        return self._runner
 
     def load(self, spec: LoadSpec) -> tuple[float, bool]:
         """Return the milliseconds taken, and whether a compiled model was reused."""

@@ -47,7 +47,7 @@ class Prebuilt:
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
         self._built = {one.case_id: one for one in read_listing(folder) if one.file}
-        self._digest = functools.cache(self._hash)
+        self._digest = functools.cache(lambda name: hash_files(files_of(self._folder / name)))
 
     def require_any(self, cases: Iterable[Case]) -> None:
         if self._built.keys().isdisjoint(case.id for case in cases):
@@ -61,6 +61,3 @@ class Prebuilt:
             raise BackbenchError(f"{path}: it was built from another model or profile; build again")
         key = self._digest(Path(built.file).parts[0])
         return Artifact(f"{built.recipe}; built beforehand", key, {}, lambda: path)
-
-    def _hash(self, name: str) -> str:
-        return hash_files(files_of(self._folder / name))
