@@ -12,7 +12,7 @@ from backbench.analysis import operator_totals, verdicts
 from backbench.analysis.verdicts import Evidence, Pair
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Workspace
-from backbench.errors import BackbenchError, CaseError
+from backbench.errors import BackbenchError
 from backbench.exchange.merge_base import Side, checked_out
 from backbench.grouping import group_by
 from backbench.jobs.profile import operators
@@ -117,7 +117,9 @@ def ab(
         if not before.from_git and not any(old for old, _ in matches):
             has = (listing((case.id for case in cases), 2) for cases in (base_cases, head_cases))
             raise BackbenchError("no case is in both sides: base has {}; head has {}".format(*has))
-        judged = sum(_may_run(new, head_preparer) for old, new in matches if old)
+        may_run = head_preparer.check(head_cases)
+        base_preparer.check(base_cases)
+        judged = sum(new in may_run for old, new in matches if old)
         rule = replace(rule, alpha=rule.alpha / max(judged, 1))
         to_base, to_head = (stack.enter_context(store.appending(path)) for path in paths)
         to_base(base_header.replace(case_ids=[old.id for old, _ in matches if old]))
@@ -193,18 +195,8 @@ def _plan(side: Side, run_id: str, workspace: Workspace) -> tuple[Header, list[C
     workspace.activity(f"reading {side.label}")
     probe = Probe(workspace, side.selection)
     plans = probe.plan(side.selection, side.scenarios, whole=not side.from_git)
-    preparer = Preparer(probe)
-    preparer.check(cases_of(plans))
     header = describe_run(plans, side.selection, probe, run_id)
-    return header.replace(git=side.git), cases_of(plans), preparer
-
-
-def _may_run(case: Case, preparer: Preparer) -> bool:
-    try:
-        preparer.artifact(case)
-    except CaseError:
-        return False
-    return True
+    return header.replace(git=side.git), cases_of(plans), Preparer(probe)
 
 
 def _explained(

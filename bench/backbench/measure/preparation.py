@@ -49,15 +49,18 @@ class Preparer:
         backend = catalog.backend(target) if model.format == "onnx" else catalog.owner(model.format)
         return backend.prepare(recipe, case, probe.workspace)
 
-    def check(self, cases: list[Case], to_run: bool = True) -> None:
-        """Check that the cases' models fit on the disk, and that --artifacts has any of them."""
+    def check(self, cases: list[Case], to_run: bool = True) -> set[Case]:
+        """Check the disk's space and --artifacts, and return the cases that are not ruled out."""
         if self._prebuilt:
             self._prebuilt.require_any(cases)
         new_bytes: dict[str, int] = {}
+        possible = set()
         for case in cases:
             with contextlib.suppress(CaseError):
                 new_bytes |= self.artifact(case, to_run).new_bytes
+                possible.add(case)
         self.probe.workspace.cache.require_space(sum(new_bytes.values()))
+        return possible
 
     def prepare(self, case: Case) -> PreparedCase:
         """Convert and compile a case's model, and compute its reference. A failure is kept."""
