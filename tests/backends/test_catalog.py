@@ -34,3 +34,12 @@ def test_a_target_may_be_spelled_as_its_vendor_spells_it(text, target):
 def test_an_impossible_target_is_refused(text):
     with pytest.raises(ValueError, match="unknown target"):
         installed().parse_target(text)
+
+
+def test_a_plugin_under_the_emulators_name_has_its_own_devices_timed(install_plugin):
+    install_plugin("[backbench.runners]\nnpu = vendor:Runner\n")
+    catalog = installed()
+    assert catalog.backends["npu"].runner == "vendor:Runner"
+    assert catalog.backend("npu:board").is_timed
+    assert "fp32" in catalog.backend("npu:board").default_precisions
+    assert not catalog.backend("npu:emulated").is_timed

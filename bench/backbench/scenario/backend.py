@@ -94,7 +94,9 @@ class Catalog(Generic[_B]):
 
     def backend(self, target: str) -> _B:
         """Find a target's backend. A stored record may name one that is not installed here."""
-        return self.backends.get(backend_of(target), self._unknown)
+        backend = self.backends.get(backend_of(target), self._unknown)
+        # Only the listed devices are emulated. A plug-in's runner may add real ones under the name.
+        return backend if backend.is_timed or target in backend.targets else self._unknown
 
     def owner(self, model_format: str) -> _B:
         """Find the backend whose own format this is."""
