@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+import small_models
 from backbench.backends.catalog import installed
 
 
@@ -43,3 +46,8 @@ def test_a_plugin_under_the_emulators_name_has_its_own_devices_timed(install_plu
     assert catalog.backend("npu:board").is_timed
     assert "fp32" in catalog.backend("npu:board").default_precisions
     assert not catalog.backend("npu:emulated").is_timed
+
+
+def test_a_plugin_under_core_mls_name_may_load_onnx(install_plugin):
+    install_plugin("[backbench.runners]\ncoreml = vendor:Runner\n")
+    assert installed().backend("coreml:cpu").model_facts(Path(small_models.mlp())) == {}

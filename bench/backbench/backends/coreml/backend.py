@@ -10,7 +10,7 @@ from backbench.backends.base import Backend
 from backbench.backends.reporting import Reporting
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
-from backbench.models.model import Model, ModelFile, ModelFormat, native_model
+from backbench.models.model import Model, ModelFile, ModelFormat, format_of, native_model
 from backbench.records.inspection import MAX_TEXT_MIB, Inspection
 from backbench.records.row import ReadBack, Row
 from backbench.scenario.cases import Case
@@ -105,7 +105,8 @@ class CoreMlBackend(Backend):
     def model_facts(self, path: Path) -> dict[str, Any]:
         from backbench.backends.coreml import interface
 
-        return interface.facts(path)
+        # A plug-in's runner under this name may load the ONNX model itself.
+        return interface.facts(path) if format_of(path, self.formats) else {}
 
     def read_back(self, shares_by_device: Mapping[str, float]) -> ReadBack:
         if not shares_by_device:
