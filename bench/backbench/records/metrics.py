@@ -15,7 +15,7 @@ class Summary(enum.Enum):
 
     MEDIAN = "the median of the processes' median calls, with a 95% interval"
     PERCENTILE = "a percentile of all calls, if there are enough to carry it"
-    RATE = "the mean of the processes' rates, with a 95% interval"
+    RATE = "the geometric mean of the processes' rates, with a 95% interval"
     PER_PROCESS = "the median of one reading in each process"
     WORST_SAMPLE = "the worst output of the worst sample"
 
