@@ -60,7 +60,8 @@ def test_a_failed_case_is_a_row_and_a_run_of_nothing_is_an_error(faulty_backend)
     ("model", "arguments", "message"),
     [
         ("absent.onnx", {}, "no such file"),
-        (b"mlp.onnx", {}, "found a bytes; expected a path"),
+        (b"mlp.onnx", {}, "found b'mlp.onnx'; expected a path"),
+        ("", {}, "found ''; expected a path"),
         (onnx.ModelProto(), {}, "empty"),
         ("mlp.onnx", {}, "nothing sets the size of rows .* Add `dims=`, or `shapes=`, or"),
         ("mlp.onnx", {"targets": "openvno:cpu"}, "did you mean 'openvino:cpu'"),

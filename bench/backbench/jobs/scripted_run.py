@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import reprlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -79,11 +80,11 @@ def _plain(value: Any) -> Any:
 
 def _source(model: object) -> str:
     """Return the path or name to run. A model in memory is saved to the cache first."""
-    if isinstance(source := _plain(model), str):
+    if isinstance(source := _plain(model), str) and source:
         return source
     if not isinstance(model, onnx.ModelProto):
         expected = "a path, a scenario's name or an onnx.ModelProto"
-        raise BackbenchError(f"{_ORIGIN}: found a {type(model).__name__}; expected {expected}")
+        raise BackbenchError(f"{_ORIGIN}: found {reprlib.repr(model)}; expected {expected}")
     if any(map(onnx.external_data_helper.uses_external_data, model.graph.initializer)):
         raise BackbenchError(f"{_ORIGIN}: the model's weights are in files; pass the model's path")
     try:
