@@ -24,7 +24,7 @@ from backbench.measure.helpers import open_workspace
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe
 from backbench.measure.processes import measure_each
-from backbench.measure.recording import describe_run, to_record
+from backbench.measure.recording import describe_run, sum_up, to_record
 from backbench.measure.stop_rules import Once, StopRule
 from backbench.records import store
 from backbench.records.comparisons import Comparison, Outcome
@@ -237,7 +237,8 @@ def _per_process(metric: Metric, measurement: Measurement) -> list[float]:
 
 
 def _figure(metric: Metric, measurement: Measurement) -> float | None:
-    return metric.value(to_record(measurement, NO_RUN).row)
+    estimate = sum_up(metric, measurement)
+    return metric.convert(estimate.value) if estimate else None
 
 
 def _output_change(base: PreparedCase, head: PreparedCase) -> accuracy.Error | None:

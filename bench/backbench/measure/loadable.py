@@ -91,10 +91,8 @@ def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
                 sizes[axis] |= {least, most}
     compile_cache = None
     if case.options.compile_cache:
-        key, label = (
-            content_key(case.model.digest, case.target),
-            f"{case.model.source} on {case.target}",
-        )
+        key = content_key(case.model.digest, case.target)
+        label = f"{case.model.source} on {case.target}"
         compile_cache = str(cache.folder("compiled", key, label))
     spec = LoadSpec(
         model=str(path),

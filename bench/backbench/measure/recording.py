@@ -12,11 +12,11 @@ from backbench.files import content_key
 from backbench.machine import describe_machine, git_state
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.probe import Probe
-from backbench.records.metrics import METRICS, Summary
+from backbench.records.metrics import METRICS, Metric, Summary
 from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
 from backbench.records.schema import CaseRecord, Header, Selection, now
 from backbench.scenario.plan import Plan, cases_of
-from backbench.stats.intervals import latency_ms, percentile_ms, throughput_per_s
+from backbench.stats.intervals import Estimate, latency_ms, percentile_ms, throughput_per_s
 from backbench.targets import backend_of, device_of
 from backbench_runners.service import read_tensors, write_tensors
 
@@ -89,24 +89,28 @@ def _sampling(measurement: Measurement) -> list[Record]:
     ]
 
 
+def sum_up(metric: Metric, measurement: Measurement) -> Estimate | None:
+    """Give the figure of a metric that timing yields, or None if the measurement lacks it."""
+    blocks, processes, case = measurement.blocks, measurement.processes, measurement.prepared.case
+    if metric.summary is Summary.MEDIAN:
+        return latency_ms(blocks)
+    if metric.summary is Summary.RATE and blocks[0].calls_per_s is not None:
+        return throughput_per_s(blocks, case.point.sizes.get(case.of_workload.batch_dim or "", 1))
+    if metric.summary is Summary.PERCENTILE:
+        value = percentile_ms(blocks, metric.percentile)
+        return None if value is None else Estimate(value)
+    if metric.summary is Summary.PER_PROCESS:
+        # A process that compiled the model and one that loaded the compiled model don't average.
+        alike = (process for process in processes if process.cache_hit == processes[-1].cache_hit)
+        values = [getattr(process, metric.field) for process in alike]
+        return None if None in values else Estimate(statistics.median(values))
+    return None
+
+
 def _metrics(measurement: Measurement) -> Iterator[tuple[str, float | None]]:
     """Yield the column and the value of each metric that timing gives, and of its interval."""
-    blocks, case = measurement.blocks, measurement.prepared.case
-    # A process that compiled the model and one that loaded the compiled model don't average.
-    alike = [p for p in measurement.processes if p.cache_hit == measurement.processes[-1].cache_hit]
     for metric in METRICS:
-        estimate = None
-        if metric.summary is Summary.MEDIAN:
-            estimate = latency_ms(blocks)
-        elif metric.summary is Summary.RATE and blocks[0].calls_per_s is not None:
-            items = case.point.sizes.get(case.of_workload.batch_dim or "", 1)
-            estimate = throughput_per_s(blocks, items)
-        elif metric.summary is Summary.PERCENTILE:
-            yield metric.field, percentile_ms(blocks, metric.percentile)
-        elif metric.summary is Summary.PER_PROCESS:
-            values = [getattr(process, metric.field) for process in alike]
-            yield metric.field, None if None in values else statistics.median(values)
-        if estimate:
+        if estimate := sum_up(metric, measurement):
             yield metric.field, estimate.value
             yield from zip(metric.interval or (), (estimate.lo, estimate.hi), strict=False)
 
