@@ -1,5 +1,6 @@
 """Groups of options, as typer sees them and as a command gets them."""
 
+import pytest
 from typer.testing import CliRunner
 
 from backbench.cli.flags import SelectionFlags, ThresholdFlags, commands, group
@@ -32,3 +33,34 @@ def test_the_default_thresholds_are_those_of_the_table_of_metrics():
     for metric in judged_metrics():
         for base in 1, 1e6:
             assert defaults.of(metric, base) == Thresholds().of(metric, base)
+
+
+def test_a_flag_sets_its_related_metrics_and_a_named_threshold_overrides_it():
+    named = "--metric-threshold=Latency=9", "--metric-threshold=first_call=off"
+    *_, thresholds = invoke("--threshold=7%", "--memory-threshold=8%", "--memory-floor=50", *named)
+    assert {metric.name: thresholds.of(metric, 500) for metric in thresholds.judged()} == {
+        "latency": 0.09,
+        "p90": 0.1,
+        "p99": 0.25,
+        "throughput": 0.07,
+        "load": 0.2,
+        "memory": 0.1,
+        "steady-memory": 0.1,
+        "accuracy": 0.25,
+    }
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ("p999=5%", "did you mean 'p99'?"),
+        ("p99", "expected such as p99=40%"),
+        ("p99=high", "expected such as p99=40%"),
+        ("p99=0.4", "write 40% or 0.4%"),
+        ("p99=nan", "expected a percentage"),
+    ],
+)
+def test_a_bad_metric_threshold_is_explained(cli, value, said):
+    done = cli("trend", "--metric-threshold", value)
+    assert done.code == 2
+    assert said in " ".join(done.stderr.replace("│", "").split())

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,7 +9,6 @@ import pytest
 
 import made_up_runs as made_up
 from backbench.jobs.other_tools import export
-from backbench.records import metrics
 from backbench.records.row import Row
 
 
@@ -58,12 +56,17 @@ def test_pytest_benchmark_itself_reads_the_export(cli, stored):
     assert stored.model_dump(exclude=own).items() <= row.items()
 
 
-def test_a_metric_that_gains_a_threshold_is_exported(stored, monkeypatch):
-    added = [replace(m, threshold=0.1) for m in metrics.METRICS if m.name in ("load", "throughput")]
-    monkeypatch.setattr(metrics, "METRICS", [*metrics.METRICS, *added])
+def test_bencher_gets_every_metric_and_a_cached_load_is_its_own_measure(stored):
     measures = export([], Path("results"), "bencher", None)[1][stored.case_id]
     assert measures["load-ms"] == {"value": 7}
     assert measures["throughput"] == {"value": 50, "lower_value": 40}
+    made_up.run(made_up.case("fp32", [1], load_ms=2, cache_hit=True), run_id="r2")
+    measures = export(["r2"], Path("results"), "bencher", None)[1][stored.case_id]
+    assert list(measures) == ["latency", "cached-load-ms", "peak-memory-mib", "error"]
+
+
+def test_the_github_action_gets_the_main_metrics_and_smaller_is_better_in_each(stored):
     _, entries = export([], Path("results"), "github-action-benchmark", None)
-    assert {"name": f"{stored.case_id} load", "unit": "ms", "value": 7} in entries
-    assert {"name": f"{stored.case_id} throughput", "unit": "1/(items/s)", "value": 0.02} in entries
+    own = {e["name"].removeprefix(stored.case_id): e for e in entries if "fp32" in e["name"]}
+    assert list(own) == ["", " throughput", " peak-memory", " error"]
+    assert (own[" throughput"]["value"], own[" throughput"]["unit"]) == (0.02, "1/(items/s)")

@@ -77,6 +77,29 @@ def _percent(text: str) -> float:
     return number / 100
 
 
+def _metric_threshold(text: str) -> tuple[str, float | None]:
+    """Read NAME=SHARE as a metric's name and its threshold, which is None for `off`."""
+    from backbench.records.metrics import METRICS
+    from backbench.wording import suggest
+
+    typed, _, share = text.partition("=")
+    name, known = typed.strip().casefold().replace("_", "-"), [metric.name for metric in METRICS]
+    try:
+        value = None if share.strip().casefold() == "off" else _percent(share)
+    except ValueError:
+        raise typer.BadParameter(f"found {text!r}; expected such as p99=40% or load=off") from None
+    if name not in known:
+        raise typer.BadParameter(f"unknown metric {typed!r}; {suggest(typed, known)}")
+    return name, value
+
+
+def _metric_thresholds(texts: Texts) -> Texts:
+    """Check each value early, so that an error names its flag."""
+    for text in texts or []:
+        _metric_threshold(text)
+    return texts
+
+
 def _threshold(what: str, default: str) -> Any:
     return option("PERCENT", f"The least change in {what}.", default=default, parser=_percent)
 
@@ -174,20 +197,32 @@ class SettingsFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class ThresholdFlags:
-    threshold: float = _threshold("latency that counts", "2%")
-    memory_threshold: float = _threshold("peak memory that counts", "5%")
+    threshold: float = _threshold("latency or throughput that counts", "2%")
+    memory_threshold: float = _threshold("peak or steady memory that counts", "5%")
     memory_floor: int = option("MIB", "A smaller change in memory never counts.", default=10, min=0)
     accuracy_threshold: float = _threshold("RMS error that counts", "25%")
+    metric_threshold: Texts = option(
+        "NAME=SHARE",
+        "One metric's threshold, such as p99=40%, or load=off for no verdict. Repeatable.",
+        callback=_metric_thresholds,
+    )
 
     def parse(self) -> "Thresholds":
-        from backbench.records.metrics import ERROR, LATENCY, PEAK_MEMORY, Thresholds
+        from backbench.records import metrics
 
-        shares = {
-            LATENCY.name: self.threshold,
-            PEAK_MEMORY.name: self.memory_threshold,
-            ERROR.name: self.accuracy_threshold,
+        speeds = metrics.LATENCY.name, metrics.THROUGHPUT.name
+        memories = metrics.PEAK_MEMORY.name, metrics.STEADY_MEMORY.name
+        shares: dict[str, float | None] = {
+            **dict.fromkeys(speeds, self.threshold),
+            **dict.fromkeys(memories, self.memory_threshold),
+            metrics.ERROR.name: self.accuracy_threshold,
+            **dict(map(_metric_threshold, self.metric_threshold or [])),
         }
-        return Thresholds(shares, {PEAK_MEMORY.name: self.memory_floor})
+        return metrics.Thresholds(
+            shares={name: share for name, share in shares.items() if share is not None},
+            floors=dict.fromkeys(memories, self.memory_floor),
+            unjudged=frozenset(name for name, share in shares.items() if share is None),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

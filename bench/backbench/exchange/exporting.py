@@ -54,6 +54,8 @@ def _figures(row: Row) -> Iterator[tuple[Metric, str, str, float]]:
     for metric in judged_metrics():
         if (value := metric.value(row)) is not None:
             name, unit = metric.exported_as or (metric.name, metric.unit)
+            if metric.is_of_cold_start and metric.is_cached(row):
+                name = f"cached-{name}"  # so that no dashboard compares it with a compile
             yield metric, name, unit, value
 
 
@@ -123,10 +125,15 @@ def _stats(case: CaseRecord) -> dict[str, Any]:
 
 
 def _github_action(runs: Sequence[Run]) -> list[dict[str, Any]]:
-    """Write for the tool `customSmallerIsBetter`, so a figure that should rise is inverted."""
+    """Write for the tool `customSmallerIsBetter`, so a figure that should rise is inverted.
+
+    The action alerts on every entry by one threshold, so it gets only the main metrics.
+    """
     entries = []
     for case_name, case in _named(runs):
         for metric, name, unit, value in _figures(case.row):
+            if not metric.is_main:
+                continue
             if metric is LATENCY:
                 spread = {} if case.row.is_estimated else {"range": case.row.spread}
                 entries.append({"name": case_name, "unit": unit, "value": value, **spread})

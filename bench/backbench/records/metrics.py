@@ -35,15 +35,19 @@ class Metric:
     """The least change that counts, as a share of the base. Without one it is not judged."""
     floor: float = 0.0
     """A smaller change, in the metric's unit, never counts."""
+    is_main: bool = False
+    """Whether a comparison is undecided while this metric is. The others are noisier."""
     interval: tuple[str, str] | None = None
     """The columns that hold the ends of its interval."""
     percentile: float = 0.0
     convert: Callable[[float], float] = float
     """Turns the column's value into the unit."""
     follows_anchor: bool = False
-    """Whether it rises when the whole machine slows down."""
+    """Whether it gets worse when the whole machine slows down."""
     is_of_worker: bool = False
     """Whether it describes the worker's process, and so says nothing of an estimated case."""
+    is_of_cold_start: bool = False
+    """Whether it times work that a cached, compiled model saves."""
     exported_as: tuple[str, str] | None = None
     """Its name and unit in other tools' formats, if they are not the ones above."""
 
@@ -53,6 +57,20 @@ class Metric:
         if stored is None or (self.is_of_worker and row.timing == "estimated"):
             return None
         return self.convert(stored)
+
+    def is_cached(self, row: Any) -> bool:
+        """Say whether a cache hit shaped the figure. Only rows that agree in this are compared."""
+        if not row.cache_hit:
+            return False
+        # A model with a compile time is built in another process, which costs the worker no memory.
+        return self.is_of_cold_start or (self.is_of_worker and row.compile_ms is None)
+
+    @property
+    def anchor_sign(self) -> int:
+        """1 if it rises with the anchor's time, -1 if it falls, and 0 if it does neither."""
+        if not self.follows_anchor:
+            return 0
+        return 1 if self.better == "lower" else -1
 
     def write(self, value: float | None) -> str:
         return whole(value) if self.unit.startswith("MiB") else number(value)
@@ -68,6 +86,7 @@ def relative_error(sqnr_db: float) -> float:
 
 _tail = partial(Metric, unit="ms", summary=Summary.PERCENTILE, follows_anchor=True)
 _of_worker = partial(Metric, summary=Summary.PER_PROCESS, is_of_worker=True)
+_cold_start = partial(_of_worker, unit="ms", floor=10, follows_anchor=True, is_of_cold_start=True)
 LATENCY = Metric(
     field="latency_ms",
     title="Latency",
@@ -75,6 +94,7 @@ LATENCY = Metric(
     unit="ms",
     summary=Summary.MEDIAN,
     threshold=0.02,
+    is_main=True,
     interval=("latency_lo_ms", "latency_hi_ms"),
     follows_anchor=True,
 )
@@ -85,7 +105,10 @@ THROUGHPUT = Metric(
     unit="items/s",
     summary=Summary.RATE,
     better="higher",
+    threshold=0.02,
+    is_main=True,
     interval=("throughput_lo_per_s", "throughput_hi_per_s"),
+    follows_anchor=True,
 )
 PEAK_MEMORY = _of_worker(
     field="peak_rss_mib",
@@ -94,7 +117,16 @@ PEAK_MEMORY = _of_worker(
     unit="MiB",
     threshold=0.05,
     floor=10,
+    is_main=True,
     exported_as=("peak-memory", "MiB"),
+)
+STEADY_MEMORY = replace(
+    PEAK_MEMORY,
+    field="steady_rss_mib",
+    title="Steady MiB",
+    name="steady-memory",
+    is_main=False,
+    exported_as=None,
 )
 DEVICE_MEMORY = replace(
     PEAK_MEMORY,
@@ -111,24 +143,26 @@ ERROR = Metric(
     unit="relative RMS error",
     summary=Summary.WORST_SAMPLE,
     threshold=0.25,
+    is_main=True,
     convert=relative_error,
     exported_as=("error", "relative RMS"),
 )
 METRICS = [
     LATENCY,
-    _tail(field="p90_ms", title="p90 ms", name="p90", percentile=0.9),
-    _tail(field="p99_ms", title="p99 ms", name="p99", percentile=0.99),
+    _tail(field="p90_ms", title="p90 ms", name="p90", percentile=0.9, threshold=0.1),
+    _tail(field="p99_ms", title="p99 ms", name="p99", percentile=0.99, threshold=0.25),
     THROUGHPUT,
-    _of_worker(field="load_ms", title="Load ms", name="load", unit="ms"),
-    _of_worker(field="first_call_ms", title="First call ms", name="first-call", unit="ms"),
+    _cold_start(field="load_ms", title="Load ms", name="load", threshold=0.2),
+    _cold_start(field="first_call_ms", title="First call ms", name="first-call", threshold=0.25),
     PEAK_MEMORY,
-    _of_worker(field="steady_rss_mib", title="Steady MiB", name="steady-memory", unit="MiB"),
+    STEADY_MEMORY,
     DEVICE_MEMORY,
     ERROR,
 ]
 
 
 def judged_metrics() -> list[Metric]:
+    """List the metrics that have a threshold in the table. `Thresholds.judged` heeds the user."""
     return [metric for metric in METRICS if metric.threshold is not None]
 
 
@@ -138,6 +172,17 @@ class Thresholds:
 
     shares: dict[str, float] = field(default_factory=dict)
     floors: dict[str, float] = field(default_factory=dict)
+    unjudged: frozenset[str] = frozenset()
+    """The names of the metrics that the user has turned off."""
+
+    def judged(self) -> list[Metric]:
+        """List the metrics that get a verdict, in the table's order."""
+        return [
+            metric
+            for metric in METRICS
+            if metric.name not in self.unjudged
+            and self.shares.get(metric.name, metric.threshold) is not None
+        ]
 
     def of(self, metric: Metric, base: float = math.inf) -> float:
         """Return the least change that counts, as a share of the base's figure."""
