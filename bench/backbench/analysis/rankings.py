@@ -228,7 +228,7 @@ def _current(cases: list[CaseRecord]) -> list[CaseRecord]:
     """Keep each case's latest result. Results with different threads stand side by side."""
     latest: dict[tuple[str, str], dict[int | None, CaseRecord]] = defaultdict(dict)
     for case in cases:
-        by_threads = latest[case.row.case_id, case.inputs_hash]
+        by_threads = latest[case.row.case_id, case.timed_hash]
         if any(other.row.latency_ms is None for other in (case, *by_threads.values())):
             by_threads.clear()
         by_threads[case.row.threads] = case
@@ -248,7 +248,7 @@ def _by_throughput(cases: list[CaseRecord], constraints: Constraints) -> list[Th
 
 def _by_latency(cases: list[CaseRecord], constraints: Constraints) -> list[Ranking]:
     by_size = sorted(cases, key=lambda c: (_workload(c), sum(map(prod, c.input_shapes.values()))))
-    groups = group_by(by_size, lambda case: (_workload(case), case.row.shape, case.inputs_hash))
+    groups = group_by(by_size, lambda case: (_workload(case), case.row.shape, case.timed_hash))
     repeats = Counter(key[:2] for key in groups)
     show_threads = len({c.row.threads for c in cases if not c.row.is_estimated} - {None}) > 1
     found = []

@@ -18,7 +18,7 @@ from backbench.records.schema import CaseRecord, Header, Selection, now
 from backbench.scenario.plan import Plan, cases_of
 from backbench.stats.intervals import Estimate, latency_ms, percentile_ms, throughput_per_s
 from backbench.targets import backend_of, device_of
-from backbench_runners.service import read_tensors, write_tensors
+from backbench_runners.tensor_files import read_tensors, write_tensors
 
 
 def describe_run(plans: list[Plan], selection: Selection, probe: Probe, run_id: str) -> Header:
@@ -55,12 +55,14 @@ def to_record(measurement: Measurement, run: OfRun, save_to: Path | None = None)
     if save_to and measurement.has_outputs:
         parts.append(Provenance(outputs_file=str(_save_outputs(prepared, run, save_to))))
     row = Row.of(*parts, *([Status.of_error(error)] if error else measurement.judged))
+    keys = [sample.key for sample in case.samples]
     record = CaseRecord(
         row=row,
         dims=case.point.sizes,
         input_shapes=case.point.shapes,
         source_hash=case.source.digest,
-        inputs_hash=case.samples[0].key,
+        inputs_hash=keys[0] if len(keys) == 1 else content_key(keys),
+        timed_inputs_hash=keys[0],
         workload=case.workload.name,
         off_device=measurement.off_device,
     )

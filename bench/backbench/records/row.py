@@ -136,6 +136,7 @@ class Accuracy(Record):
     max_abs_err: float | None = None
     reference: str | None = None
     accuracy_samples: int | None = None
+    unjudged_outputs: str | None = None
     min_cosine: float | None = None
     min_sqnr_db: float | None = None
     required: bool = False

@@ -110,7 +110,9 @@ class CaseRecord(Record):
     source_hash: str
     """The hash of the scenario's own model, which variants are judged against."""
     inputs_hash: str
-    """The hash of the sample that was timed."""
+    """The hash of all the samples that were judged."""
+    timed_inputs_hash: str | None = None
+    """The hash of the sample that was timed. Older records have it as their `inputs_hash`."""
     workload: str | None = None
     """Its name, unless it is single calls. Older records show calls in flight by `requests`."""
     process_details: list[Process] = []
@@ -120,6 +122,17 @@ class CaseRecord(Record):
     off_device: list[Operation] | None = None
     imported_stats: dict[str, int | float | str] | None = None
     """pytest-benchmark's own summary, which is all that most of its files keep."""
+
+    @property
+    def timed_hash(self) -> str:
+        """The hash of the sample that was timed, in a record of any age."""
+        return self.timed_inputs_hash or self.inputs_hash
+
+    def has_inputs_of(self, other: "CaseRecord") -> bool:
+        """Say whether two cases had the same samples, as far as both records tell."""
+        if self.timed_inputs_hash and other.timed_inputs_hash:
+            return self.inputs_hash == other.inputs_hash
+        return self.timed_hash == other.timed_hash
 
 
 class AnchorRecord(Record):
