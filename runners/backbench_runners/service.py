@@ -1,34 +1,21 @@
 """The requests that a measuring worker answers."""
 
 import pkgutil
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, cast
 
-import numpy as np
-
 from backbench_runners import protocol
 from backbench_runners.compiling import CompilingRunner
+from backbench_runners.output_parts import flatten
 from backbench_runners.protocol import LoadSpec, Tensors
 from backbench_runners.readings import Readings, take_readings
+from backbench_runners.tensor_files import read_tensors as read_tensors
+from backbench_runners.tensor_files import write_tensors as write_tensors
 from backbench_runners.timing import UNLIMITED_CALLS, Block, time_calls
 from backbench_runners.workloads import Turn, Workload
-
-
-def read_tensors(path: str | Path) -> Tensors:
-    with np.load(path, allow_pickle=False) as archive:
-        return {name.removesuffix(".npy"): archive[name] for name in archive.zip.namelist()}
-
-
-def write_tensors(path: str | Path, tensors: Tensors) -> None:
-    """Write an .npz file. `np.savez` can't take a tensor named `file`."""
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, tensor in tensors.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, tensor, allow_pickle=False)
 
 
 @dataclass(frozen=True)
@@ -88,8 +75,7 @@ class RunnerService:
         result = self._call()
         elapsed_ms = (perf_counter_ns() - start) / 1e6
         if outputs:
-            named = self._runner.outputs(result)
-            write_tensors(outputs, {k: v for k, v in named.items() if v.dtype.kind in "biuf"})
+            write_tensors(outputs, flatten(self._runner.outputs(result)))
         return elapsed_ms
 
     def warm(self, duration_ns: int) -> list[int]:
