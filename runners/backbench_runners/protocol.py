@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Literal
 from numpy.typing import NDArray
 
 Tensors = dict[str, NDArray[Any]]
+Outputs = dict[str, Any]
+"""By name: an array, a list for a sequence, a dict for a map, or None for an empty optional."""
 Shapes = dict[str, list[int]]
 DeviceKind = Literal["integrated", "discrete", "software"]
 
@@ -198,8 +200,8 @@ class Runner(ABC):
         raise UnsupportedError("the backend can't have several requests in flight")
 
     @abstractmethod
-    def outputs(self, result: Any) -> Tensors:
-        """Name the tensors in a call's result."""
+    def outputs(self, result: Any) -> Outputs:
+        """Name the outputs in a call's result."""
 
     def cache_hit(self) -> bool:
         """Say whether `load` reused a compiled model."""

@@ -64,6 +64,9 @@ class Constraints:
         row = row.replace(**gate.model_dump() | {"required": row.fails_run})
         if miss:
             row = row.replace(status="inaccurate", reason_code="below_gate", reason=miss)
+        elif row.status == "inaccurate" and row.unjudged_outputs:
+            reason = f"accuracy leaves out {row.unjudged_outputs}"
+            row = row.replace(status="ok", reason_code="unjudged_outputs", reason=reason)
         elif row.status == "inaccurate":
             row = row.replace(status="ok", reason_code=None, reason=None)
         return case.replace(row=row)

@@ -121,6 +121,8 @@ def _gate_verdict(tuned: "Tuned", max_float: int | None) -> str:
         if tuned.search.out_of_time:
             return f"{met} The search ran out of time; a larger --budget may need fewer."
         return met
+    if unknown := [row for row in tuned.checks if row.status == "ok" and not row.is_judged]:
+        return f"The gate is not met, since not every output is judged; {unknown[0].reason}."
     if tuned.search.passes:
         return (
             f"The gate is not met: the config passes on the {tuned.search_samples} calibration "
@@ -134,8 +136,9 @@ def _check_text(row: Row) -> str:
     if row.cosine is None:
         return f"{row.status}: {row.reason}"
     caveat = "; only indicative: synthetic" if "synthetic" in (row.weights, row.inputs) else ""
+    remark = f"; {row.reason}" if row.reason else ""
     return (
         f"{'passes' if row.status == 'ok' else 'misses'}, cosine {cosine(row.cosine)}, "
         f"SQNR {decibels(row.sqnr_db)} dB (the worst of {row.accuracy_samples}{caveat}); "
-        f"{count(row.float_nodes or 0, 'node')} in float; {latency_text(row)}"
+        f"{count(row.float_nodes or 0, 'node')} in float; {latency_text(row)}{remark}"
     )

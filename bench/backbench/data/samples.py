@@ -17,6 +17,7 @@ from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.tensors import ModelInput
 from backbench.validation import check_names
+from backbench_runners.output_parts import owner
 from backbench_runners.protocol import Tensors
 
 MAX_SAMPLE_BYTES = 8 * 2**30
@@ -68,7 +69,7 @@ def _scan_file(path: Path, inputs: Sequence[ModelInput], outputs: Sequence[str])
     with _reading(path), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
-            if name not in names and name in outputs:  # as --save-outputs writes them
+            if name not in names and owner(name, outputs):  # as --save-outputs writes them
                 continue
             check_names([name], names, f"{path}: the model has no input")
             with archive.open(member) as file:

@@ -13,6 +13,7 @@ from backbench.measure.preparation import Preparer
 from backbench.measure.probe import open_probe
 from backbench.records.row import Row
 from backbench.records.schema import Selection
+from backbench.wording import listing
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,9 @@ def tune(
         (plan,) = probe.plan(selection)
         # Generated samples have one shape, and errors tend to grow with it.
         case, name = plan.groups[-1].cases[0], selection.scenarios[0]
-        if case.source.random_outputs:
-            raise BackbenchError(f"{name}: the model has random outputs, so no gate can judge it")
+        if random := listing(map(repr, sorted(case.source.random_outputs))):
+            problem = f"the model has random outputs, so no gate can judge it: {random}"
+            raise BackbenchError(f"{name}: {problem}")
         try:
             source = Preparer(probe).artifact(case)
             version = probe.runtime(case.target).facts.version
@@ -58,7 +60,7 @@ def tune(
         check = selection.replace(precisions=[CONFIG], quant_config=str(path))
         checked = run(check, Settings(results=Path(folder)), progress)
     checks = [record.row for record in checked.cases if record.row.variant == case.variant]
-    met = all(row.status == "ok" and row.cosine is not None for row in checks)
+    met = all(row.is_trusted for row in checks)
     if not met:  # so that nothing picks it up by mistake, and no good config is replaced
         output = output.with_name(f"{output.stem}.missed{output.suffix}")
     write_json(output, search.config, indent=2)

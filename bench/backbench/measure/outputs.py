@@ -1,6 +1,6 @@
 """Judges a case's outputs: whether they are sound, how close they are, and whether they pass."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -9,60 +9,141 @@ from numpy.typing import NDArray
 
 from backbench import wording
 from backbench.errors import CaseError
+from backbench.grouping import group_by
+from backbench.measure.forms import PreparedCase
 from backbench.measure.reference import Reference
+from backbench.models.label_outputs import label_outputs
 from backbench.records.row import Accuracy, Status
 from backbench.scenario.cases import Case
 from backbench.scenario.schema import Gate
 from backbench.stats import accuracy
+from backbench.stats.output_errors import Cause, OutputErrors, Unjudged, by_output
 from backbench_runners.protocol import Tensors
-from backbench_runners.service import read_tensors
+from backbench_runners.tensor_files import read_tensors
 
-_VARIES = "varies in size with the data, and differs from the reference's"
+_CODES = {
+    Cause.DIFFERS: "variable_outputs",
+    Cause.UNREAD: "unjudged_outputs",
+    Cause.RANDOM: "random_outputs",
+    Cause.BLANK: "blank_outputs",
+    Cause.EXTRA: "extra_outputs",
+}
+"""The reason codes, the gravest first."""
 
 
 def judge(
     case: Case, results: Iterable[Tensors], reference: Reference | CaseError
 ) -> tuple[Status, Accuracy]:
     """Judge the outputs for each of a case's samples. Raise a CaseError if any is unsound."""
+    source = case.source
     if isinstance(reference, CaseError):
         check_finite(next(iter(results)), None)
-        return Status(status="ok", reason_code=reference.code, reason=reference.reason), Accuracy()
-    random, fixed = case.source.random_outputs, case.source.analyse(case.point.shapes).fixed_outputs
-    errors, unjudged = [], dict.fromkeys(sorted(random), "is random")
+        status = Status(status="ok", reason_code=reference.code, reason=reference.reason)
+        return status, Accuracy(unjudged_outputs=", ".join(source.outputs) or None)
+    fixed = source.analyse(case.point.shapes).fixed_outputs
+    found = OutputErrors(source.outputs, source.random_outputs, label_outputs(source))
+    repeatable = [name for name in source.outputs if name not in source.random_outputs]
     for got, path in zip(results, reference.outputs, strict=True):
-        want = {name: values for name, values in read_tensors(path).items() if name not in random}
+        stored = by_output(read_tensors(path), source.outputs)
+        want = {name + part: values for name in repeatable for part, values in stored[name].items()}
         check_finite(got, want)
-        for name, error in compare(got, want, fixed).items():
-            if error:
-                errors.append(error)
-            elif got[name].shape != want[name].shape:
-                unjudged[name] = _VARIES
-    causes = "; ".join(f"output {name!r} {cause}" for name, cause in unjudged.items())
-    # An output of another size may be the one that went wrong, so the rest prove nothing.
-    if _VARIES in unjudged.values() or not errors:
-        code = "variable_outputs" if _VARIES in unjudged.values() else "no_reference"
-        reason = f"no accuracy figure: {causes or 'the outputs hold no numbers'}"
-        return Status(status="ok", reason_code=code, reason=reason), Accuracy()
-    worst = accuracy.worst(errors)
-    figures = Accuracy(
-        **asdict(worst), reference=reference.name, accuracy_samples=len(case.samples)
+        _check_shapes(got, {name: want[name] for name in repeatable if name in want}, fixed)
+        found.add(got, want)
+    errors, unjudged = found.errors(), found.unjudged()
+    if not case.model.is_native:  # a native model may spell the source's outputs otherwise
+        added = Unjudged(Cause.EXTRA, "is not in the reference's model")
+        unjudged |= {name: added for name in case.model.outputs if name not in source.outputs}
+    status, worst = _status(errors, unjudged, case)
+    left_out = ", ".join(unjudged) or None
+    if worst is None:
+        return status, Accuracy(unjudged_outputs=left_out)
+    return _with_shortfall(status, case), Accuracy(
+        **asdict(worst),
+        reference=reference.name,
+        accuracy_samples=len(case.samples),
+        unjudged_outputs=left_out,
     )
-    if miss := missed_gate(worst, case.gate):
-        return Status(status="inaccurate", reason_code="below_gate", reason=miss), figures
+
+
+def _status(
+    errors: Mapping[str, accuracy.Error], unjudged: Mapping[str, Unjudged], case: Case
+) -> tuple[Status, accuracy.Error | None]:
+    """Return the status, and the worst error if it says anything of the case."""
+    causes, kinds = _worded(unjudged), {one.cause for one in unjudged.values()}
+    code = next((code for cause, code in _CODES.items() if cause in kinds), None)
+    worst = accuracy.worst(errors.values()) if errors else None
+    if worst and (miss := missed_gate(worst, case.gate)):
+        if len(case.source.outputs) > 1:
+            missing = (repr(name) for name in errors if missed_gate(errors[name], case.gate))
+            miss += f", in output {wording.listing(missing)}"
+        reason = f"{miss}; not judged: {causes}" if causes else miss
+        return Status(status="inaccurate", reason_code="below_gate", reason=reason), worst
+    # An output of another size may be the one that went wrong, so the rest prove nothing.
+    if not worst or Cause.DIFFERS in kinds:
+        reason = f"no accuracy figure: {causes or 'the outputs hold no numbers'}"
+        code = code if Cause.DIFFERS in kinds else "no_reference"
+        return Status(status="ok", reason_code=code, reason=reason), None
     if causes:
         reason = f"accuracy is of the other outputs: {causes}"
-        return Status(status="ok", reason_code="random_outputs", reason=reason), figures
-    return Status(status="ok"), figures
+        return Status(status="ok", reason_code=code, reason=reason), worst
+    return Status(status="ok"), worst
+
+
+def _worded(unjudged: Mapping[str, Unjudged]) -> str:
+    """Say why some outputs are not judged. Of many with one cause, the first stands for all."""
+    sentences = []
+    for text, (first, *others) in group_by(unjudged, lambda name: unjudged[name].text).items():
+        likewise = f" (likewise {wording.listing(map(repr, others))})" if others else ""
+        sentences.append(f"output {first!r} {text}{likewise}")
+    return "; ".join(sentences)
+
+
+def _with_shortfall(status: Status, case: Case) -> Status:
+    """Add to a status that there were fewer samples than the scenario asks for."""
+    if not (shortfall := case.shortfall):
+        return status
+    reason = f"{status.reason}; {shortfall}" if status.reason else shortfall
+    return status.replace(reason_code=status.reason_code or "few_samples", reason=reason)
+
+
+def change(base: PreparedCase, head: PreparedCase) -> accuracy.Change | None:
+    """Compare the two sides' outputs for the timed sample. None means that they show nothing."""
+    before, after = base.case.source, head.case.source
+    names = list(dict.fromkeys([*before.outputs, *after.outputs]))
+    shared = [name for name in before.outputs if name in after.outputs]
+    random = before.random_outputs | after.random_outputs
+    found = OutputErrors(shared, random, label_outputs(before))
+    found.add(read_tensors(head.first_outputs), read_tensors(base.first_outputs))
+    errors, unjudged = found.errors(), found.unjudged()
+    if not errors and all(one.cause is not Cause.DIFFERS for one in unjudged.values()):
+        return None
+    texts = {
+        Cause.DIFFERS: "has another size or kind in head",
+        Cause.UNREAD: "can't be read",
+        Cause.RANDOM: "is random",
+    }
+    left_out = {
+        name: Unjudged(one.cause, texts[one.cause])
+        for name, one in unjudged.items()
+        if one.cause is not Cause.BLANK  # it is equal on both sides
+    }
+    one_sided = Unjudged(Cause.DIFFERS, "is on one side only")
+    left_out |= {name: one_sided for name in names if name not in shared}
+    figures = asdict(accuracy.worst(errors.values())) if errors else {}
+    return accuracy.Change(**figures, left_out=_worded(left_out) or None)
 
 
 def check_finite(outputs: Tensors, reference: Tensors | None) -> None:
     """Refuse NaN, and infinity unless the reference has it too, as masked logits do."""
+    numbers = {name: values for name, values in (reference or {}).items() if _is_numeric(values)}
     for name, values in outputs.items():
+        if not _is_numeric(values):
+            continue
+        want = numbers.get(name)
         if np.isnan(values).any():
-            also = reference and name in reference and np.isnan(reference[name]).any()
+            also = want is not None and np.isnan(want).any()
             hint = ", as does the fp32 reference; check the inputs" if also else ""
             raise CaseError("nan", f"output {name!r} holds NaN{hint}")
-        want = (reference or {}).get(name)
         if want is not None and want.shape == values.shape:
             infinite = np.isinf(values) | np.isinf(want)
             if not np.array_equal(values[infinite], want[infinite]):
@@ -75,27 +156,17 @@ def check_finite(outputs: Tensors, reference: Tensors | None) -> None:
                 )
 
 
-def alike(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """Say whether two outputs have the same shape, and finite values in the same places."""
-    return np.array_equal(np.isfinite(one), np.isfinite(other))
+def _is_numeric(values: NDArray[Any]) -> bool:
+    return values.dtype.kind in "biuf"
 
 
-def compare(
-    outputs: Tensors, reference: Tensors, fixed: frozenset[str]
-) -> dict[str, accuracy.Error | None]:
-    """Give each output's error, or None where its size depends on the data and differs."""
-    errors: dict[str, accuracy.Error | None] = {}
-    for name, want in reference.items():
-        got = outputs.get(name)
-        if got is not None and got.shape == want.shape:
-            finite = np.isfinite(want)
-            errors[name] = accuracy.compare(got[finite], want[finite]) if finite.any() else None
-        elif got is None or name in fixed:
+def _check_shapes(outputs: Tensors, tensors: Tensors, fixed: Collection[str]) -> None:
+    """Refuse a missing tensor, and another shape where the shape doesn't depend on the data."""
+    for name, parts in by_output(outputs, tensors).items():
+        got, shape = parts.get(""), tensors[name].shape
+        if not parts or (got is not None and got.shape != shape and name in fixed):
             found = "is missing" if got is None else f"has shape {list(got.shape)}"
-            raise CaseError("wrong_shape", f"output {name!r} {found}; expected {list(want.shape)}")
-        else:
-            errors[name] = None
-    return errors
+            raise CaseError("wrong_shape", f"output {name!r} {found}; expected {list(shape)}")
 
 
 def missed_gate(error: accuracy.Error, gate: Gate) -> str | None:
@@ -107,3 +178,18 @@ def missed_gate(error: accuracy.Error, gate: Gate) -> str | None:
     if gate.min_sqnr_db is not None and error.sqnr_db < gate.min_sqnr_db:
         misses.append(f"SQNR {error.sqnr_db:.1f} dB is below the gate of {gate.min_sqnr_db:g} dB")
     return "; ".join(misses) or None
+
+
+def alike(one: NDArray[Any], other: NDArray[Any]) -> bool:
+    """Say whether two outputs are numbers of one shape, with finite values in the same places."""
+    numeric = _is_numeric(one) and _is_numeric(other)
+    return numeric and np.array_equal(np.isfinite(one), np.isfinite(other))
+
+
+def compare(
+    outputs: Tensors, reference: Tensors, fixed: frozenset[str]
+) -> dict[str, accuracy.Error]:
+    """Give the error of each of the reference's tensors that can be compared."""
+    found = OutputErrors(reference, (), {})
+    found.add(outputs, reference)
+    return found.errors()

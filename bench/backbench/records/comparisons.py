@@ -36,6 +36,8 @@ class Comparison(OfRun, OfCase):
     """The cosine of head's outputs and base's. The next two fields compare the same outputs."""
     output_sqnr_db: float | None = None
     output_max_abs_err: float | None = None
+    output_left_out: str | None = None
+    """The outputs that those figures leave out, and why."""
     operators: list[Difference] = []
     """The operators that slowed down most, if latency has regressed."""
 

@@ -173,9 +173,15 @@ class Row(Provenance, Accuracy, Costs, OfWorkload, Latency, Basis, ReadBack, Sta
         return self.device_kind == "software"
 
     @property
+    def is_judged(self) -> bool:
+        """Whether its accuracy covers every output in which an error could hide."""
+        partial = self.reason_code in ("random_outputs", "unjudged_outputs")
+        return self.cosine is not None and not partial
+
+    @property
     def is_trusted(self) -> bool:
         """Whether it passed its gate. A reduced precision of unknown accuracy has not."""
-        return self.status == "ok" and (self.cosine is not None or self.precision == "fp32")
+        return self.status == "ok" and (self.is_judged or self.precision == "fp32")
 
     @property
     def fails_run(self) -> bool:

@@ -87,7 +87,8 @@ def _of_estimates(cases: list[RankedCase]) -> list[str]:
         return []
     if passing := [case for case in judged if case.row.status == "ok"]:
         case = min(passing, key=lambda case: case.latency_ms)
-        return [f"{case.label} passes the gate, in {latency_text(case.row)}."]
+        but = f", but its {case.row.reason}" if case.row.unjudged_outputs else ""
+        return [f"{case.label} passes the gate, in {latency_text(case.row)}{but}."]
     case = max(judged, key=lambda case: case.row.cosine or 0)
     return [f"On {case.target}, {case.row.precision} comes closest, but its {case.row.reason}."]
 
@@ -103,6 +104,8 @@ def _accuracy(row: Row) -> str:
     if row.cosine is None:
         return row.reason or "not judged"
     figures = f"cosine {cosine(row.cosine)}, SQNR {decibels(row.sqnr_db)} dB"
+    if row.unjudged_outputs:
+        figures += f"; not judged: {listing(row.unjudged_outputs.split(', '))}"
     synthetic = " and ".join(p for p in ("weights", "inputs") if getattr(row, p) == "synthetic")
     return f"{figures} (only indicative: synthetic {synthetic})" if synthetic else figures
 

@@ -157,9 +157,22 @@ def _slower_operators(row: Comparison) -> str:
 
 
 def _drift(outcome: Outcome) -> list[str]:
+    partial = group_by((row for row in outcome.comparisons if row.output_left_out), _left_out)
+    return _moved(outcome) + [
+        f"Not compared in {clip(listing((row.case_id for row in rows), 2))}: {clip(causes)}."
+        for causes, rows in list(partial.items())[:5]
+    ]
+
+
+def _left_out(row: Comparison) -> str:
+    return row.output_left_out or ""
+
+
+def _moved(outcome: Outcome) -> list[str]:
     known = [row for row in outcome.comparisons if row.output_sqnr_db is not None]
     if not (moved := [row for row in known if row.output_max_abs_err]):
-        return [f"Head's outputs equal base's in {count(len(known), 'case')}."] if known else []
+        which = "comparable outputs" if any(map(_left_out, known)) else "outputs"
+        return [f"Head's {which} equal base's in {count(len(known), 'case')}."] if known else []
     far = min(moved, key=lambda row: row.output_sqnr_db or 0)
     return [
         f"Head's outputs moved from base's in {len(moved)} of {count(len(known), 'case')}, "

@@ -97,6 +97,8 @@ def of_profile(profile: OperatorProfile, depth: int) -> Section:
             tables.append(Table("By module", _total_columns("Module", profile), modules))
     if profile.status != "ok":
         lines.append(f"{profile.status.title()}: {profile.reason}.")
+    elif profile.errors and profile.reason:
+        lines.append(f"Note: {profile.reason}.")
     if errors := profile.errors:
         lines += errors.findings
         if worst := layer_errors.costliest(errors.layers):

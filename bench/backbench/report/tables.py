@@ -47,7 +47,9 @@ def speedup_text(gain: rankings.Speedup) -> str:
 def _gate(row: Row) -> str:
     if row.status == "inaccurate":
         return "FAILS" if row.required else "misses"
-    return "not judged" if row.cosine is None else "passes"
+    if row.cosine is None:
+        return "not judged"
+    return "passes in part" if row.unjudged_outputs else "passes"
 
 
 def _peak_memory(row: Row) -> str:

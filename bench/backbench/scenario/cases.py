@@ -74,6 +74,16 @@ class Case:
     def gate(self) -> Gate:
         return self.definition.accuracy.gate(self.precision)
 
+    @property
+    def shortfall(self) -> str | None:
+        """Words which say that it has fewer samples than its scenario asks for, if that is so."""
+        asked, judged = self.definition.accuracy.samples, len(self.samples)
+        if not asked or judged >= asked:
+            return None
+        is_split = self.calibration and not self.definition.calibration
+        cause = "that calibration leaves of `data`" if is_split else "that `data` has"
+        return f"`accuracy.samples` asks for {asked}, but it is judged on the {judged} {cause}"
+
     def labelled(self, **settings: object) -> "Case":
         """Return a copy whose variant also names those of a workload's settings that are set."""
         named = [f"{key}={value}" for key, value in settings.items() if value]

@@ -6,8 +6,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from backbench_runners import protocol
 from backbench_runners.npu.spec import ProgramSpec
 from backbench_runners.protocol import Placement, Tensors
@@ -43,8 +41,8 @@ class NpuRunner(protocol.Runner):
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         return functools.partial(self._program.run, inputs)
 
-    def outputs(self, result: Any) -> Tensors:
-        return {name: value for name, value in result.items() if isinstance(value, np.ndarray)}
+    def outputs(self, result: Any) -> protocol.Outputs:
+        return dict(result)
 
     def placement(self, inputs: Tensors) -> Placement:
         """List no kernels: the parent reads where each node runs from the program's audit."""

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
 
 from backbench_runners import protocol
@@ -69,9 +68,8 @@ class OnnxRuntimeRunner(protocol.Runner):
             raise UnsupportedError(f"ONNX Runtime runs one call at a time on {self._spec.device}")
         return self.bind(inputs)
 
-    def outputs(self, result: Any) -> Tensors:
-        named = zip(self._spec.output_names, result, strict=True)
-        return {name: value for name, value in named if isinstance(value, np.ndarray)}
+    def outputs(self, result: Any) -> protocol.Outputs:
+        return dict(zip(self._spec.output_names, result, strict=True))
 
     def device_mem_mib(self) -> float | None:
         """Read the memory in use, which is the peak since the arena only grows."""

@@ -20,6 +20,7 @@ from backbench_runners.npu.nodes import Node
 from backbench_runners.npu.operators import products
 from backbench_runners.npu.program import Program, Step
 from backbench_runners.npu.spec import ProgramSpec, Range
+from backbench_runners.output_parts import flatten
 from backbench_runners.protocol import Tensors
 
 _T = TypeVar("_T")
@@ -40,8 +41,10 @@ def evenly_spaced(samples: Sequence[_T], count: int) -> list[_T]:
 
 
 def output_difference(outputs: Values, reference: Values) -> list[Difference]:
-    arrays = {name: want for name, want in reference.items() if isinstance(want, np.ndarray)}
-    return [losses.compare(outputs[name], want) for name, want in arrays.items()]
+    """Compare each tensor of numbers, including those within sequences and maps."""
+    got, want = flatten(outputs), flatten(reference)
+    numbers = [part for part, values in want.items() if values.dtype.kind in "biuf"]
+    return [losses.compare(got.get(part, np.zeros(0)), want[part]) for part in numbers]
 
 
 class Compiler:

@@ -9,12 +9,17 @@ from typing import Any
 from backbench.backends.npu import calibration, compiler
 from backbench.backends.npu.audit import Auditor
 from backbench.backends.npu.config import QuantConfig
+from backbench.stats import accuracy
+from backbench.stats.output_errors import Cause, OutputErrors
 from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import jit
 from backbench_runners.npu.program import Program
 from backbench_runners.npu.spec import NodeTypes, ProgramSpec
+from backbench_runners.output_parts import flatten
 from backbench_runners.protocol import Tensors
-from backbench_runners.service import read_tensors, write_tensors
+from backbench_runners.tensor_files import read_tensors, write_tensors
+
+_ALL_WRONG = accuracy.Error(cosine=0, sqnr_db=0, max_abs_err=0)
 
 
 class NpuService:
@@ -58,12 +63,18 @@ class NpuService:
         destination.write_text(found.model_dump_json(), encoding="utf-8")
 
     def start_tuning(
-        self, program: Path, samples: list[Path], min_cosine: float, min_sqnr_db: float | None
+        self,
+        program: Path,
+        samples: list[Path],
+        min_cosine: float,
+        min_sqnr_db: float | None,
+        labels: dict[str, bool],
     ) -> None:
         """Keep the program, the gate and the float outputs for the trials that follow."""
         self._base = ProgramSpec.load(program)
         self._min_cosine, self._min_sqnr_db = min_cosine, min_sqnr_db
-        self._references = [(x, self._graph.run(x)) for x in map(read_tensors, samples)]
+        self._labels = labels
+        self._references = [(x, flatten(self._graph.run(x))) for x in map(read_tensors, samples)]
         self._hardest_first = list(range(len(samples)))
 
     def error_alone(self, types: dict[str, str | None], samples: int) -> float:
@@ -92,10 +103,13 @@ class NpuService:
     def _error(self, program: Program, index: int) -> float:
         """Give the worst output's error, as a multiple of what the gate allows."""
         sample, reference = self._references[index]
-        outputs = compiler.output_difference(program.run(sample), reference)
-        error = (1 - min(output.cosine for output in outputs)) / max(1 - self._min_cosine, 1e-20)
+        found = OutputErrors(self._graph.outputs, (), self._labels)
+        found.add(flatten(program.run(sample)), reference)
+        differ = [_ALL_WRONG for one in found.unjudged().values() if one.cause is Cause.DIFFERS]
+        worst = accuracy.worst([accuracy.EXACT, *found.errors().values(), *differ])
+        error = (1 - worst.cosine) / max(1 - self._min_cosine, 1e-20)
         if self._min_sqnr_db is None:
             return error
-        noise = 10 ** (-min(output.sqnr_db for output in outputs) / 10)
+        noise = 10 ** (-worst.sqnr_db / 10)
         allowed_noise = 10 ** (-max(self._min_sqnr_db, -200) / 10)
         return max(error, noise / max(allowed_noise, 1e-20))

@@ -17,6 +17,7 @@ from backbench.backends.npu import stages
 from backbench.backends.npu.records import WEIGHT_BYTES, DeviceProfile, Emulation, NodeRecord
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.grouping import group_by
+from backbench.models.label_outputs import label_outputs
 from backbench.scenario.cases import Case
 from backbench_runners.npu.spec import DUAL, ProgramSpec, is_float
 
@@ -68,7 +69,8 @@ def search(
     samples = workspace.sample_files(case.calibration)
     service = workspace.helpers.converter(stages.SERVICE)
     service.load(Path(ProgramSpec.load(compiled.program).model), case.threads)
-    service.start_tuning(compiled.program, samples, gate.min_cosine, gate.min_sqnr_db)
+    labels = label_outputs(case.source)
+    service.start_tuning(compiled.program, samples, gate.min_cosine, gate.min_sqnr_db, labels)
     nodes = Emulation.model_validate(compiled.details).nodes  # for their types and sizes only
     evaluator = Evaluator(workspace, started, limits.budget_s)
     promotions, passes = Search(nodes, setup.device, evaluator, limits.max_float).run()
