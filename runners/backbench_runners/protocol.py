@@ -80,6 +80,8 @@ class Placement:
     device_kind: DeviceKind | None = None
     off_device: list[Operation] | None = None
     """What ran on another device than the one that was asked for."""
+    resets_state: bool = False
+    """Whether the call was a `StatefulCall`. The worker fills this in."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,6 +158,19 @@ class Interface:
     precision: str | None
 
 
+@dataclass(frozen=True)
+class StatefulCall:
+    """The call of a model that keeps state. Only `run` is timed, and `reset` comes before each."""
+
+    run: Callable[[], Any]
+    reset: Callable[[], object]
+    """Puts the state back to what it was when the model was loaded."""
+
+    def __call__(self) -> Any:
+        self.reset()
+        return self.run()
+
+
 class Runner(ABC):
     """One model on one runtime. The worker does the timing, and calls these in order."""
 
@@ -193,7 +208,10 @@ class Runner(ABC):
 
     @abstractmethod
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
-        """Return the call to time: it blocks until the outputs are ready, and does no more."""
+        """Return the call to time: it blocks until the outputs are in host memory, and no longer.
+
+        For a model that keeps state between calls, it must be a `StatefulCall`.
+        """
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         """Return one more call, for a thread of its own. It must wait without the GIL."""

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, cast
@@ -70,9 +70,12 @@ class RunnerService:
     def infer(self, inputs: Path, outputs: Path | None = None) -> float:
         """Make one call on a new sample, keep it bound, and return the call's milliseconds."""
         self._inputs = read_tensors(inputs)
-        self._call = self._runner.bind(self._inputs)
+        self._call = call = self._runner.bind(self._inputs)
+        if isinstance(call, protocol.StatefulCall):
+            call.reset()
+            call = call.run
         start = perf_counter_ns()
-        result = self._call()
+        result = call()
         elapsed_ms = (perf_counter_ns() - start) / 1e6
         if outputs:
             write_tensors(outputs, flatten(self._runner.outputs(result)))
@@ -100,6 +103,7 @@ class RunnerService:
         return self._runner.profile()
 
     def placement(self) -> protocol.Placement:
+        resets_state = isinstance(self._call, protocol.StatefulCall)
         del self._call  # so that a runner which loads again can free its model
         self._take_turn = None
-        return self._runner.placement(self._inputs)
+        return replace(self._runner.placement(self._inputs), resets_state=resets_state)

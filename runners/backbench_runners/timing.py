@@ -2,10 +2,12 @@
 
 import gc
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from time import perf_counter_ns
+
+from backbench_runners.protocol import StatefulCall
 
 UNLIMITED_CALLS = 10**9
 
@@ -22,13 +24,19 @@ class Block:
 
 
 def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> list[int]:
-    """Time one call, and more until the duration or the count is reached."""
+    """Time one call, and more until the duration or the count is reached.
+
+    A model's state is reset before each call. That counts towards the duration, but no sample.
+    """
     samples_ns = []
+    repeats: Iterable[object] = range(max_calls)
+    if isinstance(call, StatefulCall):
+        call, repeats = call.run, _resets(call, max_calls)
     collecting = gc.isenabled()
     gc.disable()
     try:
         deadline = perf_counter_ns() + duration_ns
-        for _ in range(max_calls):
+        for _ in repeats:
             start = perf_counter_ns()
             call()
             end = perf_counter_ns()
@@ -41,12 +49,19 @@ def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> 
     return samples_ns
 
 
+def _resets(call: StatefulCall, count: int) -> Iterator[object]:
+    """Reset the state at each step of the loop, so that other calls pay for no test in it."""
+    return (call.reset() for _ in range(count))
+
+
 def time_concurrently(
     calls: Sequence[Callable[[], object]], rewarm_ns: int, duration_ns: int, max_calls: int
 ) -> tuple[list[int], float]:
     """Loop each call in a thread. Return the samples, and the calls per second of them all.
 
     Every loop runs before any is timed, and until all are done, so each sample had the full load.
+    The rate includes the resets of a model's state. One request's reset leaves more of the device
+    to the others, so taking that time out would give a rate that the device never reached.
     """
     warm, done = ([threading.Event() for _ in calls] for _ in range(2))
 
