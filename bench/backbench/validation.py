@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar, get_args, get_origin
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from backbench import file_kinds, parser_limits
 from backbench.errors import BackbenchError
 from backbench.wording import suggest
 
@@ -61,29 +62,36 @@ def keys(parse: Callable[[str], str]) -> BeforeValidator:
 
 
 def read_text(path: Path, what: str, max_mib: int) -> str:
-    if path.stat().st_size > max_mib * 2**20:
-        raise BackbenchError(f"{path}: {what} holds at most {max_mib} MiB")
     try:
-        return path.read_text(encoding="utf-8-sig")
+        parser_limits.check_size(path, what, path.stat().st_size, max_mib)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(max_mib * 2**20 + 1)
     except UnicodeDecodeError as error:
-        raise BackbenchError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+        problem = "not UTF-8 text; save it as UTF-8"
+        raise BackbenchError(file_kinds.explain(path, what, problem)) from error
+    parser_limits.check_size(path, what, len(text), max_mib)  # a pipe has no size beforehand
+    return text
 
 
 def read_toml(path: Path, what: str, root: type[_M], context: object = None) -> _M:
-    return validate(_parse(path, what, 1, "TOML", tomllib.loads), root, path, context)
+    parser_limits.check_toml(text := read_text(path, what, 1), path)
+    return validate(_parse(text, path, what, "TOML", tomllib.loads), root, path, context)
 
 
 def read_json(path: Path, what: str, max_mib: int) -> Any:
-    return _parse(path, what, max_mib, "JSON", json.loads)
+    parser_limits.check_json(text := read_text(path, what, max_mib), path)
+    return _parse(text, path, what, "JSON", json.loads)
 
 
-def _parse(path: Path, what: str, max_mib: int, language: str, loads: Callable[[str], Any]) -> Any:
+def _parse(text: str, path: Path, what: str, language: str, loads: Callable[[str], Any]) -> Any:
     try:
-        return loads(read_text(path, what, max_mib))
+        return loads(text)
     except ValueError as error:
-        raise BackbenchError(f"{path}: not valid {language}: {error}") from error
-    except RecursionError as error:
-        raise BackbenchError(f"{path}: nested too deeply to be {what}") from error
+        problem = f"not valid {language}: {error}"
+        # JSON of the right kind that is cut off still starts as that kind does.
+        is_cut_off = text.lstrip().startswith(("{", "[")) and "Extra data" not in problem
+        message = f"{path}: {problem}" if is_cut_off else file_kinds.explain(path, what, problem)
+        raise BackbenchError(message) from error
 
 
 def check_names(names: Iterable[str], known: Collection[str], problem: str) -> None:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _CONVERTER: "Service[ConvertService]" = Service("backbench.models.convert.service:ConvertService")
 # Raise this when a conversion's output changes, so that old entries are not reused.
-_REVISION = 1
+_REVISION = 2
 INT8_RECIPES = ("int8-asymmetric", "int8-symmetric")
 
 
@@ -87,7 +87,8 @@ def converted(model: Model, conversion: Conversion, workspace: Workspace) -> Art
         return workspace.entry(kind, key, f"{model.source}: {text}", build) / conversion.file_name
 
     new_bytes = source.new_bytes | {key: int(model.size_bytes * conversion.size_ratio)}
-    return Artifact(text, key, {} if workspace.cache.has(kind, key) else new_bytes, make)
+    missing = {} if workspace.cache.has(kind, key) else new_bytes
+    return Artifact(text, key, missing, make, content_key(conversion.depends_on))
 
 
 def require_fp32(model: Model) -> None:

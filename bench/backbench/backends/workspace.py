@@ -8,7 +8,8 @@ from typing import Protocol, TypeVar
 from backbench.errors import CaseError
 from backbench.models.cache import Cache
 from backbench.scenario.cases import Sample
-from backbench_runners.service import RunnerService, write_tensors
+from backbench_runners.service import RunnerService
+from backbench_runners.tensor_files import write_tensors
 from backbench_runners.worker import Service
 
 _S = TypeVar("_S")
@@ -34,6 +35,8 @@ class Artifact:
     new_bytes: dict[str, int]
     """The cache entries that making it would add, with their rough sizes."""
     make: Callable[[], Path]
+    settings_key: str = ""
+    """A hash of what shapes the file besides the model and the description, on any machine."""
 
 
 class Helpers(Protocol):

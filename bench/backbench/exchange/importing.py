@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import AliasChoices, ConfigDict, Field, RootModel, ValidationError
 
+from backbench import file_kinds
 from backbench.analysis.attribution import attribute
 from backbench.backends.catalog import installed
 from backbench.errors import BackbenchError
@@ -51,7 +52,7 @@ class _Stats(Record):
     max: _Duration
     rounds: int = Field(ge=1)
     iterations: int = 1
-    data: list[_Duration] = []
+    data: list[_Duration] = Field([], fail_fast=True)
 
 
 class _Benchmark(Record):
@@ -92,7 +93,7 @@ class _Commit(Record):
 
 
 class _File(Record):
-    benchmarks: list[_Benchmark]
+    benchmarks: list[_Benchmark] = Field(fail_fast=True)
     machine_info: _Machine = _Machine()
     commit_info: _Commit = _Commit()
     started: datetime | None = Field(None, alias="datetime")
@@ -110,6 +111,14 @@ class _Layer(Record):
     name: str
     average: _Duration = Field(alias="averageMs")
     median: _Duration | None = Field(None, alias="medianMs")
+
+
+class _Calls(RootModel[list[_Call]]):
+    root: list[_Call] = Field(fail_fast=True)
+
+
+class _Layers(RootModel[list[_Layer]]):
+    root: list[_Layer] = Field(fail_fast=True)
 
 
 def load(path: Path) -> Any:
@@ -131,7 +140,8 @@ def read(document: Any, path: Path, labels: Labels) -> tuple[Header, list[CaseRe
             cases = [_trtexec_case(document, path, labels)]
         case _:
             expected = "pytest-benchmark's JSON, or trtexec's --exportTimes or --exportProfile"
-            raise BackbenchError(f"{path}: found another kind of JSON; expected {expected}")
+            problem = f"found another kind of JSON; expected {expected}"
+            raise BackbenchError(file_kinds.explain(path, "another tool's results", problem))
     ids = [case.row.case_id for case in cases]
     if (most := Counter(ids).most_common(1)[0])[1] > 1:
         raise BackbenchError(f"{path}: {most[1]} benchmarks are named {most[0]!r}; expected one")
@@ -167,7 +177,7 @@ def is_profile(document: Any) -> bool:
 def read_profile(document: list[Any], path: Path, labels: Labels) -> OperatorProfile:
     """Read what `trtexec --exportProfile` writes: a count of calls, then each layer."""
     entries = document[1:] if "count" in document[0] else document
-    if not (layers := validate(entries, RootModel[list[_Layer]], path).root):
+    if not (layers := validate(entries, _Layers, path).root):
         raise BackbenchError(f"{path}: the profile has no layers")
     steps = [
         Step(
@@ -262,7 +272,7 @@ def _trtexec_names(path: Path, labels: Labels) -> OfCase:
 
 def _trtexec_case(document: Any, path: Path, labels: Labels) -> CaseRecord:
     """Read what `trtexec --exportTimes` writes: a list with an entry for each call."""
-    calls = validate(document, RootModel[list[_Call]], path).root
+    calls = validate(document, _Calls, path).root
     times = [call.latency for call in calls]
     # With --noDataTransfers the copies take 0 ms, which means that they were not timed.
     costs = Costs(

@@ -10,7 +10,7 @@ from backbench.backends.catalog import installed
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.measure.loadable import Loadable, as_prepared, make_loadable
-from backbench.measure.prebuilt import LIST_FILE, Built, Listing, read_listing
+from backbench.measure.prebuilt import LIST_FILE, Built, Listing, hashes_of, origin_of, read_listing
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe, open_probe
 from backbench.models.model import format_of
@@ -42,8 +42,8 @@ def build(selection: Selection, folder: Path, activity: Callable[[str], None]) -
 def _build_case(case: Case, probe: Probe, folder: Path, written: dict[str, str]) -> Built:
     """Build a case, and copy its model unless `written` has a file for the same key."""
     backend = installed().backend(case.target)
-    hashes = {"model_hash": case.model.digest, "shapes_hash": content_key(case.bounds)}
-    built = functools.partial(Built, **dict(case.names), **hashes)
+    source = {"model_hash": case.model.digest, "shapes_hash": content_key(case.bounds)}
+    built = functools.partial(Built, **dict(case.names), **source)
     try:
         if not backend.is_timed:
             raise CaseError("unsupported", "the emulator's program is no file of use elsewhere")
@@ -58,7 +58,9 @@ def _build_case(case: Case, probe: Probe, folder: Path, written: dict[str, str])
     if loadable.key not in written:
         written[loadable.key] = _copy(case, loadable, folder)
     recipe = ", with ".join(filter(None, (artifact.description, loadable.toolchain)))
-    return built(status="ok", file=written[loadable.key], recipe=recipe)
+    file, workspace = written[loadable.key], probe.workspace
+    origin, hashes = origin_of(case, artifact, workspace), hashes_of(folder, file, workspace.cache)
+    return built(status="ok", file=file, recipe=recipe, made_from=origin, file_hashes=hashes)
 
 
 def _copy(case: Case, loadable: Loadable, folder: Path) -> str:

@@ -1,13 +1,13 @@
 """Describes a model, a scenario, or a file of shapes or settings."""
 
-import contextlib
 from pathlib import Path
 
+from backbench import file_kinds
 from backbench.backends.catalog import installed
 from backbench.errors import BackbenchError
 from backbench.models import builtin, sources
 from backbench.models.cache import Cache
-from backbench.models.model import NeedsRuntimeError, OnnxFormat, format_of
+from backbench.models.model import ModelFormat, NeedsRuntimeError, OnnxFormat, format_of
 from backbench.records.inspection import MAX_TEXT_MIB, Inspection, Tensor, giga
 from backbench.records.schema import Selection
 from backbench.scenario import shape_flags, shape_ranges
@@ -15,8 +15,6 @@ from backbench.tensors import Axis
 from backbench.validation import check_names, read_text
 from backbench.wording import listing
 from backbench_runners.protocol import Shapes
-
-_NEVER_TEXT = (".bin", ".pt", ".pth", ".pkl", ".safetensors", ".npz", ".h5")
 
 
 def describe(source: str, inputs: list[str], selection: Selection) -> Inspection:
@@ -79,33 +77,46 @@ def _read_named(source: str) -> Inspection:
 
     if sources.is_builtin(source):
         return onnx_reader.inspect(builtin.build(source).outline())
-    proto = onnx_reader.parse(sources.fetch(source, Cache()))
+    sources.check_address(source, [OnnxFormat()])
+    path = sources.fetch(source, Cache())
+    with sources.naming_other_kinds(path, OnnxFormat(), []):
+        proto = onnx_reader.parse(path)
     return onnx_reader.inspect(onnx_reader.without_large_tensors(proto, None))
 
 
 def _read_path(path: Path, inputs: list[str]) -> Inspection:
-    model_format, suffix = format_of(path, installed().formats), path.suffix.casefold()
-    if isinstance(model_format, OnnxFormat):  # It words a missing file's error as `run` does.
-        return model_format.inspect(path)
-    if not path.exists():
+    formats = installed().formats
+    model_format = format_of(path, formats)
+    kind = None if model_format or not path.is_file() else file_kinds.identify(path)
+    if kind is file_kinds.ONNX:  # under another suffix, as `run` takes it
+        model_format = OnnxFormat()
+    if not (path.exists() or isinstance(model_format, OnnxFormat)):  # which words it as `run` does
         raise BackbenchError(f"{path}: no such file")
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(23) == b"version https://git-lfs":
-                raise BackbenchError(f"{path}: a Git LFS pointer; run `git lfs pull`")
-    if model_format and (path.is_file() or suffix in model_format.folder_suffixes):
-        with contextlib.suppress(NeedsRuntimeError):
-            return model_format.inspect(path)
-    if model_format or suffix in _NEVER_TEXT or not path.is_file():
-        raise BackbenchError(f"{path}: expected {_readable_kinds()}")
+    if model_format and (not path.is_dir() or model_format.folder_suffixes):
+        return _read_model(path, model_format)
+    if kind:
+        raise BackbenchError(f"{path}: found {kind.noun}; {sources.advice_on(path, kind, formats)}")
+    if not path.is_file():
+        advice = path.is_dir() and file_kinds.advise_on_folder(path, sources.suffixes(formats))
+        problem = f"found a folder; {advice}" if advice else f"expected {_readable_kinds()}"
+        raise BackbenchError(f"{path}: {problem}")
     for backend in installed().backends.values():
         if found := backend.inspect(path):
             return found
     text = read_text(path, "a text file", MAX_TEXT_MIB)
     if found := shape_ranges.parse(text, path, inputs):
         return found
-    kind = "another kind of text" if text.strip() else "an empty file"
-    raise BackbenchError(f"{path}: found {kind}; expected {_readable_kinds()}")
+    noun = "another kind of text" if text.strip() else "an empty file"
+    raise BackbenchError(f"{path}: found {noun}; expected {_readable_kinds()}")
+
+
+def _read_model(path: Path, model_format: ModelFormat) -> Inspection:
+    try:
+        with sources.naming_other_kinds(path, model_format, installed().formats):
+            return model_format.inspect(path)
+    except NeedsRuntimeError as error:
+        found = f"found {model_format.noun}, which only its runtime reads, in `backbench run`"
+        raise BackbenchError(f"{path}: {found}; expected {_readable_kinds()}") from error
 
 
 def _readable_kinds() -> str:

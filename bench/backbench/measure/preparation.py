@@ -25,7 +25,7 @@ class Preparer:
     def __init__(self, probe: Probe, artifacts: str | None = None) -> None:
         """Prepare with the probe's runtimes, or take what `backbench build` left in `artifacts`."""
         self.probe, self._references = probe, References(probe)
-        self._prebuilt = Prebuilt(Path(artifacts)) if artifacts else None
+        self._prebuilt = Prebuilt(Path(artifacts), probe.workspace) if artifacts else None
 
     def artifact(self, case: Case, to_run: bool = True) -> Artifact:
         """Plan a case's model file, or raise a CaseError. Only running it needs the device."""
@@ -43,11 +43,10 @@ class Preparer:
         if model.stored_precision == "int8" != case.precision:
             raise CaseError("unsupported", "the model is already quantized to int8")
         recipe = (probe.recipe if to_run else probe.untried_recipe)(target, case.precision)
-        if built := self._prebuilt and self._prebuilt.find(case):
-            return built
         catalog = installed()
         backend = catalog.backend(target) if model.format == "onnx" else catalog.owner(model.format)
-        return backend.prepare(recipe, case, probe.workspace)
+        planned = backend.prepare(recipe, case, probe.workspace)
+        return self._prebuilt.find(case, planned) if self._prebuilt else planned
 
     def check(self, cases: list[Case], to_run: bool = True) -> set[Case]:
         """Check the disk's space and --artifacts, and return the cases that are not ruled out."""

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,11 +15,14 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from backbench.errors import BackbenchError
-from backbench.files import write_json
+from backbench.files import content_key, hash_file, write_json
+from backbench.models import fingerprints
+from backbench.models.fingerprints import Fingerprint
 
 _MANIFEST = "entry.json"
 _GATE = "gate"  # the lock under which runs are counted
 _SPARE_BYTES = 16 * 2**20
+_LEAST_REMEMBERED_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,23 @@ class Cache:
         self._runs = self.root / "backbench-runs"
 
     def has(self, kind: str, key: str) -> bool:
-        """Say whether the entry is there, with every file as it was written."""
+        """Say whether the entry is there, and every file has the content that was written."""
         path = self._path(kind, key)
-        return _manifest(path).get("files") == _stamps(path)
+        manifest = _manifest(path)
+        try:
+            if not isinstance(stored := manifest.get("contents"), dict):
+                return self._adopt(path, manifest)
+            if stored.keys() != _stamps(path).keys():
+                return False
+            known = {name: fingerprints.parse(one) for name, one in stored.items()}
+            found = {name: fingerprints.take(path / name, one) for name, one in known.items()}
+            if any(not one or one.sha256 != found[name].sha256 for name, one in known.items()):
+                return False
+            if found != known:  # touched or copied, as when CI restores a cache
+                self._remember(path / _MANIFEST, manifest | _contents(path, found))
+        except OSError:  # unreadable, or being replaced by another process
+            return False
+        return True
 
     def get(self, kind: str, key: str, label: str, build: Callable[[Path], object]) -> Path:
         """Return the entry's folder, building it first if need be. One process builds at a time."""
@@ -53,7 +71,7 @@ class Cache:
                 try:
                     build(path)
                     # Written last: an entry without it is unfinished.
-                    write_json(path / _MANIFEST, {"label": label, "files": _stamps(path)})
+                    write_json(path / _MANIFEST, {"label": label} | _contents(path, {}))
                 except BaseException:
                     shutil.rmtree(path, ignore_errors=True)
                     raise
@@ -64,6 +82,17 @@ class Cache:
         path = self._path(kind, key)
         write_json(path / _MANIFEST, {"label": label})
         return path
+
+    def digest(self, path: Path) -> str:
+        """Return the SHA-256 of a user's file. A large one is hashed again only after a change."""
+        # Windows' st_ctime is the time of creation, which doesn't show a change.
+        if sys.platform == "win32" or path.stat().st_size < _LEAST_REMEMBERED_BYTES:
+            return hash_file(path)
+        note = self._path("digest", content_key(path.resolve())).with_suffix(".json")
+        known = fingerprints.parse(_read_table(note).get("content"))
+        if (found := fingerprints.take(path, known)) != known:
+            self._remember(note, {"content": found})
+        return found.sha256
 
     def files(self, folder: Path) -> list[Path]:
         return [folder / name for name in _stamps(folder)]
@@ -117,6 +146,26 @@ class Cache:
     def _path(self, kind: str, key: str) -> Path:
         return self._entries / f"{kind}-{key[:24]}"
 
+    def _adopt(self, path: Path, manifest: dict[str, Any]) -> bool:
+        """Hash an entry that lists only sizes and times, if no file has changed since the list."""
+        if manifest.get("files") != (stamps := _stamps(path)):
+            return False
+        listed_ns = (path / _MANIFEST).stat().st_mtime_ns
+        if any((path / name).stat().st_ctime_ns > listed_ns for name in stamps):
+            return False
+        self._remember(path / _MANIFEST, manifest | _contents(path, {}))
+        return True
+
+    def _remember(self, path: Path, document: dict[str, Any]) -> None:
+        """Replace a file in one step. Failing costs only the time to hash again."""
+        draft = self._entries / f"{uuid.uuid4().hex}.part"
+        with contextlib.suppress(OSError):
+            try:
+                write_json(draft, document)
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+
     def _remove_ended_runs(self) -> bool:
         """Remove what ended runs left behind, and say whether any run is still going."""
         busy = False
@@ -132,15 +181,26 @@ class Cache:
 
 
 def _stamps(folder: Path) -> dict[str, list[int]]:
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != _MANIFEST)
+    files = (path for path in folder.rglob("*") if path.is_file() and path != folder / _MANIFEST)
     return {
         path.relative_to(folder).as_posix(): [path.stat().st_size, path.stat().st_mtime_ns]
         for path in files
     }
 
 
+def _contents(folder: Path, taken: dict[str, Fingerprint]) -> dict[str, Any]:
+    """Describe an entry's files. An older backbench that shares the cache goes by `files`."""
+    stamps = _stamps(folder)
+    contents = taken or {name: fingerprints.take(folder / name) for name in stamps}
+    return {"files": stamps, "contents": contents}
+
+
 def _manifest(folder: Path) -> dict[str, Any]:
+    return _read_table(folder / _MANIFEST)
+
+
+def _read_table(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / _MANIFEST).read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (OSError, TypeError, ValueError):
         return {}

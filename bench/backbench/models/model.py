@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from backbench.errors import BackbenchError, CaseError
-from backbench.files import check_file, content_key, files_of, hash_files
+from backbench.files import check_file, content_key, files_of, hash_file, hash_files
 from backbench.precisions import AS_BUILT
 from backbench.records.inspection import Inspection, Tensor
 from backbench.tensors import ModelInput, axis_name
@@ -122,6 +122,7 @@ class ModelFile:
     ask_runtime: Describe | None = None
     download: Callable[[str], object] | None = None
     """Fetches a file that lies beside the model, if the model is on the hub."""
+    hash_one: Callable[[Path], str] = hash_file
 
     def sibling(self, name: str, role: str, least_bytes: int) -> Path:
         """Return a file that must lie beside the model. `role` describes it in an error."""
@@ -144,7 +145,7 @@ class ModelFile:
             format=self.format,
             path=self.path,
             files=tuple(files),
-            digest=hash_files(files),
+            digest=hash_files(files, self.hash_one),
             size_bytes=sum(file.stat().st_size for file in files),
         )
 

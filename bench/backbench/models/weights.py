@@ -1,7 +1,7 @@
 """Reads and writes ONNX weights one tensor at a time, so that a model's size doesn't matter."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +32,17 @@ def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[TensorProto]:
-    for graph in graphs(model.graph):
-        yield from graph.initializer
-        for node in graph.node:
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+    """Yield the initializers and the constants, those of local functions too."""
+    called = [node for function in model.functions for node in function.node]
+    for root in (model.graph, *(body for node in called for body in bodies(node))):
+        for graph in graphs(root):
+            yield from graph.initializer
+            yield from _constants(graph.node)
+    yield from _constants(called)
+
+
+def _constants(owners: Iterable[onnx.NodeProto]) -> Iterator[TensorProto]:
+    return (one.t for node in owners for one in node.attribute if one.HasField("t"))
 
 
 def is_external(tensor: TensorProto) -> bool:

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import Field, create_model, model_validator
 
+from backbench import file_kinds
 from backbench.data.samples import SampleFile
 from backbench.errors import BackbenchError
 from backbench.grouping import group_by
@@ -126,7 +127,9 @@ def resolve(argument: str, folder: Path, catalog: AnyCatalog) -> list[LoadedScen
     elif argument.casefold() in shipped:
         return [read(shipped[argument.casefold()], catalog)]
     elif path.is_dir():
-        raise BackbenchError(f"{path}: the folder has no scenario (.toml) files")
+        advice = file_kinds.advise_on_folder(path, sources.suffixes(catalog.formats))
+        problem = f"{path}: the folder has no scenario (.toml) files"
+        raise BackbenchError(f"{problem}; {advice}" if advice else problem)
     else:
         advice = suggest(argument, shipped)
         raise BackbenchError(f"{argument}: no such file, and no such shipped scenario; {advice}")

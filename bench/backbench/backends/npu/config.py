@@ -12,7 +12,9 @@ import jsonc
 from pydantic import BeforeValidator, Field, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.events import AliasEvent, CollectionEndEvent, CollectionStartEvent, ScalarEvent
 
+from backbench import file_kinds, parser_limits
 from backbench.errors import BackbenchError
 from backbench.records.inspection import Inspection
 from backbench.validation import LIST, StrictTable, folded, keys, read_text, rekeyed, validate
@@ -21,6 +23,7 @@ from backbench_runners.npu.spec import BITS, DUAL
 
 METRICS = ("cosine-similarity", "mse", "mae", "mre", "sqnr", "chebyshev")
 _MAX_MIB = 16
+_MAX_YAML_VALUES = 250_000
 _MAX_BINS = 2**16
 _ALIASES = {"fp16": "float16", "fp32": "float32", "cosine": "cosine-similarity"}
 _INPUT_KEY = re.compile(r"input(?:type)?(\d{1,3})")
@@ -172,6 +175,8 @@ def read(path: Path) -> LoadedConfig:
 def _text(path: Path) -> str:
     if not path.is_file():
         raise BackbenchError(f"{path}: no such file (the quant_config)")
+    if file_kinds.by_content(path):
+        raise BackbenchError(file_kinds.explain(path, "a quant_config", ""))
     return read_text(path, "a quant_config", _MAX_MIB)
 
 
@@ -182,6 +187,7 @@ def _parse_json(text: str, path: Path) -> QuantConfig:
                 raise BackbenchError(f"{path}: the key {key!r} appears twice; merge the two")
         return dict(pairs)
 
+    parser_limits.check_json_with_comments(text, path)
     try:
         document = jsonc.loads(text, object_pairs_hook=table)
     except jsonc.JSONDecodeError as error:  # its line numbers don't count the comments
@@ -192,9 +198,33 @@ def _parse_json(text: str, path: Path) -> QuantConfig:
     return validate(document, QuantConfig, path)
 
 
+def _check_yaml(text: str, path: Path) -> None:
+    """Check the depth and the size before anything is built. An alias counts as all it repeats."""
+    values = 0
+    sizes: dict[str | None, int] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in YAML(typ="safe", pure=True).parse(text):
+        if isinstance(event, CollectionStartEvent):
+            opened.append((event.anchor, values))
+            values += 1
+        elif isinstance(event, CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        elif isinstance(event, AliasEvent):
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, ScalarEvent):
+            values += 1
+        if len(opened) > parser_limits.MAX_DEPTH:
+            raise parser_limits.too_deep(path)
+        if values > _MAX_YAML_VALUES:
+            limit = f"at most {_MAX_YAML_VALUES:,} values, with all that its aliases repeat"
+            raise parser_limits.LimitError(f"{path}: a YAML file holds {limit}")
+
+
 def _read_compiler_file(path: Path) -> LoadedConfig:
     try:
-        document = YAML(typ="safe", pure=True).load(_text(path))
+        _check_yaml(text := _text(path), path)
+        document = YAML(typ="safe", pure=True).load(text)
     except (ValueError, YAMLError) as error:
         cause = " ".join(str(error).partition("To suppress")[0].split())
         raise BackbenchError(f"{path}: not valid YAML: {cause}") from error
