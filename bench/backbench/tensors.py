@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 Axis = int | str
+Control = float | tuple[float, ...]
+"""One value for a whole input, or one for each element along its last axis."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,15 @@ class ModelInput:
     """A dynamic axis has a name. None where even the rank is open."""
     table_size: int | None = None
     """The rows of the smallest table that this input indexes."""
+    control: Control | None = None
+    """The neutral value of a float input that steers the amount of work, as a speed does."""
+
+    @property
+    def control_text(self) -> str | None:
+        """That value, as a scenario's `fill` is written."""
+        if isinstance(self.control, tuple):
+            return f"[{', '.join(f'{value:g}' for value in self.control)}]"
+        return None if self.control is None else f"{self.control:g}"
 
 
 def axis_name(input_name: str, axis: int) -> str:

@@ -1,7 +1,11 @@
 """How names and figures are written, the same in every message and every format."""
 
 import difflib
+import json
 import math
+import os
+import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -83,6 +87,21 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def shell_word(text: str) -> str:
+    """Quote an argument, if it needs that, so that it can be pasted into this system's shell."""
+    quoted = shlex.quote(text)
+    return '"' + text.replace('"', '\\"') + '"' if os.name == "nt" and quoted != text else quoted
+
+
+def toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def toml_key(name: str) -> str:
+    """Quote a name, if it needs that, so that it can be pasted into a scenario as a key."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else toml_string(name)
 
 
 def short(text: str, width: int = 44) -> str:

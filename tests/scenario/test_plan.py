@@ -71,7 +71,7 @@ def test_a_mistake_is_named_with_its_file(plan, text, message):
         ({"shapes": ["x=1x4x63"]}, r"expected \[1, 'rows', 64\]"),
         ({"shapes": ["xx=1x4x64"]}, "did you mean 'x'"),
         ({"dims": ["row=4"]}, "did you mean 'rows'"),
-        ({"dims": ["rows=0"]}, "expected sizes from 1"),
+        ({"dims": ["rows=-1"]}, "expected sizes from 0"),
         ({"dims": ["rows"]}, "expected NAME=N"),
         ({"dims": ["rows=2"], "shapes": ["x=1x4x64"]}, "both --dim and --shape"),
     ],

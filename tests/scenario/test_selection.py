@@ -9,7 +9,7 @@ from backbench.scenario import selection
 names = st.text(min_size=1).filter(lambda name: name == name.strip())
 
 
-sizes = st.lists(st.integers(1, 2**31 - 1), min_size=1, max_size=6)
+sizes = st.lists(st.integers(0, 2**31 - 1), min_size=1, max_size=6)
 
 
 @given(names, sizes, st.sampled_from("xX,"))
@@ -18,6 +18,6 @@ def test_any_shape_flag_reads_back(name, shape, separator):
 
 
 @given(st.text("ab=x,0123 -²["))
-def test_any_dim_flag_gives_positive_sizes_or_a_message(text):
+def test_any_dim_flag_gives_sizes_or_a_message(text):
     with contextlib.suppress(BackbenchError):
-        assert all(size > 0 for found in selection.parse_dims([text]).values() for size in found)
+        assert all(size >= 0 for found in selection.parse_dims([text]).values() for size in found)

@@ -1,8 +1,6 @@
 """Drafts a commented scenario for a model, or for a file of shapes or settings."""
 
-import json
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,12 +10,12 @@ from backbench.jobs import inspect
 from backbench.models import sources
 from backbench.records.inspection import Inspection, Tensor
 from backbench.records.schema import Selection
-from backbench.scenario import shape_flags, shape_ranges
+from backbench.scenario import expressions, shape_flags, shape_ranges
 from backbench.scenario.loading import BLANK
 from backbench.tensors import Axis
-from backbench.wording import printable
+from backbench.wording import printable, toml_key, toml_string
 
-_BLANK = json.dumps(BLANK)
+_BLANK = toml_string(BLANK)
 
 
 def draft_scenario(source: str, inputs: list[str], model: str | None, output: Path | None) -> str:
@@ -42,7 +40,9 @@ def draft_scenario(source: str, inputs: list[str], model: str | None, output: Pa
             described = described.replace(inputs=_with_ranges(described.inputs, source, inputs))
     wanted = "the ONNX model that this file is for"
     why = described.why_not_runnable if described.is_model else wanted
-    value = _quote(spelled(model)) if model and not why else f"{_BLANK}  # {printable(why or '')}"
+    value = (
+        toml_string(spelled(model)) if model and not why else f"{_BLANK}  # {printable(why or '')}"
+    )
     lines = [f"model = {value}", *_lines(described, found, spelled(source))]
     if blanks := sum(_BLANK in line for line in lines if not line.startswith("#")):
         lead = f"# Replace each {_BLANK} ({blanks}), then give this file to `backbench run`."
@@ -68,18 +68,10 @@ def _with_ranges(inputs: list[Tensor], source: str, names: list[str]) -> list[Te
     return [fitted.get(tensor.name, tensor) for tensor in inputs]
 
 
-def _quote(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
-
-
-def _key(text: str) -> str:
-    return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else _quote(text)
-
-
 def _lines(described: Inspection, found: Inspection, source: str) -> Iterator[str]:
     """Write the lines after `model`. `found` is what `source` holds, which may be the model."""
     if option := found.option:
-        yield f"targets = [{_quote(option.target)}]"
+        yield f"targets = [{toml_string(option.target)}]"
     else:
         yield '# targets = ["onnxruntime:cpu", "openvino:cpu"]  # by default, all that are here'
         yield '# precisions = ["fp32", "int8"]  # by default, those that each backend is made for'
@@ -87,14 +79,13 @@ def _lines(described: Inspection, found: Inspection, source: str) -> Iterator[st
     yield '# calibration = "calibration/"  # likewise, for quantization'
 
     shapes, spans = shape_ranges.name_axes(described.inputs)
-    has_choices = any(tensor.choices for tensor in described.inputs)
-    for name, span in spans.items():
-        users = [f"axis {s.index(name)} of {user}" for user, s in shapes.items() if name in s]
-        yield f"\n[dims.{_key(name)}]  # {printable(', '.join(users))}"
-        yield from _dim(name, span, has_choices)
+    yield from _dims(shapes, spans, any(tensor.choices for tensor in described.inputs))
     tables = described.details.get("table_rows") or {}
+    controls = described.details.get("controls") or {}
     for tensor in described.inputs:
         yield from _input(tensor, shapes.get(tensor.name), tables.get(tensor.name))
+        if value := controls.get(tensor.name):
+            yield f"# fill = {value}  # the default, and a guess: it steers the amount of work"
     if found.format == shape_ranges.FORMAT and not described.inputs:
         likely = ", ".join(described.details.get("likely_inputs", [])[:8])
         yield "\n# The file doesn't mark its inputs. Give `init` each with --input, or the --model."
@@ -103,14 +94,32 @@ def _lines(described: Inspection, found: Inspection, source: str) -> Iterator[st
     yield "\n[accuracy]"
     yield "min_cosine = 0.999  # against fp32; a miss fails the run only for fp32 itself"
     if option:
-        yield f"\n[target.{_quote(option.target)}]"
-        yield f"{option.key} = {_quote(source)}"
-        yield f"precisions = [{_quote(option.precision)}]"
+        yield f"\n[target.{toml_string(option.target)}]"
+        yield f"{option.key} = {toml_string(source)}"
+        yield f"precisions = [{toml_string(option.precision)}]"
+
+
+def _dims(
+    shapes: dict[str, list[Axis]], spans: dict[str, shape_ranges.Span], has_choices: bool
+) -> Iterator[str]:
+    """Write a table for each dimension. An expression without a range leaves that to its parts."""
+    computed = {name: one for name, one in expressions.among(spans).items() if not any(spans[name])}
+    for name, span in spans.items():
+        if name in computed:
+            yield f"\n# The axis {name} is computed."
+            continue
+        users = [f"axis {s.index(name)} of {user}" for user, s in shapes.items() if name in s]
+        yield f"\n[dims.{toml_key(name)}]  # {printable(', '.join(users))}"
+        yield from _dim(name, span, has_choices)
+    parts = {part: name for name, one in computed.items() for part in one.parts}
+    for part in (part for part in parts if part not in spans):
+        yield f"\n[dims.{toml_key(part)}]  # in {parts[part]}"
+        yield from _dim(part, shape_ranges.Span(), has_choices)
 
 
 def _dim(name: str, span: shape_ranges.Span, has_choices: bool) -> Iterator[str]:
-    yield from (f"{end} = {size}" for end, size in span._asdict().items() if size)
-    if span.opt and (has_choices or not span.max):
+    yield from (f"{end} = {size}" for end, size in span._asdict().items() if size is not None)
+    if span.opt is not None and (has_choices or not span.max):
         yield f"measure = [{span.opt}]  # its default; add the sizes that you use"
     elif span.max:
         yield "# measure = [...]  # by default, each size above"
@@ -121,12 +130,13 @@ def _dim(name: str, span: shape_ranges.Span, has_choices: bool) -> Iterator[str]
 
 
 def _input(tensor: Tensor, shape: list[Axis] | None, table_rows: int | None) -> Iterator[str]:
-    header = f"\n[inputs.{_key(tensor.name)}]"
+    header = f"\n[inputs.{toml_key(tensor.name)}]"
     yield f"{header}  # {printable(tensor.dtype)}" if tensor.dtype else header
     if shape is None:
         yield f"shape = {_BLANK}  # such as [1, 3, 224, 224]; the file doesn't have it"
     else:
-        yield f"shape = [{', '.join(_quote(a) if isinstance(a, str) else str(a) for a in shape)}]"
+        axes = (toml_string(axis) if isinstance(axis, str) else str(axis) for axis in shape)
+        yield f"shape = [{', '.join(axes)}]"
     if tensor.choices:
         yield f"# It takes only: {' '.join('x'.join(map(str, s)) for s in tensor.choices)}"
     is_wide = (tensor.dtype or "").endswith(("int16", "int32", "int64"))

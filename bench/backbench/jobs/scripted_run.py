@@ -24,7 +24,8 @@ from backbench.scenario.schema import Name, Precisions, Size, Sizes, Targets
 from backbench.validation import StrictTable, validate
 
 _ORIGIN = "backbench.run"
-_DIM_FLAGS = r"(--dim \S+=N )*--dim( \S+=N)?"
+_DIM_VALUE = r"""(?:'[^\n]*?=N'|"[^\n]*?=N"|\S+=N)"""
+_DIM_FLAGS = rf"--dim(?: {_DIM_VALUE}(?: --dim {_DIM_VALUE})*)?"
 
 
 class _Arguments(StrictTable):

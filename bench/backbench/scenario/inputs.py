@@ -20,7 +20,9 @@ from backbench.scenario.cases import Sample
 from backbench.scenario.loading import OpenedScenario
 from backbench.scenario.schema import Fill
 from backbench.scenario.shapes import Input, Point, ShapeProfile, Sizes, point_at
+from backbench.tensors import ModelInput
 from backbench.validation import listed
+from backbench.wording import toml_key
 from backbench_runners.protocol import Shapes, Tensors
 
 _JUDGED, _CALIBRATES = 0, 1
@@ -40,7 +42,7 @@ class Inputs:
         self._scenario, self._model, self._signature = scenario, model, opened.signature
         # Making the generators refuses a bad fill before any sample is matched.
         generators = [_Generator(one, {}) for one in opened.signature.inputs.values()]
-        self.guessed = [generator.name for generator in generators if generator.fill is None]
+        self.guessed = [generator.name for generator in generators if generator.is_guess]
         self._data = [(file, self._match(file)) for file in data]
         self._calibration: list[tuple[SampleFile, Sizes]] = []
         if scenario.calibration:
@@ -94,8 +96,7 @@ class Inputs:
                 self._sample(self._signature.shapes(profile.opt | sizes), _CALIBRATES, index, file)
                 for index, (file, sizes) in enumerate(self._calibration[::step])
             ]
-        dims = self._scenario.dims
-        least = profile.min | {dim: own.sizes()[0] for dim, own in dims.items()}
+        least = profile.least
         points = {p.label: p for p in (point_at(self._signature, s) for s in (least, profile.opt))}
         shapes = []
         for point in points.values():
@@ -117,7 +118,7 @@ class Inputs:
     def _match(self, file: SampleFile) -> Sizes:
         for name, one in self._signature.inputs.items():
             if name not in file.shapes and one.spec.fill is None:
-                advice = f"add it, or set `inputs.{name}.fill`"
+                advice = f"add it, or set `inputs.{toml_key(name)}.fill`"
                 raise BackbenchError(f"{file.path}: input {name!r} is missing; {advice}")
         return self._signature.match(file.shapes, str(file.path))
 
@@ -144,11 +145,32 @@ def _fits(sizes: Sizes, *points: Point) -> bool:
     return any(sizes.items() <= point.sizes.items() for point in points)
 
 
+def guess_warning(one: ModelInput) -> str:
+    """Say what a guessed input is filled with, and how to set it."""
+    fix = f"if that is wrong, set `inputs.{toml_key(one.name)}.fill` in a scenario"
+    if one.control is None:
+        guess = (
+            f"nothing shows what the integer input {one.name!r} means, so it is filled with ones"
+        )
+        return f'{guess}; {fix}, for a length to "size"'
+    values = "ones" if one.control == 1 else one.control_text
+    doubt = f"nothing shows the value of the input {one.name!r}, which steers the amount of work"
+    return f"{doubt}, so it is filled with {values}; {fix}"
+
+
+def _is_control(one: Input) -> bool:
+    declared = one.declared
+    is_mask = "mask" in declared.name.casefold() and any(axis != 1 for axis in one.axes)
+    return declared.control is not None and not is_mask and not declared.table_size
+
+
 def _fill_of(one: Input) -> Fill | None:
     """Return the scenario's fill, or the one that the model implies, or else None."""
     declared = one.declared
     if one.spec.fill is not None:
         return one.spec.fill
+    if _is_control(one):
+        return list(declared.control) if isinstance(declared.control, tuple) else declared.control
     if declared.dtype.kind == "b" or "mask" in declared.name.casefold():
         return "mask"
     if declared.table_size:
@@ -166,6 +188,7 @@ class _Generator:
         declared, spec = one.declared, one.spec
         self.name, self._dtype, self._rows = declared.name, declared.dtype, declared.table_size
         self.fill = fill = sizes[spec.of] if spec.of in sizes else _fill_of(one)
+        self.is_guess = spec.fill is None and (fill is None or _is_control(one))
         self.identity = self.name, self._dtype, self._rows, fill, spec.low, spec.high
         """All that decides the values, besides the shape and the seed."""
         self._is_whole = fill == "index" or self._dtype.kind != "f"
@@ -225,4 +248,4 @@ class _Generator:
         return (max(least, -rows), min(most, rows - 1)) if rows else (least, most)
 
     def _refuse(self, problem: str) -> NoReturn:
-        raise BackbenchError(f"`inputs.{self.name}`: {problem}")
+        raise BackbenchError(f"`inputs.{toml_key(self.name)}`: {problem}")

@@ -11,12 +11,13 @@ from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.grouping import group_by
 from backbench.scenario import shape_ranges, workloads
+from backbench.scenario.binding import bind
 from backbench.scenario.cases import Case, CaseGroup
 from backbench.scenario.expansion import Expander
-from backbench.scenario.inputs import Inputs, scan_folder
+from backbench.scenario.inputs import Inputs, guess_warning, scan_folder
 from backbench.scenario.loading import LoadedScenario, OpenedScenario, find
 from backbench.scenario.schema import Scenario
-from backbench.scenario.shapes import ShapeProfile, Signature, bind, resolve
+from backbench.scenario.shapes import ShapeProfile, Signature, resolve
 from backbench.validation import check_names
 
 _log = logging.getLogger(__name__)
@@ -90,7 +91,7 @@ class Planner(Expander):
 
     def _plan(self, opened: OpenedScenario) -> Plan:
         scenario, signature, inputs = opened.scenario, opened.signature, Inputs(opened)
-        profile = bind(scenario, signature, self.selection, inputs.given_sizes())
+        profile = bind(scenario, signature, self.selection, inputs.given_sizes(), opened.model)
         cases = list(self.expand(opened, profile))
         cases_at = group_by(cases, lambda case: case.point.label)
         points = [point for point in profile.points if point.label in cases_at]
@@ -147,14 +148,10 @@ def _naming(loaded: LoadedScenario) -> Iterator[None]:
         raise BackbenchError(f"{loaded.origin}: {error}") from error
 
 
-def _warn_of_guesses(loaded: LoadedScenario, guessed: list[str], groups: list[CaseGroup]) -> None:
+def _warn_of_guesses(loaded: OpenedScenario, guessed: list[str], groups: list[CaseGroup]) -> None:
     generated = [group.point.label for group in groups if not group.cases[0].samples[0].real]
     if generated and loaded.scenario.data:
         message = "%s: `data` has no sample at %s, so the inputs there are generated"
         _log.warning(message, loaded.origin, "; ".join(generated))
     for name in guessed if generated else ():
-        _log.warning(
-            "%s: nothing shows what the integer input %r means, so it is filled with ones; if that "
-            'is wrong, set `inputs.%s.fill` in a scenario, for a length to "size"',
-            *(loaded.origin, name, name),
-        )
+        _log.warning("%s: %s", loaded.origin, guess_warning(loaded.signature.inputs[name].declared))

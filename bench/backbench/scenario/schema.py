@@ -46,7 +46,7 @@ def _catalog(info: pydantic.ValidationInfo) -> AnyCatalog:
     return cast(AnyCatalog, info.context)
 
 
-Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
+Size = Annotated[int, Field(ge=0, le=MAX_SIZE)]
 Name = Annotated[str, Field(min_length=1)]
 Tag = Annotated[Name, BeforeValidator(folded)]
 Sizes = Annotated[list[Size], *LIST]
@@ -71,25 +71,30 @@ class Dim(StrictTable):
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
-        if self.min and self.max and self.min > self.max:
+        if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"min ({self.min}) is above max ({self.max})")
         if not self.sizes():
             raise ValueError("is empty; expected min, opt, max or measure")
-        for key, sizes in ("opt", [self.opt] if self.opt else []), ("measure", self.measure or []):
+        opt = [] if self.opt is None else [self.opt]
+        for key, sizes in ("opt", opt), ("measure", self.measure or []):
             for size in sizes:
                 if not self.allows(size):
                     raise ValueError(f"{key} has {size}, outside the profile ({self.limits()})")
         return self
 
+    def ends(self) -> dict[str, int]:
+        """Return those of min, opt and max that are given."""
+        ends = {"min": self.min, "opt": self.opt, "max": self.max}
+        return {key: size for key, size in ends.items() if size is not None}
+
     def sizes(self) -> list[int]:
-        return sorted(self.measure or {size for size in (self.min, self.opt, self.max) if size})
+        return sorted(self.measure or set(self.ends().values()))
 
     def allows(self, size: int) -> bool:
-        return (self.min or 0) <= size <= (self.max or MAX_SIZE)
+        return (self.min or 0) <= size <= (MAX_SIZE if self.max is None else self.max)
 
     def limits(self) -> str:
-        ends = (("min", self.min), ("max", self.max))
-        return ", ".join(f"{key} {size}" for key, size in ends if size)
+        return ", ".join(f"{key} {size}" for key, size in self.ends().items() if key != "opt")
 
 
 def _dim(value: Any) -> Any:

@@ -10,7 +10,7 @@ from backbench.records.schema import Selection
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.schema import MAX_SIZE
 
-_SIZE = r"\s*[0-9]{1,10}\s*"
+_SIZE = r"\s*-?[0-9]{1,10}\s*"
 
 
 def parse(
@@ -99,6 +99,6 @@ def _assignment(flag: str, text: str, separator: str, expected: str) -> tuple[st
     if not name.strip() or not all(re.fullmatch(_SIZE, part) for part in parts):
         raise BackbenchError(f"{flag}: found {text!r}; expected {expected}")
     sizes = [int(part) for part in parts]
-    if not all(1 <= size <= MAX_SIZE for size in sizes):
-        raise BackbenchError(f"{flag}: found {text!r}; expected sizes from 1 to {MAX_SIZE}")
+    if not all(0 <= size <= MAX_SIZE for size in sizes):
+        raise BackbenchError(f"{flag}: found {text!r}; expected sizes from 0 to {MAX_SIZE}")
     return name.strip(), sizes

@@ -11,9 +11,10 @@ from backbench_runners.protocol import Shapes
 
 FORMAT = "trtexec"
 _ENDS = ("min", "opt", "max")
+_MAX_COMMAND = 256_000  # splitting a command takes a time that is quadratic in a word's length
 _FLAG = re.compile(r"--((?:min|opt|max)?shapes|onnx)(?:=(.*))?", re.I | re.S)
 _SHAPE = re.compile(
-    r"\s*(?:'([^']+)'|([^,]+?)):(scalar|[0-9]{1,10}(?:[xX][0-9]{1,10})*|)\s*(?:,|$)"
+    r"\s*+(?:'([^']+)'|([^,]+?)):(scalar|[0-9]{1,10}(?:[xX][0-9]{1,10})*|)\s*(?:,|$)"
 )
 
 
@@ -57,6 +58,8 @@ def _flags(text: str, origin: str) -> dict[str, str]:
     for number, line in enumerate(re.sub(r"[\\^`] *\n", " ", text).splitlines(), start=1):
         if "--" not in line or line.lstrip().startswith("#") or "shapes" not in line.casefold():
             continue
+        if len(line) > _MAX_COMMAND:
+            raise BackbenchError(f"{origin}: a command has at most {_MAX_COMMAND:,} characters")
         try:
             words = shlex.split(re.sub(r"\\(?![' ])", "/", line))  # a backslash of Windows' stays
         except ValueError as error:

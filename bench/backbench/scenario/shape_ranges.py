@@ -121,7 +121,7 @@ def name_axes(inputs: Sequence[Tensor]) -> tuple[dict[str, list[Axis]], dict[str
         for at, axis in enumerate(tensor.shape or ()):
             if not isinstance(axis, int):
                 ends = tensor.min, tensor.opt, tensor.max
-                span = Span(*(end[at] or None if end else None for end in ends))
+                span = Span(*(end[at] if end else None for end in ends))
                 if axis is None:
                     axis = axis_name(tensor.name, at)
                     axis = shared.setdefault((at, span), axis) if any(span) else axis

@@ -12,10 +12,10 @@ from backbench.records.row import OfWorkload
 from backbench.records.schema import Selection
 from backbench.scenario.backend import BackendTraits
 from backbench.scenario.cases import Case
-from backbench.scenario.schema import Dim, Name, Scenario, Sizes
+from backbench.scenario.schema import MAX_SIZE, Dim, Name, Scenario
 from backbench.scenario.shapes import Signature
 from backbench.validation import LIST, StrictTable
-from backbench.wording import suggest
+from backbench.wording import suggest, toml_key
 from backbench_runners.workloads import CallsInFlight
 
 
@@ -41,7 +41,7 @@ class Throughput(WorkloadTable):
     """For all requests together. By default, the target's."""
     streams: Counts | None = None
     """For OpenVINO. By default, what its THROUGHPUT hint chooses."""
-    batch: Sizes | None = None
+    batch: Annotated[list[Annotated[int, Field(ge=1, le=MAX_SIZE)]], *LIST] | None = None
     """The sizes of `batch_dim` to measure."""
     batch_dim: Name | None = None
     """The dimension that counts a call's items. By default `batch` or `batch_size`."""
@@ -58,12 +58,15 @@ class Throughput(WorkloadTable):
         if dim and self.batch:
             own = dims.get(dim)
             if own and (own.measure or not all(map(own.allows, self.batch))):
-                problem = f"is outside `dims.{dim}`, or repeats its `measure`"
+                problem = f"is outside `dims.{toml_key(dim)}`, or repeats its `measure`"
                 raise BackbenchError(f"`throughput.batch` {problem}")
             dims[dim] = own.replace(measure=self.batch) if own else Dim(measure=self.batch)
         return scenario.replace(dims=dims, throughput=self.replace(batch_dim=dim))
 
     def cases(self, case: Case, backend: BackendTraits, selection: Selection) -> list[Case]:
+        if case.point.sizes.get(self.batch_dim or "") == 0:
+            problem = f"is {self.batch_dim}, which is 0 at {case.shape}, so a call has no items"
+            raise BackbenchError(f"`throughput.batch_dim` {problem}")
         thread_counts = None if selection.threads else self.threads
         stream_counts = self.streams if backend.has_streams else None
         settings = itertools.product(self.requests, thread_counts or [0], stream_counts or [0])
