@@ -10,12 +10,25 @@ from pathlib import Path
 
 import numpy as np
 
+from backbench.records.schema import Event, Git
 from backbench.records.store import list_runs, read_run
 from backbench.stats import change_points
 from benchmarks.common import Finding, backbench, cost
 
 _EXAMPLE = Path(__file__).parents[1] / "results" / "example"
 _HISTORIES, _RUNS = 1000, 100
+_FIGURES = {
+    "latency_ms": (1, 1, 0.02),
+    "p90_ms": (1.2, 1, 0.05),
+    "p99_ms": (2, 1, 0.15),
+    "throughput_per_s": (1000, -1, 0.02),
+    "load_ms": (200, 0, 0.1),
+    "first_call_ms": (50, 0, 0.1),
+    "peak_rss_mib": (150, 0, 0.02),
+    "steady_rss_mib": (120, 0, 0.02),
+    "anchor_ms": (1, 0, 0.02),
+}
+"""Each column's level, the direction in which a step moves it, and its noise."""
 
 
 def verdicts(folder: Path) -> Iterator[Finding]:
@@ -48,22 +61,29 @@ def trend_size(folder: Path) -> Iterator[Finding]:
 
 
 def _write_history(folder: Path, runs: int, cases: int) -> int:
-    """Write copies of a real case, with a step in every tenth series, and return their size."""
+    """Write copies of a real case and its anchor, and return their size.
+
+    Every metric has noise, and every tenth series has a step.
+    """
     example = read_run(list_runs(_EXAMPLE)[0][0])
     case = next(case for case in example.cases if case.blocks)
     bulk = case.model_dump_json().partition(',"dims":')
     draw, ids = np.random.default_rng(0), [f"{case.row.case_id}/{n}" for n in range(cases)]
+    anchor = next(one for one in example.anchors if one.group == case.row.group).model_dump_json()
     folder.mkdir()
     for number in range(runs):
         started = datetime(2020, 1, 1, tzinfo=UTC) + timedelta(hours=number)
         own = {"run_id": f"run-{number}", "started": started.isoformat(), "case_ids": ids}
-        lines = [example.header.replace(**own).model_dump_json()]
+        git = Git(commit=f"{number:040x}", dirty=False)
+        lines = [example.header.replace(git=git, **own).model_dump_json()]
         for index, case_id in enumerate(ids):
             step = 0.1 if index % 10 == 0 and number >= runs // 2 else 0.0
-            latency, anchor, memory = np.exp(draw.normal([step, 0, 5], 0.02)).tolist()
-            figures = {"latency_ms": latency, "anchor_ms": anchor, "peak_rss_mib": memory}
+            levels = [math.log(level) + step * sign for level, sign, _ in _FIGURES.values()]
+            drawn = np.exp(draw.normal(levels, [noise for *_, noise in _FIGURES.values()]))
+            figures = dict(zip(_FIGURES, drawn.tolist(), strict=True))
             row = case.row.replace(case_id=case_id, **figures).model_dump_json()
             lines.append(f'{{"kind":"case","row":{row}{bulk[1]}{bulk[2]}')
+        lines += [anchor, Event(kind="finished").model_dump_json()]
         (folder / f"run-{number}.jsonl").write_text("\n".join(lines) + "\n", encoding="utf-8")
     return sum(path.stat().st_size for path in folder.iterdir())
 

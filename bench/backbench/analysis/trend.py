@@ -1,15 +1,18 @@
 """Finds where each case's history on each machine changed, and what else changed there."""
 
 import fnmatch
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
 from backbench.records.history import PastResult
-from backbench.records.metrics import Metric, Thresholds, judged_metrics
+from backbench.records.metrics import Metric, Summary, Thresholds
 from backbench.records.schema import Machine
 from backbench.stats import change_points
 from backbench.stats.change_points import Segments, Values
@@ -20,6 +23,8 @@ class Track:
     """One metric of one series, in the runs that have it."""
 
     metric: Metric
+    is_cached: bool
+    """Whether these runs loaded a cached model. Those that compiled it have their own track."""
     results: list[PastResult]
     logs: Values
     steps: Segments
@@ -55,32 +60,62 @@ def analyse(past: list[PastResult], match: str, thresholds: Thresholds) -> list[
 
 
 def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
-    tracks = list(filter(None, (_track(results, m, thresholds) for m in judged_metrics())))
+    anchors, judged = _Anchors(results), thresholds.judged()
+    tracks = [track for metric in judged for track in _tracks(results, anchors, metric, thresholds)]
     changes = [change for track in tracks for change in track.changes] + _breakage(results)
     return Series(results[-1].run.machine, results[-1].row.case_id, results, tracks, changes)
 
 
-def _track(results: list[PastResult], metric: Metric, thresholds: Thresholds) -> Track | None:
+class _Anchors:
+    """The logarithm of the anchor's time in each run of a series, and a number for its kind."""
+
+    def __init__(self, results: list[PastResult]) -> None:
+        times = [result.row.anchor_ms if result.anchor else None for result in results]
+        self._logs = np.log(np.array(times, float))
+        numbers = {kind: at for at, kind in enumerate({result.anchor for result in results})}
+        self._kinds = np.array([numbers[result.anchor] for result in results])
+
+    def of(self, kept: NDArray[np.bool_], sign: int) -> tuple[Values | None, list[int]]:
+        """Return the logarithms in some runs, and the index of each change of kind.
+
+        A run without an anchor is taken to have had the usual speed of those around it.
+        """
+        logs = sign * self._logs[kept]
+        known = np.flatnonzero(~np.isnan(logs))
+        if not sign or 2 * len(known) < len(logs):
+            return None, []
+        breaks = known[1:][np.diff(self._kinds[kept][known]) != 0].tolist()
+        if len(known) < len(logs):
+            for stretch in np.split(logs, breaks):
+                stretch[np.isnan(stretch)] = np.nanmedian(stretch)
+        return logs, breaks
+
+
+def _tracks(
+    results: list[PastResult], anchors: _Anchors, metric: Metric, thresholds: Thresholds
+) -> Iterator[Track]:
+    """Yield a metric's track in the runs that compiled the model, and in those that didn't."""
     values = np.array([metric.value(result.row) or 0 for result in results])
-    if not (kept := [result for result, value in zip(results, values, strict=True) if value > 0]):
-        return None
-    values = values[values > 0]
-    logs, anchors = np.log(values), _anchors(kept) if metric.follows_anchor else None
-    steps = change_points.find(logs, thresholds.of(metric, float(values.min())), anchors)
-    levels = [math.exp(level) for level in steps.levels]
-    changes = [
-        _step(kept, start, metric, before, after)
-        for start, before, after in zip(steps.starts, levels, levels[1:], strict=False)
-    ]
-    return Track(metric, kept, logs, steps, changes)
-
-
-def _anchors(results: list[PastResult]) -> Values | None:
-    """Return the anchor's logarithms. A run without one is taken to have had the usual speed."""
-    logs = np.log([max(result.row.anchor_ms or 0, 0) or np.nan for result in results])
-    if np.isnan(logs).mean() > 0.5:
-        return None
-    return np.asarray(np.where(np.isnan(logs), np.nanmedian(logs), logs))
+    if not (has_value := values > 0).any():
+        return
+    cached = np.array([metric.is_cached(result.row) for result in results])
+    for is_cached in False, True:
+        if not (kept := has_value & (cached == is_cached)).any():
+            continue
+        own, logs = list(itertools.compress(results, kept.tolist())), np.log(values[kept])
+        steps = change_points.find(
+            logs,
+            thresholds.of(metric),
+            *anchors.of(kept, metric.anchor_sign),
+            floor=thresholds.floor_of(metric),
+            alpha=change_points.ALPHA * thresholds.share_of_alpha(metric),
+        )
+        levels = [math.exp(level) for level in steps.levels]
+        changes = [
+            _step(own, start, metric, before, after)
+            for start, before, after in zip(steps.starts, levels, levels[1:], strict=False)
+        ]
+        yield Track(metric, is_cached, own, logs, steps, changes)
 
 
 def _breakage(results: list[PastResult]) -> list[ChangePoint]:
@@ -95,9 +130,9 @@ def _breakage(results: list[PastResult]) -> list[ChangePoint]:
 def _step(
     results: list[PastResult], start: int, metric: Metric, before: float, after: float
 ) -> ChangePoint:
-    causes = _causes(results, start)
+    causes = _causes(results, start, metric)
     for at, when in (start - 1, "earlier"), (start + 1, "later"):  # noise can move a step by a run
-        causes += [f"{cause} (one run {when})" for cause in _causes(results, at)]
+        causes += [f"{cause} (one run {when})" for cause in _causes(results, at, metric)]
     return _change(results, start).replace(
         metric=metric.name,
         verdict="regressed" if metric.is_worse(rose=after >= before) else "improved",
@@ -105,6 +140,7 @@ def _step(
         after=after,
         ratio=after / before,
         unit=metric.unit,
+        cache_hit=metric.is_cached(results[start].row),
         causes=causes,
     )
 
@@ -129,15 +165,15 @@ def _change(results: list[PastResult], start: int) -> ChangePoint:
     )
 
 
-def _causes(results: list[PastResult], at: int) -> list[str]:
+def _causes(results: list[PastResult], at: int, metric: Metric | None = None) -> list[str]:
     if not 0 < at < len(results):
         return []
-    before, after = _facts(results[at - 1]), _facts(results[at])
+    before, after = _facts(results[at - 1], metric), _facts(results[at], metric)
     changed = (name for name in after if name in before and before[name] != after[name])
     return [f"{name} {before[name]} → {after[name]}" for name in changed]
 
 
-def _facts(result: PastResult) -> dict[str, str]:
+def _facts(result: PastResult, metric: Metric | None) -> dict[str, str]:
     run, row = result.run, result.row
     own = {
         "the model": row.model_hash and row.model_hash[:8],
@@ -147,6 +183,10 @@ def _facts(result: PastResult) -> dict[str, str]:
         "the real precision": row.ran_precision,
         "the checkout": run.git and ("with changes" if run.git.dirty else "clean"),
     }
+    if not metric or metric.summary is Summary.WORST_SAMPLE:
+        own["the samples"] = result.samples_hash and result.samples_hash[:8]
+    elif metric.follows_anchor:
+        own["the anchor"] = result.anchor and result.anchor.workload
     if row.runtime_version not in run.conditions.values():
         own["the runtime"] = row.runtime_version
     return run.conditions | {name: str(value) for name, value in own.items() if value}

@@ -1,29 +1,19 @@
 """Compares two stored runs. They took no turns, so only the history can say what is noise."""
 
-import itertools
-import math
-from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from backbench.analysis import verdicts
+from backbench.analysis import noise, verdicts
 from backbench.analysis.verdicts import Evidence, Pair
 from backbench.errors import BackbenchError
 from backbench.grouping import group_by
 from backbench.records import history, store
 from backbench.records.comparisons import Comparison, Outcome
-from backbench.records.history import PastResult, ShortRow
-from backbench.records.metrics import LATENCY, Metric, Thresholds
-from backbench.records.row import Row
-from backbench.records.schema import Machine, Run
-from backbench.stats import intervals
-from backbench.stats.intervals import ALPHA, Change, Estimate, process_logs, standard_error
+from backbench.records.history import PastResult
+from backbench.records.metrics import Metric, Thresholds
+from backbench.records.schema import Run
+from backbench.stats.intervals import ALPHA
 from backbench.wording import count
-
-_LEAST_CHANGES = 2
-_MOST_CHANGES = 30
-_ANCHOR = replace(LATENCY, field="anchor_ms", follows_anchor=False)
 
 
 def compare(base_name: str, head_name: str, results: Path, thresholds: Thresholds) -> Outcome:
@@ -43,11 +33,13 @@ def compare(base_name: str, head_name: str, results: Path, thresholds: Threshold
     matches, _ = verdicts.match(base.rows, head.rows)
     pairs = [Pair(cases[id(old)], cases[id(new)]) for old, new in matches if old]
     judged = [pair for pair in pairs if not pair.is_skipped]
+    in_base, in_head = history.of_run(base), history.of_run(head)
     comparisons: list[Comparison] = []
     for pair in judged:
         ids = dict.fromkeys((pair.base.row.case_id, pair.head.row.case_id))
         own = [result for case_id in ids for result in past.get(case_id, [])]
-        evidence = partial(_evidence, pair, own, [before, after], ALPHA / len(judged))
+        sides = in_base[pair.base.row.case_id], in_head[pair.head.row.case_id]
+        evidence = partial(_evidence, pair, sides, own, thresholds, ALPHA / len(judged))
         comparisons += verdicts.compare(pair, evidence, thresholds, like_machines=same_machine)
 
     labels = base.header.run_id, head.header.run_id
@@ -69,52 +61,12 @@ def _find(name: str, results: Path) -> Run:
 
 
 def _evidence(
-    pair: Pair, past: list[PastResult], machines: list[Machine], alpha: float, metric: Metric
+    pair: Pair,
+    sides: tuple[PastResult, PastResult],
+    past: list[PastResult],
+    thresholds: Thresholds,
+    alpha: float,
+    metric: Metric,
 ) -> Evidence:
-    base, head = pair.base.row, pair.head.row
-    change = _change(base, head, metric)
-    assert change
-    plain = Estimate(math.exp(change.value))
-    if machines[0].hardware_id != machines[1].hardware_id or base.device_name != head.device_name:
-        return Evidence(plain, "the two runs are of different hardware")
-    same_machine = machines[0].machine_id == machines[1].machine_id
-    history = _changes(past, metric, same_machine)
-    source, error = "this case's history", 0.0
-    if metric is LATENCY:
-        errors = [standard_error(process_logs(case.blocks)) for case in (pair.base, pair.head)]
-        error = math.hypot(*filter(None, errors))
-        # One process can differ from the next in ways that the anchor doesn't show.
-        if len(history) < _LEAST_CHANGES and None not in errors:
-            history, source = _changes(past, _ANCHOR, same_machine), "the anchor"
-    if len(history) < _LEAST_CHANGES:
-        where = "this machine" if same_machine else "such machines"
-        return Evidence(plain, f"too little history on {where} to know its noise; use `ab`")
-    return Evidence(intervals.run_to_run(change, history, error, alpha), f"noise is from {source}")
-
-
-def _likeness(result: PastResult) -> Hashable:
-    """Return the key that two results share if their figures differ only by noise."""
-    row, inputs, sampling = result.row, result.inputs_hash, result.run.conditions["the sampling"]
-    return row.case_id, row.model_hash, row.runtime_version, row.threads, inputs, sampling
-
-
-def _changes(past: list[PastResult], metric: Metric, same_machine: bool) -> list[Change]:
-    """Return the latest changes between comparable results. All anchors are comparable."""
-    known = [result for result in past if metric.value(result.row)]
-    dated = [
-        (new.run.started, change)
-        for alike in ([known] if metric is _ANCHOR else group_by(known, _likeness).values())
-        for old, new in itertools.pairwise(alike)
-        if (old.run.machine.machine_id == new.run.machine.machine_id) == same_machine
-        and old.run is not new.run
-        and (change := _change(old.row, new.row, metric))
-    ]
-    return [change for _, change in sorted(dated, key=lambda pair: pair[0])[-_MOST_CHANGES:]]
-
-
-def _change(old: Row | ShortRow, new: Row | ShortRow, metric: Metric) -> Change | None:
-    before, after = metric.value(old) or 0, metric.value(new) or 0
-    if min(before, after) <= 0:
-        return None
-    anchor = _change(old, new, _ANCHOR) if metric.follows_anchor else None
-    return Change(math.log(after / before), anchor.value if anchor else None)
+    own_alpha = alpha * thresholds.share_of_alpha(metric)
+    return noise.evidence(sides, (pair.base, pair.head), past, own_alpha, metric)

@@ -153,6 +153,7 @@ def _check_unchanged(earlier: Run, now: Header) -> None:
     for what, same in (
         ("it was started on another machine", then.machine.machine_id == now.machine.machine_id),
         ("library versions have changed", then.versions == now.versions),
+        ("backbench now measures in another way", then.method == now.method),
         ("its cases have changed", then.case_ids == now.case_ids),
         ("a scenario, model or sample has changed", then.plan_digest == now.plan_digest),
     ):

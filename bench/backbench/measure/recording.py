@@ -14,7 +14,7 @@ from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.probe import Probe
 from backbench.records.metrics import METRICS, Metric, Summary
 from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
-from backbench.records.schema import CaseRecord, Header, Selection, now
+from backbench.records.schema import METHOD, CaseRecord, Header, Selection, now
 from backbench.scenario.plan import Plan, cases_of
 from backbench.stats.intervals import Estimate, latency_ms, percentile_ms, throughput_per_s
 from backbench.targets import backend_of, device_of
@@ -45,6 +45,7 @@ def describe_run(plans: list[Plan], selection: Selection, probe: Probe, run_id: 
         },
         case_ids=[case.id for case in cases],
         plan_digest=content_key([plan.digest for plan in plans]),
+        method=METHOD,
     )
 
 

@@ -87,6 +87,8 @@ class ChangePoint(Record):
     after: float | None = None
     ratio: float | None = None
     unit: str | None = None
+    cache_hit: bool = False
+    """Whether the levels are those of the runs that loaded a cached model."""
     causes: list[str]
     """What else changed there."""
     reason: str | None = None

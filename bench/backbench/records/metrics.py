@@ -187,4 +187,14 @@ class Thresholds:
     def of(self, metric: Metric, base: float = math.inf) -> float:
         """Return the least change that counts, as a share of the base's figure."""
         share = self.shares.get(metric.name, metric.threshold or 0)
-        return max(share, self.floors.get(metric.name, metric.floor) / base)
+        return max(share, self.floor_of(metric) / base)
+
+    def floor_of(self, metric: Metric) -> float:
+        return self.floors.get(metric.name, metric.floor)
+
+    def share_of_alpha(self, metric: Metric) -> float:
+        """Return a metric's part of the error rate, so that more metrics add no false alarms.
+
+        A main metric has all of it. The others divide it between them.
+        """
+        return 1.0 if metric.is_main else 1 / sum(not other.is_main for other in self.judged())

@@ -13,6 +13,8 @@ from backbench_runners.readings import Readings
 from backbench_runners.timing import Block
 
 FORMAT = 1
+METHOD = 2
+"""Raise this when a change in how backbench measures moves the figures of an unchanged model."""
 
 
 def now() -> str:
@@ -83,6 +85,8 @@ class Header(Record):
     plan_digest: str
     imported_from: str | None = None
     """The tool that measured it, where that was not backbench."""
+    method: int = 1
+    """Which of backbench's ways of measuring it used. See `METHOD`."""
 
     @property
     def of_run(self) -> OfRun:

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ from backbench.backends.catalog import installed
 from backbench.files import write_json, write_text
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
-from backbench.records.metrics import LATENCY, METRICS, Summary, judged_metrics
+from backbench.records.metrics import LATENCY, METRICS, THROUGHPUT, Summary
 from backbench.records.row import caveats
 from backbench.report.comparison import clip
 from backbench.report.rendering import render
@@ -22,8 +23,9 @@ from backbench.wording import Column, count
 
 _METHOD = (
     "A change point is a step that lasts for three runs or more, is beyond the threshold, and "
-    "stands out from the series' own noise. Latency is first corrected for the machine's speed, "
-    "as far as it follows the anchor workload. What else changed there is a lead, not a proof."
+    "stands out from the series' own noise. Times and throughput are first corrected for the "
+    "machine's speed, as far as they follow the anchor workload. What else changed there is a "
+    "lead, not a proof."
 )
 _MOST_CHARTS = 2000
 _MOST_ROWS = 200
@@ -48,8 +50,43 @@ def _caveats(metric_name: str, timing: str | None, device_kind: str | None) -> s
 def _levels(change: ChangePoint) -> str:
     if change.reason:
         return clip(change.reason)
-    label = _caveats(change.metric, change.timing, change.device_kind)
+    label = _caveats(change.metric, change.timing, change.device_kind) + _cached(change.cache_hit)
     return f"{wording.number(change.before)} → {wording.number(change.after)} {change.unit}{label}"
+
+
+def _cached(is_cached: bool) -> str:
+    return " (cached)" if is_cached else ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the table: a change point, and those of lesser metrics that came with it."""
+
+    change: ChangePoint
+    followers: list[ChangePoint] = field(default_factory=list)
+
+    @property
+    def metrics(self) -> str:
+        others = [f"{one.metric} {wording.change(one.ratio)}" for one in self.followers]
+        return f"{self.change.metric}, with {', '.join(others)}" if others else self.change.metric
+
+
+def _entries(case: Series) -> Iterator[Entry]:
+    """Give each step a row, but let a lesser metric join a like step that is within one run."""
+    places = {result.run.run_id: at for at, result in enumerate(case.results)}
+    leaders: dict[tuple[int, str, bool], Entry] = {}
+    for track in sorted(case.tracks, key=lambda track: not track.metric.is_main):
+        is_speed = track.metric.follows_anchor
+        for change in track.changes:
+            at = places[change.run_id]
+            near = (leaders.get((at + by, change.verdict, is_speed)) for by in (0, -1, 1))
+            if not track.metric.is_main and (leader := next(filter(None, near), None)):
+                leader.followers.append(change)
+            else:
+                entry = Entry(change)
+                leaders.setdefault((at, change.verdict, is_speed), entry)
+                yield entry
+    yield from (Entry(change) for change in case.changes if change.metric == "status")
 
 
 class Chart:
@@ -74,7 +111,8 @@ class Chart:
             return "".join(f"M{x(at)} {y(float(logs[at]))}h0" for at in _kept(logs))
 
         row, name = track.results[-1].row, track.metric.name
-        self.title = f"{name}, {track.metric.unit}{_caveats(name, row.timing, row.device_kind)}"
+        label = _caveats(name, row.timing, row.device_kind) + _cached(track.is_cached)
+        self.title = f"{name}, {track.metric.unit}{label}"
         self.colour = installed().colour_of(row.precision).replace("#000000", "var(--ink)")
         self.dates = track.results[0].run.started[:10], track.results[-1].run.started[:10]
         self.runs, self.dots = count(runs, "run"), dots(steps.corrected)
@@ -98,41 +136,49 @@ class Chart:
 class History:
     """What every format says of some series. The latest change point comes first."""
 
-    columns: tuple[Column[ChangePoint], ...] = (
-        Column("Case", lambda change: clip(change.case_id), numeric=False),
-        Column("Since", lambda change: change.started[:10], numeric=False),
-        Column("Metric", lambda change: change.metric, numeric=False),
-        Column("Change", lambda change: wording.change(change.ratio)),
-        Column("Level", _levels, numeric=False),
-        Column("Commits", _commits, numeric=False),
-        Column("Also changed", lambda change: "; ".join(map(clip, change.causes)), numeric=False),
+    columns: tuple[Column[Entry], ...] = (
+        Column("Case", lambda row: clip(row.change.case_id), numeric=False),
+        Column("Since", lambda row: row.change.started[:10], numeric=False),
+        Column("Verdict", lambda row: row.change.verdict, numeric=False),
+        Column("Metric", lambda row: row.metrics, numeric=False),
+        Column("Change", lambda row: wording.change(row.change.ratio)),
+        Column("Level", lambda row: _levels(row.change), numeric=False),
+        Column("Commits", lambda row: _commits(row.change), numeric=False),
+        Column("Also changed", lambda row: "; ".join(map(clip, row.change.causes)), numeric=False),
     )
 
     def __init__(self, series: Sequence[Series]) -> None:
         self.series = series
-        changes = [change for case in series for change in case.changes]
-        self.changes = sorted(changes, key=lambda change: change.started, reverse=True)
-        self.by_machine = group_by(self.changes[:_MOST_ROWS], lambda change: change.machine)
-        total, worse = len(changes), sum(change.verdict == "regressed" for change in changes)
+        self.changes = [change for case in series for change in case.changes]
+        rows = [entry for case in series if case.changes for entry in _entries(case)]
+        rows.sort(key=lambda row: row.change.started, reverse=True)
+        self._leading = {id(row.change) for row in rows}
+        self.by_machine = group_by(rows[:_MOST_ROWS], lambda row: row.change.machine)
+        total, worse = len(self.changes), sum(one.verdict == "regressed" for one in self.changes)
         lead = f"{count(total, 'change point')}, {worse} for the worse,"
         runs = count(len({result.run.run_id for case in series for result in case.results}), "run")
         cases = count(len({case.case_id for case in series}), "case")
         machines = count(len({case.machine.machine_id for case in series}), "machine")
         self.summary = f"{lead if total else 'No change point'} in {runs} of {cases} on {machines}."
-        cut = f"The latest {_MOST_ROWS} of {total} change points are listed; trend.json has all."
-        self.notes = [cut, _METHOD] if total > _MOST_ROWS else [_METHOD]
+        cut = f"The latest {_MOST_ROWS} of {len(rows)} rows are listed; trend.json has all."
+        self.notes = [cut, _METHOD] if len(rows) > _MOST_ROWS else [_METHOD]
 
     def charts(self, case: Series) -> list[Chart]:
-        return [Chart(track) for track in case.tracks if track.metric is LATENCY or track.changes]
+        """Chart the case's speed, and each other metric that has a row in the table."""
+        return [
+            Chart(track)
+            for track in case.tracks
+            if track.metric in (LATENCY, THROUGHPUT)
+            or any(id(change) in self._leading for change in track.changes)
+        ] or [Chart(track) for track in case.tracks[:1]]
 
     def key(self) -> str:
         """Say how to read the charts."""
-        *most, last = dict.fromkeys(m.name for m in judged_metrics() if m is not LATENCY)
         return (
             "A dot is a run, in its precision's colour, and a line is a level. Where the anchor "
             "corrects the runs, the faint dots are as measured. The axes are logarithmic, and "
-            f"don't start at 0. {', '.join(most).capitalize()} and {last} are charted where they "
-            "changed."
+            "don't start at 0. Latency and throughput are always charted. Another metric is where "
+            "it changed, unless it only moved with one that is charted."
         )
 
 

@@ -1,6 +1,8 @@
 """Finds the runs at which a series steps to another level. Values are logarithms."""
 
+import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +11,14 @@ from ruptures import KernelCPD
 from scipy.ndimage import median_filter
 from scipy.special import stdtrit
 
-from backbench.stats.intervals import STEEPEST
+from backbench.stats.run_to_run import STEEPEST
 
 Values = NDArray[np.float64]
 
 LEAST_RUNS = 3
 """The runs that a step needs on each side. Fewer are an outlier."""
-_ALPHA = 0.002  # the chance that the test after the search confirms a false step in a series
+ALPHA = 0.002
+"""The chance that the test after the search confirms a false step in a series."""
 _LEAST_NOISE = 1e-3
 _WINDOW = 1000  # where nothing changes, the search takes quadratic time
 _MARGIN = 100
@@ -31,24 +34,93 @@ class Segments:
     """The series, less the part that the anchor explains."""
 
 
-def find(values: Values, threshold: float, anchors: Values | None = None) -> Segments:
-    """Find steps of at least `threshold`. With anchors, leave out those of the machine itself."""
-    drift = np.zeros_like(values) if anchors is None else anchors - np.median(anchors)
+@dataclass(frozen=True)
+class _Criteria:
+    least: float
+    """The least step, as a difference of logarithms."""
+    floor: float
+    alpha: float
+
+    def admit(self, values: Values) -> bool:
+        """Say whether a series is long enough, and varies enough, to have a step."""
+        low, high = float(values.min()), float(values.max())
+        is_wide = high - low >= self.least and math.exp(high) - math.exp(low) >= self.floor
+        return is_wide and len(values) >= 2 * LEAST_RUNS
+
+
+def find(
+    values: Values,
+    threshold: float,
+    anchors: Values | None = None,
+    breaks: Sequence[int] = (),
+    floor: float = 0.0,
+    alpha: float = ALPHA,
+) -> Segments:
+    """Find steps of at least `threshold`, and of `floor` in the metric's own unit.
+
+    With anchors, leave out the steps of the machine itself. `breaks` has the first index of each
+    new kind of anchor. Times of different kinds are never compared, so a step at a break must show
+    in the values as they were measured.
+    """
+    criteria = _Criteria(math.log1p(threshold), floor, alpha)
+    if anchors is None or not breaks:
+        return _find(values, criteria, anchors)
+    measured = _find(values, criteria, None)
+    rises = dict(zip(measured.starts, np.diff(measured.levels), strict=True))
+    corrected, starts = values.copy(), set(measured.starts)
+    level, shift = None, 0.0
+    for low, high in itertools.pairwise([0, *breaks, len(values)]):
+        if high - low < 2 * LEAST_RUNS:
+            corrected[low:high] += shift
+            level = None
+            continue
+        own = _find(values[low:high], criteria, anchors[low:high])
+        starts.difference_update(range(low + LEAST_RUNS, high - LEAST_RUNS + 1))
+        if level is not None:  # join the two stretches by the step that was measured, if any
+            near = (rise for start, rise in rises.items() if abs(start - low) < LEAST_RUNS)
+            shift = level + sum(near) - own.levels[0]
+        for start in own.starts:
+            starts.difference_update(range(low + start - LEAST_RUNS + 1, low + start + LEAST_RUNS))
+            starts.add(low + start)
+        corrected[low:high], level = own.corrected + shift, own.levels[-1] + shift
+    return _segments(corrected + np.median(values - corrected), sorted(starts))
+
+
+def _segments(corrected: Values, starts: list[int]) -> Segments:
+    levels = [_median(corrected[low:high]) for low, high in itertools.pairwise([0, *starts, None])]
+    return Segments(starts, levels, corrected)
+
+
+def _median(values: Values) -> float:
+    """Return the median. NumPy's own takes ten times as long on a short series."""
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def _find(values: Values, criteria: _Criteria, anchors: Values | None) -> Segments:
+    drift = np.zeros_like(values) if anchors is None else anchors - _median(anchors)
     corrected = values - _slope(values, drift) * drift
     starts: list[int] = []
-    if len(values) >= 2 * LEAST_RUNS and np.ptp(corrected) >= math.log1p(threshold):
+    if criteria.admit(corrected):
         noise = _noise(corrected)
         local = median_filter(corrected, 2 * LEAST_RUNS - 1, mode="mirror")
         smoothed = np.where(np.abs(corrected - local) > 4 * noise, local, corrected)
-        starts = _confirm(smoothed, _search(smoothed / noise), math.log1p(threshold))
+        starts = _confirm(smoothed, _search(smoothed / noise), criteria)
         around = zip([0, *starts], starts, [*starts[1:], len(values)], strict=False)
         starts = [
             start
             for low, start, high in around
             if not _is_drift(values[low:high], corrected[low:high], drift[low:high], start - low)
         ]
-    levels = [float(np.median(part)) for part in np.split(corrected, starts)]
-    return Segments(starts, levels, corrected)
+    return _above_floor(_segments(corrected, starts), criteria.floor)
+
+
+def _above_floor(found: Segments, floor: float) -> Segments:
+    """Drop the smallest steps until each reaches the floor."""
+    while found.starts and (sizes := np.abs(np.diff(np.exp(found.levels)))).min() < floor:
+        smallest = found.starts[int(sizes.argmin())]
+        found = _segments(found.corrected, [start for start in found.starts if start != smallest])
+    return found
 
 
 def _slope(values: Values, drift: Values) -> float:
@@ -60,14 +132,14 @@ def _slope(values: Values, drift: Values) -> float:
     sample = slice(-_WINDOW, None)
     rough = slopes[np.abs(rises[sample] - np.outer(slopes, runs[sample])).sum(axis=1).argmin()]
     misses = np.abs(rises - rough * runs)
-    usual = misses <= 5 * np.median(misses)
+    usual = misses <= 5 * _median(misses)
     leverage = runs[usual] @ runs[usual]
     return float(np.clip(rises[usual] @ runs[usual] / leverage, 0, STEEPEST)) if leverage else 0.0
 
 
 def _noise(values: Values) -> float:
     jumps = np.abs(np.diff(values))
-    usual = jumps[jumps <= 5 * np.median(jumps)]
+    usual = jumps[jumps <= 5 * _median(jumps)]
     return max(math.sqrt(float(np.mean(usual**2)) / 2), _LEAST_NOISE)
 
 
@@ -84,7 +156,7 @@ def _search(scaled: Values) -> list[int]:
     return sorted(starts)
 
 
-def _confirm(values: Values, candidates: list[int], least: float) -> list[int]:
+def _confirm(values: Values, candidates: list[int], criteria: _Criteria) -> list[int]:
     """Drop the weakest steps until each is significant, and large enough to matter."""
     starts = np.array(candidates, int)
     while len(starts):
@@ -99,9 +171,9 @@ def _confirm(values: Values, candidates: list[int], least: float) -> list[int]:
         lasting = min(max(lasting, 0) * (1 + 2 * len(sizes) / freedom), _MOST_PERSISTENCE)
         variance *= (1 + lasting) / (1 - lasting)
         steps = np.abs(np.diff(means))
-        needed = stdtrit(freedom, 1 - _ALPHA / 2 / (len(values) - 2 * LEAST_RUNS + 1))
+        needed = stdtrit(freedom, 1 - criteria.alpha / 2 / (len(values) - 2 * LEAST_RUNS + 1))
         errors = np.sqrt(variance * (1 / sizes[1:] + 1 / sizes[:-1]))
-        strength = np.minimum(steps / errors / needed, steps / max(least, _LEAST_NOISE))
+        strength = np.minimum(steps / errors / needed, steps / max(criteria.least, _LEAST_NOISE))
         if strength.min() >= 1:
             break
         beside = np.pad(strength, 1, constant_values=np.inf)
