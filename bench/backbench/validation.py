@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from backbench import file_kinds, parser_limits
 from backbench.errors import BackbenchError
-from backbench.wording import suggest
+from backbench.wording import suggest, toml_key
 
 _M = TypeVar("_M", bound=BaseModel)
 
@@ -110,8 +110,8 @@ def validate(document: Any, root: type[_M], path: Path | str, context: object = 
 
 
 def _explain(details: ErrorDetails, root: type[BaseModel]) -> str:
-    location = details["loc"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    location = tuple(at for at in details["loc"] if at != "[key]")  # pydantic's mark of a bad key
+    key = "".join(f"[{at}]" if isinstance(at, int) else f".{toml_key(at)}" for at in location)
     key = key.removeprefix(".")
     lead = f"`{key}`: " if key else ""
     if details["type"] == "extra_forbidden":

@@ -11,6 +11,7 @@ from backbench.measure.outputs import missed_gate
 from backbench.records.metrics import PEAK_MEMORY
 from backbench.records.row import Row
 from backbench.records.schema import CaseRecord, Run
+from backbench.scenario.expressions import computable
 from backbench.scenario.schema import Gate
 from backbench.stats.accuracy import Error
 from backbench.stats.intervals import Estimate, mean_ratio, paired_logs, unpaired_ratio
@@ -240,7 +241,8 @@ def _current(cases: list[CaseRecord]) -> list[CaseRecord]:
 
 def _by_throughput(cases: list[CaseRecord], constraints: Constraints) -> list[ThroughputRanking]:
     def key(case: CaseRecord) -> tuple[str, tuple[tuple[str, int], ...]]:
-        others = tuple((dim, size) for dim, size in case.dims.items() if dim != case.row.batch_dim)
+        following = {case.row.batch_dim, *computable(case.dims)}
+        others = tuple((dim, size) for dim, size in case.dims.items() if dim not in following)
         return _workload(case), others
 
     return [

@@ -10,8 +10,7 @@ from backbench.models.cache import Cache
 from backbench.models.model import ModelFormat, NeedsRuntimeError, OnnxFormat, format_of
 from backbench.records.inspection import MAX_TEXT_MIB, Inspection, Tensor, giga
 from backbench.records.schema import Selection
-from backbench.scenario import shape_flags, shape_ranges
-from backbench.tensors import Axis
+from backbench.scenario import expressions, shape_flags, shape_ranges
 from backbench.validation import check_names, read_text
 from backbench.wording import listing
 from backbench_runners.protocol import Shapes
@@ -131,20 +130,24 @@ def _bind(inputs: list[Tensor], selection: Selection) -> tuple[Shapes, list[str]
     """Return the shapes that --dim and --shape give, or else the names that still lack a size."""
     axes = {tensor.name: tensor.axes or () for tensor in inputs}
     dims = [axis for shape in axes.values() for axis in shape if isinstance(axis, str)]
-    for flag, given, known in ("--dim", selection.dims, dims), ("--shape", selection.shapes, axes):
+    computed = expressions.among(dims)
+    settable = [*dims, *(part for one in computed.values() for part in one.parts)]
+    flags = ("--dim", selection.dims, settable), ("--shape", selection.shapes, axes)
+    for flag, given, known in flags:
         for name, values in given.items():
             check_names([name], known, f"{flag}: there is no")
             if len(values) > 1:
                 raise BackbenchError(f"{flag}: found {len(values)} values for {name}; expected one")
-    sizes: dict[Axis, int] = {dim: size for dim, (size,) in selection.dims.items()}
+    sizes = {dim: size for dim, (size,) in selection.dims.items()}
     shapes = {name: shape for name, (shape,) in selection.shapes.items()}
     for tensor in inputs:
         if (shape := shapes.get(tensor.name)) and tensor.axes is not None:
             pairs = zip(tensor.axes, shape, strict=False)
-            fits = all(sizes.setdefault(a, b if isinstance(a, str) else a) == b for a, b in pairs)
+            fits = all((sizes.setdefault(a, b) if isinstance(a, str) else a) == b for a, b in pairs)
             if not fits or len(tensor.axes) != len(shape):
                 raise BackbenchError(f"--shape: {tensor.name} is {shape}; expected {tensor.shape}")
-    unbound = [dim for dim in dims if dim not in sizes]
+    sizes = expressions.completed(sizes, computed)
+    unbound = expressions.lacking(dims, sizes, computed)
     unbound += [t.name for t in inputs if t.shape is None and t.name not in shapes]
     if unbound:
         return {}, unbound

@@ -87,6 +87,16 @@ class Preparer:
         )
 
 
+def _guesses(case: Case) -> Latency:
+    guessed = (one for one in case.source.inputs if one.name in case.guessed_inputs)
+    values = {one.name: one.control_text or "1" for one in guessed}
+    written = ", ".join(f"{name}={value}" for name, value in values.items())
+    return Latency(
+        guessed_inputs=", ".join(case.guessed_inputs) or None,
+        guessed_values=written if set(values.values()) - {"1"} else None,
+    )
+
+
 def planned_parts(case: Case) -> list[Record]:
     macs, gate = case.model.analyse(case.point.shapes).macs, case.gate
     is_builtin = not (case.model.path and case.source.path)
@@ -98,7 +108,7 @@ def planned_parts(case: Case) -> list[Record]:
             weights="synthetic" if is_builtin else case.definition.weights,
             inputs="real" if case.samples[0].real else "synthetic",
         ),
-        Latency(guessed_inputs=", ".join(case.guessed_inputs) or None),
+        _guesses(case),
         Accuracy(min_cosine=gate.min_cosine, min_sqnr_db=gate.min_sqnr_db, required=is_required),
         Provenance(gmacs=None if macs is None else macs / 1e9, model_hash=case.model.digest),
     ]

@@ -15,8 +15,10 @@ from onnx import TensorProto, helper
 from backbench.errors import BackbenchError
 from backbench.files import check_file, content_key
 from backbench.models import builtin, weights
+from backbench.models.controls import described, with_controls
 from backbench.models.model import Model, ModelFile, unusable_input
 from backbench.models.onnx_analysis import graph_at, random_outputs, table_size
+from backbench.models.onnx_flow import flow_of
 from backbench.records.inspection import Inspection, Tensor, dtype_name
 from backbench.tensors import Axis, ModelInput, axis_name
 from backbench.wording import listing, tally
@@ -54,10 +56,11 @@ def _with_contents(blank: Model, proto: onnx.ModelProto) -> Model:
     graph = proto.graph
     _check_wiring(graph, blank.source)
     outline = without_large_tensors(proto, blank.path)
+    inputs = [_input(value, graph, blank.source) for value in real_inputs(graph)]
     return dataclasses.replace(
         blank,
         stored_precision=_stored_precision(proto),
-        inputs=tuple(_input(value, graph, blank.source) for value in real_inputs(graph)),
+        inputs=with_controls(inputs, functools.partial(flow_of, outline)),
         outputs=tuple(value.name for value in graph.output),
         random_outputs=random_outputs(proto),
         has_unnamed_dims=name_dims(outline.graph),
@@ -96,6 +99,7 @@ def inspect(outline: onnx.ModelProto, missing_weights: Sequence[str] = ()) -> In
             "opsets": {opset.domain or "ai.onnx": opset.version for opset in outline.opset_import},
             "producer": f"{outline.producer_name} {outline.producer_version}".strip() or None,
             "table_rows": {name: rows for name, rows in tables.items() if rows} or None,
+            "controls": described(inputs, functools.partial(flow_of, outline)) or None,
             "missing_weights": missing_weights or None,
         },
     )

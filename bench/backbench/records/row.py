@@ -86,6 +86,7 @@ class Latency(Record):
     max_ms: float | None = None
     samples: int | None = None
     guessed_inputs: str | None = None
+    guessed_values: str | None = None
 
     @property
     def tail_ms(self) -> float:

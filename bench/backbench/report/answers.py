@@ -45,7 +45,8 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
 
     notes = []
     if guessed := best.row.guessed_inputs:
-        notes.append(f"The input {guessed} was filled with ones; the time may depend on that.")
+        filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
+        notes.append(f"The input {guessed} was filled with {filled}; the time may depend on that.")
     if close := [rival for rival in rivals if rankings.indistinct(best, rival)]:
         proven = all(speedup(best.record, rival.record).ratio.lo is not None for rival in close)
         lead = "Within noise of" if proven else "Too few processes to tell it from"

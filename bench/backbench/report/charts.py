@@ -17,6 +17,7 @@ from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.records.row import Row, caveats
 from backbench.report.drawing import GREY, Chart, colour_of, label_log, plain, render_chart
+from backbench.scenario.expressions import computable
 from backbench.wording import listing, number, short
 
 NAMES = ("precisions", "shapes", "accuracy", "throughput")
@@ -49,7 +50,8 @@ def draw(results: ModelResults) -> list[Chart]:
 
 def _frame(rankings: list[Ranking]) -> pd.DataFrame:
     sizes = pd.DataFrame([ranking.dims for ranking in rankings])
-    swept = [dim for dim in sizes if sizes[dim].nunique() > 1]
+    computed = computable(list(map(str, sizes)))
+    swept = [dim for dim in sizes if sizes[dim].nunique() > 1 and dim not in computed]
     # One dimension makes a real axis. Several are only put in order.
     axis = str(swept[0]) if len(swept) == 1 and sizes[swept[0]].is_unique else None
     cases = pd.DataFrame(
@@ -148,7 +150,11 @@ def _shapes(figure: Figure, cases: pd.DataFrame) -> None:
     shapes = shapes.iloc[:: -(-len(shapes) // _MOST_TICKS)]
     for axes in latency, memory:
         if axis:
-            axes.set(xscale="log", xlabel=short(axis))
+            axes.set_xlabel(short(axis))
+            if cases["x"].min() > 0:
+                axes.set_xscale("log")
+            else:  # a logarithmic axis has no 0, so it is linear up to the next size
+                axes.set_xscale("symlog", linthresh=cases["x"][cases["x"] > 0].min(), linscale=0.3)
             axes.set_xticks(shapes["x"], map(str, shapes["x"]))
             axes.xaxis.set_minor_locator(ticker.NullLocator())
         else:
