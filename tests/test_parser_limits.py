@@ -2,8 +2,11 @@
 
 import json
 import tomllib
+import zipfile
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,9 +14,12 @@ from hypothesis import strategies as st
 from backbench import parser_limits
 from backbench.backends.catalog import installed
 from backbench.backends.npu import config
+from backbench.data import samples
 from backbench.errors import BackbenchError
 from backbench.parser_limits import LimitError, check_json, check_toml
 from backbench.scenario import loading
+from backbench.tensors import ModelInput
+from inspected import read
 
 PATH = Path("file")
 AWKWARD = st.text("a.\"'\\#[]{},= \n/*", max_size=40)
@@ -89,6 +95,8 @@ MERGES = "a0: &a0 {k: 1}\n" + "".join(
     [
         ("c.json", "{}\n" + "/* " * 10**5, "the comment in line 2 has no end"),
         ("c.json", '"' + '\\"' * 10**5, "the string in line 1 has no end"),
+        ("c.json", json.dumps("x" * 100_001), "at most 100,000 characters"),
+        ("c.yaml", "? [[1]]\n: 2", "not valid YAML"),
         ("c.yaml", MERGES, "at most 250,000 values"),
         ("c.yaml", "- " * 70 + "a", "nested too deeply"),
     ],
@@ -98,3 +106,30 @@ def test_a_quant_config_that_would_stall_its_parser_is_refused(name, text, said)
     Path(name).write_text(text)
     with pytest.raises(BackbenchError, match=said):
         config.read(Path(name))
+
+
+@pytest.mark.parametrize(
+    ("header", "said"),
+    [
+        (" " * 10**6, "at most 10,000 bytes"),
+        ("(" * 9000, "not a readable"),
+        ("-" * 9000 + "1", "not a readable"),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (-1, 99999999999)}", "has the shape"),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (99999999999,)}", "at most 8 GiB"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_samples_header_is_bounded(header, said):
+    with zipfile.ZipFile("0.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        length = len(header).to_bytes(4, "little")
+        archive.writestr("x.npy", b"\x93NUMPY\x02\x00" + length + header.encode())
+    with pytest.raises(BackbenchError, match=said):
+        samples.scan(Path(), [ModelInput("x", np.dtype("float32"), (1,))], [])
+
+
+def test_subgraphs_past_protobufs_limit_are_refused():
+    graph = (model := onnx.ModelProto(ir_version=8)).graph
+    for _ in range(40):
+        graph = graph.node.add().attribute.add().g
+    with pytest.raises(BackbenchError, match=r"nested too deeply|corrupt"):  # by protobuf's version
+        read("m.onnx", model.SerializeToString())

@@ -10,6 +10,8 @@ MAX_DEPTH = 64
 MAX_KEY_PARTS = 16
 MAX_WORD_CHARACTERS = 1000
 MAX_JSON_VALUES = 16_000_000
+MAX_STRING_CHARACTERS = 100_000
+MAX_TAG_MIB = 4
 
 # Each alternative also matches where its end is missing, so that no text is scanned twice.
 _TOML_STRING_OR_COMMENT = r"""(?sx)
@@ -19,7 +21,12 @@ _TOML_STRING_OR_COMMENT = r"""(?sx)
   | '[^'\n]*'?
   | \#[^\n]*
 """
-_JSON_STRING_OR_COMMENT = r'(?s)"(?:[^"\\]+|\\.)*(?P<quote>")?|//[^\r\n]*|/\*.*?(?:(?P<end>\*/)|\Z)'
+_JSON_STRING_OR_COMMENT = r"""(?sx)
+    "(?:[^"\\]+|\\.)*+(?P<quote>")?
+  | //[^\r\n]*
+  | /\*.*?(?:(?P<end>\*/)|\Z)
+"""
+_XML_TOKEN = rb"(?s)<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)|<[^<]*"
 _LONG_KEY = rf"\.(?:[^.,=\n\[\]{{}}]*\.){{{MAX_KEY_PARTS - 1}}}"
 _LONG_WORD = rf"(?<![\w-])[\w-]{{{MAX_WORD_CHARACTERS + 1}}}"
 _STEPS = dict(zip(b"[{]}", (1, 1, -1, -1), strict=True))
@@ -70,9 +77,20 @@ def check_json_with_comments(text: str, path: Path) -> None:
             what = "string" if found[0].startswith('"') else "comment"
             line = text.count("\n", 0, found.start()) + 1
             raise BackbenchError(f"{path}: not valid JSON: the {what} in line {line} has no end")
+        if found["quote"] and len(found[0]) - 2 > MAX_STRING_CHARACTERS:
+            raise LimitError(f"{path}: a string has at most {MAX_STRING_CHARACTERS:,} characters")
         return ""
 
     _check_depth(re.sub(_JSON_STRING_OR_COMMENT, dropped, text).encode(errors="replace"), path)
+
+
+def check_xml(path: Path, what: str, max_mib: int) -> None:
+    """Check an XML file. Before version 2.6, expat's time grows with the square of a tag's size."""
+    check_size(path, what, size_bytes := path.stat().st_size, max_mib)
+    if size_bytes > MAX_TAG_MIB * 2**20:
+        tokens = re.finditer(_XML_TOKEN, path.read_bytes())
+        longest = max((token.end() - token.start() for token in tokens), default=0)
+        check_size(path, "a tag or a comment", longest, MAX_TAG_MIB)
 
 
 def _check_depth(bare: bytes, path: Path) -> None:

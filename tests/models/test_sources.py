@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 import small_models
@@ -56,6 +58,25 @@ def test_the_hash_covers_external_data():
     before = opened(model).digest
     data.write_bytes(data.read_bytes()[::-1])
     assert opened(model).digest != before
+
+
+def test_the_hash_covers_the_external_data_of_a_local_function():
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["": 17, "own": 1]>
+        m (float[4] x) => (float[4] y) { y = own.Scale(x) }
+        <domain: "own", opset_import: ["": 17]>
+        Scale (a) => (b) { w = Constant<value = float[1] {0}>()  b = Mul(a, w) }"""
+    )
+    digests = set()
+    for scale in 1, 2:
+        weight = onnx.numpy_helper.from_array(np.full(4, scale, np.float32))
+        Path("w.data").write_bytes(weight.raw_data)
+        onnx.external_data_helper.set_external_data(weight, "w.data")
+        weight.ClearField("raw_data")
+        model.functions[0].node[0].attribute[0].t.CopyFrom(weight)
+        Path("m.onnx").write_bytes(model.SerializeToString())
+        digests.add(opened("m.onnx").digest)
+    assert len(digests) == 2
 
 
 def test_multiply_accumulates_are_counted_for_grouped_and_plain_layers():

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import Field
+
+from backbench import file_kinds
 from backbench.analysis import operator_totals
 from backbench.errors import BackbenchError
 from backbench.files import write_json
@@ -27,8 +30,8 @@ class _KeyedOp(Op):
 
 
 class _Stored(Record):
-    profiles: list[OperatorProfile]
-    ops: list[_KeyedOp]
+    profiles: list[OperatorProfile] = Field(fail_fast=True)
+    ops: list[_KeyedOp] = Field(fail_fast=True)
 
 
 def write(
@@ -74,7 +77,8 @@ def load(path: Path) -> Any:
 
 def parse(document: Any, path: Path) -> list[OperatorProfile]:
     if not isinstance(document, dict) or "profiles" not in document:
-        raise BackbenchError(f"{path}: expected a profile.json, or trtexec's --exportProfile")
+        problem = "expected a profile.json, or trtexec's --exportProfile"
+        raise BackbenchError(file_kinds.explain(path, "a profile", problem))
     if document.get("format") != _FORMAT:
         raise BackbenchError(f"{path}: it is not of format {_FORMAT}; upgrade backbench")
     stored = validate(document, _Stored, path)

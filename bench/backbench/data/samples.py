@@ -2,17 +2,19 @@
 
 import contextlib
 import math
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
+from backbench import file_kinds
 from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.tensors import ModelInput
@@ -22,6 +24,9 @@ from backbench_runners.protocol import Tensors
 
 MAX_SAMPLE_BYTES = 8 * 2**30
 _MAX_FILES = 100_000
+_MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it checks only after unpacking the header
+_BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_BAD_HEADER = (ValueError, SyntaxError, tokenize.TokenError)
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,27 @@ def read(sample: SampleFile, inputs: Sequence[ModelInput]) -> Tensors:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError) as error:
-        raise BackbenchError(f"{path}: not a readable .npz file ({error})") from error
+    except (*_BAD_ARCHIVE, *_BAD_HEADER) as error:
+        problem = f"not a readable .npz file ({str(error)[:200]})"
+        kind = file_kinds.by_content(path)
+        if kind and ".npz" not in kind.suffixes and ".zip" not in kind.suffixes:
+            problem = f"not an .npz file, but {kind.noun}; {kind.advise(path)}"
+        raise BackbenchError(f"{path}: {problem}") from error
+
+
+def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    is_first_version = npy.read_magic(file) == (1, 0)
+    if int.from_bytes(file.read(2 if is_first_version else 4), "little") > _MAX_HEADER_BYTES:
+        raise ValueError(f"an array's header holds at most {_MAX_HEADER_BYTES:,} bytes")
+    file.seek(npy.MAGIC_LEN)
+    read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+    try:
+        shape, _, dtype = read_header(file)
+    except MemoryError as error:  # how Python's parser reports its own limit
+        raise ValueError("an array's header is nested too deeply") from error
+    if min(shape, default=0) < 0:
+        raise ValueError(f"an array has the shape {shape}")
+    return shape, dtype
 
 
 def _scan_file(path: Path, inputs: Sequence[ModelInput], outputs: Sequence[str]) -> SampleFile:
@@ -73,9 +97,7 @@ def _scan_file(path: Path, inputs: Sequence[ModelInput], outputs: Sequence[str])
                 continue
             check_names([name], names, f"{path}: the model has no input")
             with archive.open(member) as file:
-                first = npy.read_magic(file) == (1, 0)
-                read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-                shapes[name], _, dtype = read_header(file)
+                shapes[name], dtype = _read_header(file)
             if dtype.kind not in "biuf":
                 raise BackbenchError(f"{path}: {name!r} holds {dtype}; expected numbers")
             checksums[name] = member.CRC, member.file_size

@@ -115,6 +115,9 @@ def parse(path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load_model(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
+        if "MaxDepth" in str(error):
+            limit = "protobuf's limit is 100 levels of messages, or about 30 of subgraphs"
+            raise BackbenchError(f"{path}: nested too deeply; {limit}") from error
         raise BackbenchError(f"{path}: not an ONNX model, or a corrupt or cut-off one") from error
     if not model.graph.output or not model.opset_import:
         raise BackbenchError(f"{path}: not a whole ONNX model: it has no outputs or no opset")

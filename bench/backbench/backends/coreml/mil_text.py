@@ -10,7 +10,8 @@ from lark import Lark, Token, Transformer, UnexpectedInput
 
 from backbench.backends.coreml.mil_program import Feature, Operation, Program, Value
 from backbench.errors import BackbenchError
-from backbench.records.inspection import MAX_DEPTH, dtype_name
+from backbench.parser_limits import MAX_DEPTH
+from backbench.records.inspection import dtype_name
 
 # The terminals are coarse and take spaces along, as the parser's time goes by the token. A web page
 # drops each `<...` up to the next `>`, which leaves bare names, and for nested types a REMNANT.
@@ -40,7 +41,7 @@ KEY.2: /\w+\s*=\s*/
 _COMMA: /,\s*/
 _END: /;\s*/
 NUMBERS.2: /\[[-+\w.,\s]*\]/
-SCALAR: /"(\\.|[^"\\])*"|[-+]?\d[\w.+-]*|-(inf|nan)/
+SCALAR: /"(?:[^"\\]++|\\.)*+"|[-+]?\d[\w.+-]*|-(inf|nan)/
 NAME: /[A-Za-z_]\w*/
 %ignore /\s+/
 """
@@ -113,7 +114,8 @@ def parse(text: str, path: Path, function: str = "main") -> Program:
     try:
         for token in parser.iter_parse():
             if len(stack) > _STACK_PER_LEVEL * MAX_DEPTH:
-                raise BackbenchError(f"{path}: line {token.line} is nested too deeply")
+                limit = f"the limit is about {MAX_DEPTH} levels"
+                raise BackbenchError(f"{path}: line {token.line} is nested too deeply; {limit}")
         parser.feed_eof()  # type: ignore[no-untyped-call]
     except UnexpectedInput as error:
         # No statement ends after the fault, so the text just stops within one.

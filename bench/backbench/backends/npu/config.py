@@ -225,7 +225,7 @@ def _read_compiler_file(path: Path) -> LoadedConfig:
     try:
         _check_yaml(text := _text(path), path)
         document = YAML(typ="safe", pure=True).load(text)
-    except (ValueError, YAMLError) as error:
+    except (TypeError, ValueError, YAMLError) as error:
         cause = " ".join(str(error).partition("To suppress")[0].split())
         raise BackbenchError(f"{path}: not valid YAML: {cause}") from error
     section = document.get("calibration_parameters") if isinstance(document, dict) else None
