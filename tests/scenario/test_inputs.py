@@ -48,7 +48,7 @@ def test_calibration_never_sees_a_judged_sample(plan, extra):
     values = [small_models.normal(1, 3, 64, seed=seed) for seed in range(6)]
     small_models.samples("data", x=[*values[:4], values[0]])
     small_models.samples("more", x=values[2:])
-    planned = plan(MLP + extra)
+    planned = plan(MLP + extra, precisions=["int8"])
     judged, calibrating = (
         {sample.tensors()["x"].tobytes() for sample in group}
         for group in (planned.cases[0].samples, planned.cases[0].calibration)

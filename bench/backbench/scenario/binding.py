@@ -68,6 +68,15 @@ def bind(
     return _profile(_with_work(points, model), set(named), scenario, signature, computed, model)
 
 
+def profile_of(
+    point: Point, scenario: Scenario, signature: Signature, model: Model
+) -> ShapeProfile:
+    """Return the profile that a shape would have if no other were selected."""
+    expressions = signature.expressions.items()
+    computed = {name: one for name, one in expressions if point.sizes.keys() >= {*one.parts}}
+    return _profile([point], set(), scenario, signature, computed, model)
+
+
 def _profile(
     points: list[Point],
     named: set[str],

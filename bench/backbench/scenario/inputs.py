@@ -1,5 +1,6 @@
 """Chooses or generates the samples that are judged and those that calibrate, never the same."""
 
+import functools
 import math
 import zlib
 from collections.abc import Sequence
@@ -9,17 +10,18 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from backbench.data import samples
+from backbench.data import samples, split
 from backbench.data.samples import SampleFile
+from backbench.data.split import SizedFile
 from backbench.errors import BackbenchError
 from backbench.files import content_key, hash_files
-from backbench.grouping import group_by
 from backbench.models.model import Model
 from backbench.scenario.backend import Setup
+from backbench.scenario.binding import profile_of
 from backbench.scenario.cases import Sample
 from backbench.scenario.loading import OpenedScenario
 from backbench.scenario.schema import Fill
-from backbench.scenario.shapes import Input, Point, ShapeProfile, Sizes, point_at
+from backbench.scenario.shapes import Input, Point, Sizes, point_at
 from backbench.tensors import ModelInput
 from backbench.validation import listed
 from backbench.wording import toml_key
@@ -44,7 +46,8 @@ class Inputs:
         generators = [_Generator(one, {}) for one in opened.signature.inputs.values()]
         self.guessed = [generator.name for generator in generators if generator.is_guess]
         self._data = [(file, self._match(file)) for file in data]
-        self._calibration: list[tuple[SampleFile, Sizes]] = []
+        self._calibration: list[SizedFile] = []
+        self._hashes: dict[Path, str] = {}
         if scenario.calibration:
             judged = {file.checksum for file in data}
             files = scan_folder(opened.folder, scenario.calibration, model)
@@ -67,53 +70,65 @@ class Inputs:
         }
         return [default] if default else []
 
-    def set_aside_calibration(self, profile: ShapeProfile) -> None:
-        """Without a calibration folder, move every second sample of each shape to calibration."""
-        if self._calibration:
-            return
-        distinct = {file.checksum: (file, sizes) for file, sizes in self._data}.values()
-        by_shape = group_by(distinct, lambda sample: content_key(sample[1]))
-        spare = [sample for group in by_shape.values() for sample in group[1::2]]
-        self._calibration = spare or [
-            (file, sizes) for file, sizes in self._data if not _fits(sizes, *profile.points)
-        ]
-        taken = {file.checksum for file, _ in self._calibration}
-        self._data = [(file, sizes) for file, sizes in self._data if file.checksum not in taken]
+    def judged(self, point: Point, calibrates: bool = False) -> list[Sample]:
+        """Choose the samples that accuracy is judged on. The first is also timed.
 
-    def judged(self, point: Point) -> list[Sample]:
-        """Choose the samples that accuracy is judged on. The first is also timed."""
-        count = self._scenario.accuracy.samples
-        if files := [file for file, sizes in self._data if _fits(sizes, point)]:
+        Only a case that `calibrates` loses some of `data` to that.
+        """
+        count, data = self._scenario.accuracy.samples, self._data
+        if calibrates:
+            data = split.without(data, self._calibration_files(point))
+        if files := [file for file, sizes in data if _fits(sizes, point)]:
             chosen = enumerate(files[: count or _REAL_SAMPLES])
             return [self._sample(point.shapes, _JUDGED, index, file) for index, file in chosen]
         return [self._sample(point.shapes, _JUDGED, index) for index in range(count or 1)]
 
-    def calibration(self, profile: ShapeProfile) -> list[Sample]:
-        """Choose the calibration samples. None are generated for a scenario with real data."""
+    def calibration(self, point: Point, setup: Setup | None = None) -> list[Sample]:
+        """Choose a case's calibration samples. None are generated for a scenario with real data.
+
+        They follow from the scenario and the case's own shape, never from the other shapes that
+        are selected. A backend with a `setup` compiles for one shape.
+        """
+        alone = profile_of(point, self._scenario, self._signature, self._model)
+        least, usual = alone.least, alone.opt
         if self._calibration or self._data:
-            step = -(-len(self._calibration) // _REAL_CALIBRATION_SAMPLES) or 1
+            files = self._calibration_files(point)
+            step = -(-len(files) // _REAL_CALIBRATION_SAMPLES) or 1
             return [
-                self._sample(self._signature.shapes(profile.opt | sizes), _CALIBRATES, index, file)
-                for index, (file, sizes) in enumerate(self._calibration[::step])
+                self._sample(self._signature.shapes(usual | sizes), _CALIBRATES, index, file)
+                for index, (file, sizes) in enumerate(files[::step])
             ]
-        least = profile.least
-        points = {p.label: p for p in (point_at(self._signature, s) for s in (least, profile.opt))}
-        shapes = []
-        for point in points.values():
-            macs = self._model.analyse(point.shapes).macs
-            affordable = 2 if macs is None else int(_CALIBRATION_MACS / max(macs, 1))
-            shapes += [point.shapes] * min(affordable, 16)
-        shapes += [self._signature.shapes(least)] * (2 - len(shapes))
+        if setup:
+            affordable = self._affordable(point, _SHAPE_CALIBRATION_MACS, if_unknown=4)
+            shapes = [point.shapes] * (setup.calibration_samples or max(affordable, 4))
+        else:
+            shapes = []
+            ends = (point_at(self._signature, sizes) for sizes in (least, usual))
+            for end in {end.label: end for end in ends}.values():
+                shapes += [end.shapes] * self._affordable(end, _CALIBRATION_MACS, if_unknown=2)
+            shapes += [self._signature.shapes(least)] * (2 - len(shapes))
         return [self._sample(one, _CALIBRATES, index) for index, one in enumerate(shapes)]
 
-    def calibration_at(self, point: Point, profile: ShapeProfile, setup: Setup) -> list[Sample]:
-        """Choose the calibration samples of a backend that compiles for one shape."""
-        if self._calibration or self._data:
-            return self.calibration(profile)
+    def _affordable(self, point: Point, budget_macs: float, if_unknown: int) -> int:
         macs = self._model.analyse(point.shapes).macs
-        affordable = 4 if macs is None else int(_SHAPE_CALIBRATION_MACS / max(macs, 1))
-        count = setup.calibration_samples or min(max(affordable, 4), 16)
-        return [self._sample(point.shapes, _CALIBRATES, index) for index in range(count)]
+        return if_unknown if macs is None else min(int(budget_macs / max(macs, 1)), 16)
+
+    def _calibration_files(self, point: Point) -> list[SizedFile]:
+        """Take `calibration`, or what `data` can spare, or else the samples of other shapes."""
+        if files := self._calibration or self._spare:
+            return files
+        return [(file, sizes) for file, sizes in self._data if not _fits(sizes, point)]
+
+    @functools.cached_property
+    def _spare(self) -> list[SizedFile]:
+        return split.spare(self._data, self._scenario.accuracy.samples)
+
+    def _checked_hash(self, file: SampleFile) -> str:
+        """Hash a file once, and refuse a bad value in it before any long work."""
+        if file.path not in self._hashes:
+            samples.read(file, self._model.inputs)
+            self._hashes[file.path] = hash_files([file.path])
+        return self._hashes[file.path]
 
     def _match(self, file: SampleFile) -> Sizes:
         for name, one in self._signature.inputs.items():
@@ -134,15 +149,13 @@ class Inputs:
             stored = samples.read(file, self._model.inputs) if file else {}
             return stored | {one.name: one.generate(shapes[one.name], seed) for one in made}
 
-        if file:
-            samples.read(file, self._model.inputs)  # to refuse a bad value before any long work
         recipe = [(seed, shapes[one.name], one.identity) for one in made]
-        key = content_key(hash_files([file.path]) if file else None, recipe)
+        key = content_key(self._checked_hash(file) if file else None, recipe)
         return Sample(key, file is not None, tensors)
 
 
-def _fits(sizes: Sizes, *points: Point) -> bool:
-    return any(sizes.items() <= point.sizes.items() for point in points)
+def _fits(sizes: Sizes, point: Point) -> bool:
+    return sizes.items() <= point.sizes.items()
 
 
 def guess_warning(one: ModelInput) -> str:

@@ -1,9 +1,10 @@
 """Plans a run, and finds every mistake in it that can be found before the long work."""
 
 import contextlib
+import functools
 import itertools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,13 +13,14 @@ from backbench.files import content_key
 from backbench.grouping import group_by
 from backbench.scenario import shape_ranges, workloads
 from backbench.scenario.binding import bind
-from backbench.scenario.cases import Case, CaseGroup
+from backbench.scenario.cases import Case, CaseGroup, Sample
 from backbench.scenario.expansion import Expander
 from backbench.scenario.inputs import Inputs, guess_warning, scan_folder
 from backbench.scenario.loading import LoadedScenario, OpenedScenario, find
 from backbench.scenario.schema import Scenario
 from backbench.scenario.shapes import ShapeProfile, Signature, resolve
 from backbench.validation import check_names
+from backbench.wording import listing
 
 _log = logging.getLogger(__name__)
 _MAX_CASES = 10_000
@@ -99,30 +101,15 @@ class Planner(Expander):
             alike = group_by(points, lambda point: tuple(point.sizes[d] for d in profile.named))
             points = [found[0] for found in alike.values()]
 
-        quantizes = any(c.precision == "int8" != c.model.stored_precision for c in cases)
-        setup = next((case.setup for case in cases if case.setup), None)
-        if quantizes or setup:
-            inputs.set_aside_calibration(profile)
-        calibration = inputs.calibration(profile) if quantizes else []
-        groups, used_at = [], {}
-        for point in points:
-            judged = inputs.judged(point)
-            own = inputs.calibration_at(point, profile, setup) if setup else []
-            guessed = [] if judged[0].real else inputs.guessed
-            filled = []
-            for case in cases_at[point.label]:
-                sampled = replace(case, samples=judged, guessed_inputs=guessed)
-                filled.append(replace(sampled, calibration=own if case.setup else calibration))
-            groups.append(CaseGroup(point, filled))
-            used_at[point.label] = [*judged, *own]
+        groups = [CaseGroup(point, _sampled(cases_at[point.label], inputs)) for point in points]
+        _warn_of_shortfalls(opened, groups)
         _warn_of_guesses(opened, inputs.guessed, groups)
         groups += self._other_workloads(scenario, groups)
 
         cases = [case for group in groups for case in group.cases]
-        used = [*calibration, *(sample for g in groups for sample in used_at[g.point.label])]
         models = [opened.model.digest, *(case.model.digest for case in cases)]
         setups = [case.setup.digest for case in cases if case.setup]
-        digest = content_key(scenario.model_dump(), models, [one.key for one in used], setups)
+        digest = content_key(scenario.model_dump(), models, _sample_keys(groups), setups)
         return Plan(opened.name, scenario, signature, profile, groups, digest)
 
     def _other_workloads(self, scenario: Scenario, groups: list[CaseGroup]) -> list[CaseGroup]:
@@ -137,6 +124,39 @@ class Planner(Expander):
         return [group for group in added if group.cases]
 
 
+def _sampled(cases: list[Case], inputs: Inputs) -> list[Case]:
+    """Give the cases of one shape their samples, each as if it were the only case."""
+    judged = functools.cache(functools.partial(inputs.judged, cases[0].point))
+    common = functools.cache(functools.partial(inputs.calibration, cases[0].point))
+    filled = []
+    for case in cases:
+        calibration: list[Sample] = []
+        if case.setup:
+            calibration = inputs.calibration(case.point, case.setup)
+        elif case.precision == "int8" != case.model.stored_precision and not case.model.is_native:
+            calibration = common()
+        samples = judged(calibrates=bool(calibration))
+        guessed = [] if samples[0].real else inputs.guessed
+        filled.append(
+            replace(case, samples=samples, calibration=calibration, guessed_inputs=guessed)
+        )
+    return filled
+
+
+def _sample_keys(groups: list[CaseGroup]) -> list[str]:
+    """List the keys of the shared calibration samples, and then those of each group's own."""
+
+    def distinct(sets: Iterable[Sequence[Sample]]) -> list[str]:
+        found = dict.fromkeys(tuple(sample.key for sample in samples) for samples in sets)
+        return list(itertools.chain(*found))
+
+    keys = distinct(case.calibration for g in groups for case in g.cases if not case.setup)
+    for group in groups:
+        keys += distinct(case.samples for case in group.cases)
+        keys += distinct(case.calibration for case in group.cases if case.setup)
+    return keys
+
+
 @contextlib.contextmanager
 def _naming(loaded: LoadedScenario) -> Iterator[None]:
     """Start each message with the file that the user named, unless it is there already."""
@@ -146,6 +166,12 @@ def _naming(loaded: LoadedScenario) -> Iterator[None]:
         if loaded.origin in str(error):
             raise
         raise BackbenchError(f"{loaded.origin}: {error}") from error
+
+
+def _warn_of_shortfalls(loaded: LoadedScenario, groups: list[CaseGroup]) -> None:
+    short = (case for group in groups for case in group.cases if case.shortfall)
+    for shortfall, cases in group_by(short, lambda case: case.shortfall).items():
+        _log.warning("%s: %s: %s", loaded.origin, listing((c.id for c in cases), 2), shortfall)
 
 
 def _warn_of_guesses(loaded: OpenedScenario, guessed: list[str], groups: list[CaseGroup]) -> None:
