@@ -1,6 +1,7 @@
 """Describes this machine: its hardware, its software, and the cores and memory that may be used."""
 
 import contextlib
+import functools
 import json
 import os
 import platform
@@ -20,28 +21,34 @@ from backbench.records.schema import Git, Machine
 from backbench.version import VERSION
 
 _CGROUPS = Path("/sys/fs/cgroup")
+# py-cpuinfo sleeps for a second to count the clock's ticks, and that figure is not used.
+_CPUINFO = "import time; time.sleep = lambda _: None; import cpuinfo; cpuinfo.main()"
 
 
 def describe_machine(cache: Cache) -> Machine:
-    cpu_info = _cpu(cache)
-    cpu = cpu_info.get("brand_raw") or platform.processor() or None
-    memory_mib = psutil.virtual_memory().total >> 20
-    hardware = (cpu, cpu_info.get("flags"), psutil.cpu_count(), round(memory_mib / 1024))
+    cpu = _cpu_name(cache)
     plugged_in = getattr(psutil.sensors_battery(), "power_plugged", None)
     name = os.environ.get("BACKBENCH_MACHINE", "").strip() or None
     return Machine(
         machine_id=machine_id(name or platform.node(), cpu, platform.system()),
         name=name,
-        hardware_id=content_key(*hardware, platform.system())[:12],
+        hardware_id=hardware_id(cache),
         cpu=cpu,
         architecture=platform.machine(),
         logical_cpus=psutil.cpu_count(),
         usable_cores=usable_cores(),
-        memory_mib=memory_mib,
+        memory_mib=psutil.virtual_memory().total >> 20,
         os=platform.platform(),
         power_mode=_power_mode(),
         on_battery=None if plugged_in is None else not plugged_in,
     )
+
+
+def hardware_id(cache: Cache) -> str:
+    """Name this kind of machine. Unlike `describe_machine`, it is cheap enough for every case."""
+    memory_gib = round((psutil.virtual_memory().total >> 20) / 1024)
+    cpu = _cpu_name(cache), _cpu(cache).get("flags"), psutil.cpu_count()
+    return content_key(*cpu, memory_gib, platform.system())[:12]
 
 
 def machine_id(name: str | None, cpu: str | None, system: str | None) -> str:
@@ -71,13 +78,19 @@ def git_state(folder: Path) -> Git | None:
     return Git(commit=commit, dirty=bool(changes))
 
 
+def _cpu_name(cache: Cache) -> str | None:
+    return _cpu(cache).get("brand_raw") or platform.processor() or None
+
+
+@functools.lru_cache(maxsize=1)
 def _cpu(cache: Cache) -> dict[str, Any]:
     """Describe the CPU with py-cpuinfo, which is so slow that its answer is cached per boot."""
 
     def ask(folder: Path) -> None:
         import cpuinfo
 
-        info = cpuinfo.get_cpu_info()
+        text = _output(sys.executable, "-P", "-c", _CPUINFO, "--json")
+        info = json.loads(text) if text else cpuinfo.get_cpu_info()
         kept = {key: info[key] for key in ("brand_raw", "flags") if key in info}
         (folder / "cpu.json").write_text(json.dumps(kept), encoding="utf-8")
 
@@ -116,17 +129,11 @@ def usable_cores() -> int:
         cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
         with contextlib.suppress(AttributeError):  # macOS has no affinity mask
             cores = min(cores, len(psutil.Process().cpu_affinity()))
-    return max(1, min([cores, *map(int, cpu_quotas(_cgroups("cpu")))]))
+    return max(1, min([cores, *map(int, cpu_quotas(control_groups("cpu")))]))
 
 
 def available_mib() -> float:
-    return min([psutil.virtual_memory().available, *memory_left(_cgroups("memory"))]) / 2**20
-
-
-def oom_kills() -> str | None:
-    """Read Linux's count of processes killed for want of memory."""
-    counters = (read(Path("/proc/vmstat")) or "").splitlines()
-    return next((line for line in counters if line.startswith("oom_kill ")), None)
+    return min([psutil.virtual_memory().available, *memory_left(control_groups("memory"))]) / 2**20
 
 
 def cpu_quotas(groups: list[Path]) -> list[float]:
@@ -157,10 +164,10 @@ def read(path: Path) -> str | None:
         return None
 
 
-def _cgroups(controller: str) -> list[Path]:
-    """List this process's control group and the ones above it, whose limits also apply."""
+def control_groups(controller: str, pid: int | None = None) -> list[Path]:
+    """List a process's control group and the ones above it, whose limits also apply."""
     groups = []
-    for line in (read(Path("/proc/self/cgroup")) or "").splitlines():
+    for line in (read(Path("/proc", str(pid or "self"), "cgroup")) or "").splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
             root, own = _CGROUPS / (controllers and controller), Path(name.lstrip("/"))

@@ -12,11 +12,20 @@ import queue
 import signal
 import sys
 import threading
+import time
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from types import UnionType
 from typing import Any, Generic, TextIO, TypeVar, get_args, get_origin
 
+from backbench_runners.identity import pid_namespace
+
+FORK_SERVICE = "backbench_runners.forking:ForkService"
+WAIT_UNTIL_IDLE = "wait until idle"
+"""A request that every worker answers. No method of a service can have this name."""
+_IDLE_CHECK_S = 0.02
+_MOST_IDLE_CHECKS = 100
 _PR_SET_PDEATHSIG = 1
 _OUT_OF_MEMORY = (
     *("bad_alloc", "bad allocation", "failed to allocate"),
@@ -60,24 +69,31 @@ def _invoke(function: Any, request: dict[str, Any]) -> Any:
     return function(**{k: _decode(signature.parameters[k].annotation, v) for k, v in given.items()})
 
 
-def serve(service_name: str, parent_pid: int) -> None:
+def serve(service_name: str) -> None:
     """Build the class `module:Class` from the first request, and call its methods for the rest."""
-    _die_first(parent_pid)
+    is_fork_server = service_name == FORK_SERVICE
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if not is_fork_server:  # if memory runs out, a worker is to be killed before the parent
+            with contextlib.suppress(OSError):
+                Path("/proc/self/oom_score_adj").write_text("1000")
     # Runtimes print to standard output, so the pipes move to descriptors of their own.
     incoming = os.fdopen(os.dup(0), encoding="utf-8")
     outgoing = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    print(json.dumps({"result": os.getpid()}), file=outgoing, flush=True)
+    greeting = {"pid": os.getpid(), "namespace": pid_namespace()}
+    # The new line ends whatever a wrapper has printed.
+    print("\n" + json.dumps({"result": greeting}), file=outgoing, flush=True)
 
-    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     service = None
-    while True:
-        request = json.loads(requests.get())
+    for line in incoming if is_fork_server else _in_background(incoming):
+        request = json.loads(line)
         try:
             if service is None:
                 service, result = _invoke(pkgutil.resolve_name(service_name), request), None
+            elif request["method"] == WAIT_UNTIL_IDLE:
+                result = _wait_until_idle()
             else:
                 result = _invoke(getattr(service, request["method"]), request)
             reply = json.dumps({"result": result}, default=dataclasses.asdict)
@@ -87,20 +103,27 @@ def serve(service_name: str, parent_pid: int) -> None:
         print(reply, file=outgoing, flush=True)
 
 
-def _listen(incoming: TextIO, requests: queue.SimpleQueue[str]) -> None:
-    for line in incoming:
-        requests.put(line)
-    os._exit(0)  # the parent is gone; don't wait for a call that may never return
+def _in_background(incoming: TextIO) -> Iterator[str]:
+    """Read the requests in a thread, which ends the process as soon as the parent is gone."""
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def listen() -> None:
+        for line in incoming:
+            requests.put(line)
+        os._exit(0)  # don't wait for a call that may never return
+
+    threading.Thread(target=listen, daemon=True).start()
+    return iter(requests.get, None)
 
 
-def _die_first(parent_pid: int) -> None:
-    """On Linux, ask to be killed when the parent ends, and before it if memory runs out."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if not Path(f"/proc/{parent_pid}").exists():
-            os._exit(0)
-        with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")
+def _wait_until_idle() -> bool:
+    """Wait until the runtime's threads have stopped spinning, and say whether they did."""
+    for _ in range(_MOST_IDLE_CHECKS):
+        used_s = time.process_time()
+        time.sleep(_IDLE_CHECK_S)
+        if time.process_time() - used_s < _IDLE_CHECK_S / 20:
+            return True
+    return False
 
 
 def _describe(error: Exception) -> dict[str, Any]:

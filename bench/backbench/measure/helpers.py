@@ -9,7 +9,8 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import DEFAULT_LIMITS, Limits, Workspace
 from backbench.errors import CaseError
 from backbench.machine import versions
-from backbench.measure.worker import Remote, Worker
+from backbench.measure import fork_server
+from backbench.measure.worker import Remote, Worker, modules_of
 from backbench.models.cache import Cache
 from backbench_runners.service import RunnerService
 from backbench_runners.worker import Service
@@ -24,6 +25,20 @@ def for_conversions(limits: Limits) -> Limits:
     return replace(limits, timeout_s=max(limits.timeout_s, _CONVERSION_S))
 
 
+def start_runner(
+    runner: str, python: str, limits: Limits, *, preloaded: bool
+) -> Worker[RunnerService]:
+    return Worker(
+        RunnerService, limits, runner, python=python, preloaded=preloaded, also_imports=[runner]
+    )
+
+
+def preload_runner(runner: str, python: str) -> None:
+    """Begin a runner's imports in the background. Any failure shows when it is first asked."""
+    with contextlib.suppress(CaseError):
+        fork_server.preload(python, modules_of(RunnerService, runner))
+
+
 class HelperPool:
     """Starts each helper when it is first needed, and keeps it until `stop`."""
 
@@ -33,7 +48,7 @@ class HelperPool:
 
     def runner(self, runner: str, python: str) -> RunnerService:
         if (runner, python) not in self._workers:
-            worker = Worker(RunnerService, Limits(_QUESTION_S), runner, python=python)
+            worker = start_runner(runner, python, Limits(_QUESTION_S), preloaded=True)
             try:
                 worker.wait_until_ready()
             except CaseError:
@@ -45,7 +60,7 @@ class HelperPool:
     def converter(self, service: Service[_S], install_advice: str | None = None) -> _S:
         def call(method: str, /, *arguments: object, **keywords: object) -> Any:
             if service not in self._workers:
-                self._workers[service] = Worker(service, self._limits)
+                self._workers[service] = Worker(service, self._limits, preloaded=True)
             try:
                 return self._workers[service].call(method, *arguments, **keywords)
             except CaseError as error:
@@ -71,7 +86,7 @@ def open_workspace(
 ) -> Iterator[Workspace]:
     cache, helpers = Cache(), HelperPool(limits)
     libraries = [name for backend in installed().backends.values() for name in backend.libraries]
-    with cache.lease() as scratch:
+    with cache.lease() as scratch, fork_server.preloading():
         cache.require_space(0)
         try:
             yield Workspace(cache, scratch, helpers, versions(libraries), limits, activity)

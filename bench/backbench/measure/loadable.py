@@ -11,11 +11,13 @@ from backbench.backends.workspace import Artifact, Limits
 from backbench.files import content_key, files_of, write_json
 from backbench.measure.helpers import for_conversions
 from backbench.measure.probe import Probe, Runtime
+from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
 from backbench.models.model import format_of
 from backbench.scenario.cases import Case
 from backbench.targets import device_of
 from backbench_runners.protocol import LoadSpec
+from backbench_runners.service import RunnerService
 
 _FACTS = "build.json"
 # Raise this when a runner's `build` changes its output, so that old entries are not reused.
@@ -34,9 +36,13 @@ class Loadable:
     """The time that the run which compiled it took."""
     reused: bool | None = None
 
+    def start(self, limits: Limits, *, preloaded: bool) -> Worker[RunnerService]:
+        """Start a worker for the model. Only one for a CPU is ever preloaded."""
+        return self.runtime.start(limits, preloaded=preloaded and self.spec.device == "cpu")
+
     def infer(self, files: Iterable[tuple[Path, Path]], limits: Limits) -> None:
         """Load the model in a worker of its own, and run it from each input file to its output."""
-        with self.runtime.start(limits) as worker:
+        with self.start(limits, preloaded=True) as worker:
             worker.remote.load(self.spec)
             for inputs, outputs in files:
                 worker.remote.infer(inputs, outputs)

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
@@ -15,7 +15,7 @@ from onnx import TensorProto
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import DEFAULT_LIMITS, Limits, Workspace
 from backbench.errors import CaseError
-from backbench.measure.helpers import open_workspace
+from backbench.measure.helpers import open_workspace, preload_runner, start_runner
 from backbench.measure.readback import shares
 from backbench.measure.worker import Worker
 from backbench.models.builtin.graph import Builder, seeded
@@ -41,8 +41,9 @@ class Runtime:
     python: str
     facts: RuntimeFacts
 
-    def start(self, limits: Limits) -> Worker[RunnerService]:
-        return Worker(RunnerService, limits, self.runner, python=self.python)
+    def start(self, limits: Limits, *, preloaded: bool = False) -> Worker[RunnerService]:
+        """Start a worker. A `preloaded` one shares its address layout with others like it."""
+        return start_runner(self.runner, self.python, limits, preloaded=preloaded)
 
 
 def _remembered(method: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -79,10 +80,12 @@ class Probe:
         self, selection: Selection, loaded: list[LoadedScenario] | None = None, whole: bool = True
     ) -> list[Plan]:
         """Plan with the installed backends. `Planner.plan` explains the last two arguments."""
+        self._preload((backend_of(one), self._python_of(one)) for one in selection.targets)
         return Planner(selection, installed(), self.workspace.cache, self).plan(loaded, whole)
 
     def usable_targets(self) -> list[str]:
         found = []
+        self._preload((name, self._python) for name in installed().backends)
         for name in installed().backends:
             try:
                 devices = self._runtime(name, self._python).facts.devices
@@ -94,7 +97,7 @@ class Probe:
 
     def runtime(self, target: str) -> Runtime:
         """Find the target's runtime, which may lack the device."""
-        return self._runtime(backend_of(target), self._pythons.get(target, self._python))
+        return self._runtime(backend_of(target), self._python_of(target))
 
     @_remembered
     def usable_runtime(self, target: str) -> Runtime:
@@ -145,6 +148,16 @@ class Probe:
                 self.recipe(target, precision)
                 found.append(precision)
         return found
+
+    def _python_of(self, target: str) -> str:
+        return self._pythons.get(target, self._python)
+
+    def _preload(self, runtimes: Iterable[tuple[str, str]]) -> None:
+        """Have these backends imported side by side, each by its interpreter, unless known."""
+        for name, python in runtimes:
+            backend = installed().backends.get(name)
+            if backend and ("_runtime", name, python) not in self.answers:
+                preload_runner(backend.runner, python)
 
     def _ask(self, target: str) -> RunnerService:
         runtime = self.runtime(target)
