@@ -74,11 +74,12 @@ def _pytest(session: nox.Session, *arguments: str) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and check the layers."""
+    """Run ruff on all code, check the layers, and check that a worker needs only Python 3.10."""
     session.install(*_group("lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
     session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(["bench", "runners"])})
+    session.run("vermin", "--target=3.10-", "--violations", "--eval-annotations", "runners")
 
 
 @nox.session

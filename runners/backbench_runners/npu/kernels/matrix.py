@@ -103,8 +103,8 @@ def convolve(x: Tensor, filters: Packed, axes: list[Axis], epilogue: Epilogue) -
     for index, phase in enumerate(used):
         inside, read = zip(*map(Axis.overlap, axes, phase, space, grid), strict=True)
         for half in 0, 1:
-            part = source[:, half::2, *read]
-            laid[:, : part.shape[1], index, *inside, half] = part
+            part = source[(slice(None), slice(half, None, 2), *read)]
+            laid[(slice(None), slice(part.shape[1]), index, *inside, half)] = part
 
     offsets = (np.arange(pairs)[:, None] * len(used) + planes.reshape(-1)) * plane + shifts
     wanted: Any = tuple(slice(a.outputs) for a in axes)
@@ -119,7 +119,7 @@ def convolve(x: Tensor, filters: Packed, axes: list[Axis], epilogue: Epilogue) -
         epilogue,
         kept.reshape(-1),
     )
-    values = np.ascontiguousarray(out.reshape(batch, outputs, *kept.shape)[..., *wanted])
+    values = np.ascontiguousarray(out.reshape(batch, outputs, *kept.shape)[(..., *wanted)])
     return Tensor(values, epilogue.to), bits
 
 
