@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from itertools import islice
+from operator import attrgetter
 from pathlib import Path
 
 import psutil
@@ -28,6 +29,7 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits"),
 ]
 
+BY_ID = attrgetter("pid")
 MOST_KIB, MOST_S = 4 * 2**20, 120
 FLAGS = ("-t", "onnxruntime:cpu", "--quick", "--json")
 ONE = ("run", "mlp.onnx", "-p", "fp32", *FLAGS)
@@ -68,10 +70,10 @@ def capped(*arguments, **how):
 
 
 def workers(parent):
-    """Each new worker of a run, as it appears."""
+    """Each new worker or fork server of a run, as it appears."""
     seen, deadline = set(), time.monotonic() + MOST_S
     while parent.poll() is None and time.monotonic() < deadline:
-        for child in set(psutil.Process(parent.pid).children()) - seen:
+        for child in sorted(set(psutil.Process(parent.pid).children(True)) - seen, key=BY_ID):
             with contextlib.suppress(psutil.Error):
                 if any(word.endswith("boot.py") for word in child.cmdline()):
                     seen.add(child)
@@ -105,7 +107,7 @@ def test_a_parent_killed_at_random_moments_ends_as_an_undisturbed_one(monkeypatc
     assert accuracy(resumed) == accuracy(capped(*FOUR))
 
 
-@pytest.mark.parametrize("nth", range(1, 6))  # the probe, reference, converter, and timed ones
+@pytest.mark.parametrize("nth", range(1, 7))  # fork servers, probe, converter, reference, timed
 def test_a_worker_killed_at_a_random_moment_costs_only_its_cases(nth):
     parent = start("run", "mlp.onnx", "cnn.onnx", "-p", "int8", *FLAGS)
     *_, victim = islice(workers(parent), nth)
@@ -116,12 +118,14 @@ def test_a_worker_killed_at_a_random_moment_costs_only_its_cases(nth):
     hurt = [row for row in rows if row["cosine"] is None]
     assert len(rows) == len(backbench.load("results")) == 2
     assert all("Killed" in row["reason"] and row["status"] != "skipped" for row in hurt)
-    assert len(hurt) <= 1 or nth == 1  # all of a target's cases rest on its probe
+    assert len(hurt) <= 1 or nth <= 2  # all of a target's cases rest on its probe
 
 
 def test_a_backend_that_crashes_when_asked_for_devices_is_not_dropped_silently():
     parent = start("run", "mlp.onnx", "-p", "fp32", "--quick")
-    next(workers(parent)).kill()
+    for worker in workers(parent):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker.kill()
     assert "is left out: the worker crashed (Killed)" in finish(parent).stderr
 
 
