@@ -21,6 +21,36 @@ SHARED_PRECISIONS = {
     "tf32": Precision(("tensorfloat32",), "#785EF0", (50, 90)),
     "fp16": Precision(("float16", "f16", "half"), "#009E73", (30, 90)),
     "bf16": Precision(("bfloat16",), "#CC79A7", (30, 60)),
+    "fp16-weights": Precision(("fp16_weights",), "#44AA99"),
+    "bf16-weights": Precision(("bf16_weights",), "#AA4499"),
     "int8-weights": Precision(("int8_weights", "w8", "w8a16"), "#999933", (28, 55)),
+    "int4-weights": Precision(("int4_weights", "w4", "w4a16"), "#117733"),
+    "compressed-weights": Precision(("compressed_weights",), "#CC6677"),
+    "int8-dynamic": Precision(("int8_dynamic",), "#882255"),
     "int8": Precision(("i8",), "#E69F00", (15, 50)),
+    "fp8": Precision(("float8",), "#DC267F"),
 }
+FLOATS = ("fp32", "tf32", "fp16", "bf16")
+QUANTIZED = ("int8", "int8-dynamic", "int16", "fp8")
+"""The precisions in which the activations are quantized, as well as the weights."""
+_WEIGHT_PRECISIONS = {
+    "fp32": "fp32",
+    "fp16": "fp16-weights",
+    "bf16": "bf16-weights",
+    "int8": "int8-weights",
+    "int4": "int4-weights",
+    "nf4": "int4-weights",
+    "fp4": "int4-weights",
+}
+
+
+def with_weights(weight_type: str) -> str:
+    """Name the precision of a model that computes in float, and stores its weights in a type."""
+    return _WEIGHT_PRECISIONS.get(weight_type, "compressed-weights")
+
+
+def arithmetic_of(precision: str) -> str:
+    """Give the precision to ask a runner for, so that a file in this precision runs as stored."""
+    if precision in QUANTIZED:
+        return "int8"
+    return "fp32" if precision.endswith("-weights") else precision

@@ -30,6 +30,8 @@ class Backend(BackendTraits):
     """The distributions whose versions each run records."""
     reference_device: str | None = "cpu"
     """Where a model in one of its own formats gives reference outputs, if anywhere."""
+    exact_options: Mapping[str, str] = {}
+    """The options under which its CPU computes just what a quantized file says, if it can."""
     ships_compiled: bool = False
     """Whether `backbench build` hands over what the runner compiles, or the model before that."""
     inspects: tuple[str, ...] = ()

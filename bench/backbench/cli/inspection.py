@@ -38,6 +38,7 @@ def _lines(found: Inspection) -> list[str]:
     if found.is_model:
         weights = counts(found.weight_precisions or {})
         facts += [
+            ("precision", found.precision),
             ("parameters", "not known" if found.parameters is None else f"{found.parameters:,}"),
             ("weights" if found.complete else "weights so far", weights),
             ("GMAC", "not known" if found.gmacs is None else f"{found.gmacs:,.6g}"),

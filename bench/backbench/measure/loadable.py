@@ -64,7 +64,8 @@ def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
     prepared = as_prepared(case, artifact, runtime, workspace.cache)
     spec, suffix = prepared.spec, Path(prepared.spec.model).suffix.casefold()
     is_compiled = any(suffix in kind.compiled_suffixes for kind in installed().formats)
-    spec = replace(spec, model_facts=installed().backend(case.target).model_facts(Path(spec.model)))
+    read = installed().backend(case.target).model_facts(Path(spec.model))
+    spec = replace(spec, model_facts=read or spec.model_facts)
     if is_compiled or not runtime.facts.compiles:
         return replace(prepared, spec=spec)
 
@@ -100,10 +101,11 @@ def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
         key = content_key(case.model.digest, case.target)
         label = f"{case.model.source} on {case.target}"
         compile_cache = str(cache.folder("compiled", key, label))
+    levels = case.model.storage and case.model.storage.accuracy_levels
     spec = LoadSpec(
         model=str(path),
         device=device_of(case.target),
-        precision=case.precision,
+        precision=case.arithmetic,
         threads=case.threads,
         shapes=case.point.shapes,
         min_shapes=low,
@@ -113,5 +115,6 @@ def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
         output_names=list(named.outputs),
         options=case.options.options,
         compile_cache=compile_cache,
+        model_facts={"accuracy_levels": dict(levels)} if levels else {},
     )
     return case.workload.adapt(spec)

@@ -15,7 +15,7 @@ from backbench.measure.loadable import Loadable, load_spec, make_loadable
 from backbench.measure.prebuilt import Prebuilt
 from backbench.measure.probe import Probe
 from backbench.measure.reference import References
-from backbench.precisions import AS_BUILT
+from backbench.precisions import AS_BUILT, QUANTIZED
 from backbench.records.row import Accuracy, Basis, Costs, Latency, Provenance, ReadBack, Record
 from backbench.scenario.cases import Case
 from backbench.targets import device_of
@@ -40,9 +40,17 @@ class Preparer:
                 stored = f"its precision is {model.stored_precision}"
                 raise CaseError("unsupported", f"the target's model runs as it is, and {stored}")
             return recipes.as_stored(model, probe.workspace)
-        if model.stored_precision == "int8" != case.precision:
-            raise CaseError("unsupported", "the model is already quantized to int8")
-        recipe = (probe.recipe if to_run else probe.untried_recipe)(target, case.precision)
+        is_quantized = model.stored_precision in QUANTIZED
+        if is_quantized and case.arithmetic != "int8":
+            reason = f"the model is already quantized to {model.stored_precision}"
+            raise CaseError("unsupported", reason)
+        recipe = (probe.recipe if to_run else probe.untried_recipe)(target, case.arithmetic)
+        if recipe in recipes.INT8_RECIPES:
+            if is_quantized:
+                recipe = "named-dims"
+            elif model.storage and model.storage.has_quantized_weights:
+                reason = f"the model is stored as {model.storage.label}; convert from fp32"
+                raise CaseError("unsupported", reason)
         catalog = installed()
         backend = catalog.backend(target) if model.format == "onnx" else catalog.owner(model.format)
         planned = backend.prepare(recipe, case, probe.workspace)
@@ -100,10 +108,12 @@ def _guesses(case: Case) -> Latency:
 def planned_parts(case: Case) -> list[Record]:
     macs, gate = case.model.analyse(case.point.shapes).macs, case.gate
     is_builtin = not (case.model.path and case.source.path)
-    is_required = case.precision in case.definition.accuracy.required
+    is_required = bool({case.precision, case.arithmetic} & {*case.definition.accuracy.required})
+    storage = case.model.storage
     return [
         case.names,
         case.of_workload,
+        Provenance(stored_weights=storage.weights if storage else None),
         Basis(
             weights="synthetic" if is_builtin else case.definition.weights,
             inputs="real" if case.samples[0].real else "synthetic",

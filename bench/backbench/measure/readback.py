@@ -21,9 +21,9 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
     """Return the read-back, the columns that only the case's backend has, and its streams."""
     analysis, elsewhere = case.model.analyse(case.point.shapes), placement.off_device
     kernels = with_node_macs(placement.kernels, analysis.node_macs)
-    ran, by_device = shares(kernels, device_of(case.target), case.precision, analysis.macs)
+    ran, by_device = shares(kernels, device_of(case.target), case.arithmetic, analysis.macs)
     found = ran.replace(
-        precision_share=None if case.precision == AS_BUILT else ran.precision_share,
+        precision_share=ran.precision_share if _names_arithmetic(case) else None,
         threads=placement.threads,
         device_kind=placement.device_kind,
         fallback_nodes=None if elsewhere is None else len(elsewhere),
@@ -35,6 +35,15 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
     return found, own, OfWorkload(streams=placement.streams if case.of_workload.requests else None)
 
 
+def _names_arithmetic(case: Case) -> bool:
+    """Say whether a case's precision is one of arithmetic, and not only a kind of file."""
+    if case.is_as_stored and case.model.stored_precision not in ("fp16", "bf16"):
+        return case.precision in ("int8", "int8-dynamic")
+    if case.is_as_stored:  # a 16-bit graph that runs in 16 bits has a case of its own
+        return case.precision == f"{case.model.stored_precision}-weights"
+    return case.precision != AS_BUILT
+
+
 def require_as_asked(ran: ReadBack, case: Case) -> None:
     """Raise the CaseError that skips a case which mostly ran elsewhere or in another precision."""
     if ran.device_share is not None and ran.device_share < 0.5:
@@ -44,12 +53,13 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
         raise CaseError("device_fallback", reason + which)
     if (
         not _is_in_doubt(ran, case)
+        and not (case.is_as_stored and case.precision == "int8-dynamic")
         and ran.precision_share is not None
         and ran.precision_share < 0.5
     ):
         most = f"most ran in {ran.ran_precision}"
         raise CaseError(
-            "precision_fallback", f"under half of the arithmetic ran in {case.precision}; {most}"
+            "precision_fallback", f"under half of the arithmetic ran in {case.arithmetic}; {most}"
         )
 
 

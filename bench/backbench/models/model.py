@@ -9,6 +9,7 @@ import numpy as np
 
 from backbench.errors import BackbenchError, CaseError
 from backbench.files import check_file, content_key, files_of, hash_file, hash_files
+from backbench.models.storage import Storage
 from backbench.precisions import AS_BUILT
 from backbench.records.inspection import Inspection, Tensor
 from backbench.tensors import ModelInput, axis_name
@@ -81,6 +82,9 @@ class Model:
     digest: str
     size_bytes: int
     stored_precision: str = AS_BUILT
+    """What its graph computes in, whatever type its weights are stored in."""
+    storage: Storage | None = None
+    """How it holds its weights, if backbench reads its graph."""
     inputs: tuple[ModelInput, ...] = ()
     outputs: tuple[str, ...] = ()
     random_outputs: frozenset[str] = frozenset()

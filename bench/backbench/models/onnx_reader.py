@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 
 from backbench.errors import BackbenchError
 from backbench.files import check_file, content_key
-from backbench.models import builtin, weights
+from backbench.models import builtin, onnx_storage, weights
 from backbench.models.controls import described, with_controls
 from backbench.models.model import Model, ModelFile, unusable_input
 from backbench.models.onnx_analysis import graph_at, random_outputs, table_size
@@ -26,9 +26,7 @@ from backbench.wording import listing, tally
 # A built-in graph's bytes don't show how its weights are drawn. Raise this when that changes.
 _BUILTIN_REVISION = 1
 _MAX_FILE_BYTES = 2**31  # protobuf's limit
-_INTEGER_OPS = ("QLinear", "QGemm", "QAttention", "MatMulInteger", "ConvInteger", "DynamicQuantize")
 _PLACEHOLDER_DIMS = ("", "?", "-1", "None")
-_FLOATS = {TensorProto.FLOAT: "fp32", TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 _NOT_WEIGHTS = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)  # shapes, axes and masks
 
 
@@ -55,11 +53,13 @@ def read_builtin(source: str) -> Model:
 def _with_contents(blank: Model, proto: onnx.ModelProto) -> Model:
     graph = proto.graph
     _check_wiring(graph, blank.source)
+    storage = onnx_storage.find(proto)
     outline = without_large_tensors(proto, blank.path)
     inputs = [_input(value, graph, blank.source) for value in real_inputs(graph)]
     return dataclasses.replace(
         blank,
-        stored_precision=_stored_precision(proto),
+        stored_precision=storage.precision,
+        storage=storage,
         inputs=with_controls(inputs, functools.partial(flow_of, outline)),
         outputs=tuple(value.name for value in graph.output),
         random_outputs=random_outputs(proto),
@@ -79,7 +79,9 @@ def inspect_file(path: Path) -> Inspection:
         for name, size in _external_files(proto, path).items()
         if not (path.parent / name).is_file() or (path.parent / name).stat().st_size < size
     ]
-    return inspect(without_large_tensors(proto, None if missing else path), missing)
+    precision = onnx_storage.find(proto).label  # while the values still tell masks from weights
+    found = inspect(without_large_tensors(proto, None if missing else path), missing)
+    return found.replace(precision=precision)
 
 
 def inspect(outline: onnx.ModelProto, missing_weights: Sequence[str] = ()) -> Inspection:
@@ -93,6 +95,7 @@ def inspect(outline: onnx.ModelProto, missing_weights: Sequence[str] = ()) -> In
         outputs=list(map(_tensor, graph.output)),
         ops=tally(node.op_type for node in weights.nodes(graph)),
         parameters=counts.total(),
+        precision=onnx_storage.find(outline).label,
         weight_precisions=dict(counts.most_common()),
         count_macs=lambda shapes: graph_at(outline, shapes).macs,
         details={
@@ -190,9 +193,12 @@ def _count_weights(graph: onnx.GraphProto) -> Counter[str]:
     # Some exporters write weights as Constant nodes, where the small ones are mere arguments.
     constants = (attribute.t for node in weights.nodes(graph) for attribute in node.attribute)
     large = [tensor for tensor in constants if math.prod(tensor.dims) > weights.SMALL_ELEMENTS]
-    counts = Counter[str]()
+    counts, packed = Counter[str](), onnx_storage.packed_weights(weights.nodes(graph))
     for tensor in (*(t for part in weights.graphs(graph) for t in part.initializer), *large):
-        if tensor.data_type not in _NOT_WEIGHTS:
+        if tensor.name in packed and tensor.data_type == TensorProto.UINT8:
+            kind, bits = packed[tensor.name]
+            counts[kind] += math.prod(tensor.dims) * 8 // bits
+        elif tensor.data_type not in _NOT_WEIGHTS:
             counts[_dtype(tensor.data_type) or "unknown"] += math.prod(tensor.dims)
     return counts
 
@@ -205,17 +211,6 @@ def _check_wiring(graph: onnx.GraphProto, source: str) -> None:
     for name in operands + [value.name for value in graph.output]:
         if name not in known:
             raise BackbenchError(f"{source}: the model is corrupt: nothing produces {name!r}")
-
-
-def _stored_precision(model: onnx.ModelProto) -> str:
-    nodes = weights.nodes(model.graph)
-    if any(n.op_type.startswith(_INTEGER_OPS) or n.op_type == "QuantizeLinear" for n in nodes):
-        return "int8"
-    counts = dict.fromkeys(_FLOATS.values(), 0)
-    for tensor in weights.tensors(model):
-        if tensor.data_type in _FLOATS:
-            counts[_FLOATS[tensor.data_type]] += math.prod(tensor.dims)  # type: ignore[index]
-    return max(counts, key=lambda name: counts[name])
 
 
 def without_large_tensors(model: onnx.ModelProto, path: Path | None) -> onnx.ModelProto:

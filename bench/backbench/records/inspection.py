@@ -74,6 +74,8 @@ class Inspection(Record):
     inputs: list[Tensor] = []
     outputs: list[Tensor] = []
     ops: dict[str, int] = {}
+    precision: str | None = None
+    """What a model's file is as a whole, such as `int8-weights`."""
     parameters: int | None = None
     weight_precisions: dict[str, int] | None = None
     """How many of the weights that it holds are stored in each type."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from backbench.machine import usable_cores
 from backbench.models.model import Model
+from backbench.precisions import arithmetic_of
 from backbench.records.row import OfCase, OfWorkload
 from backbench.scenario.backend import Setup
 from backbench.scenario.schema import Gate, Scenario, TargetOptions
@@ -40,6 +41,8 @@ class Case:
     """The min, opt and max shapes that it is compiled for."""
     options: TargetOptions
     threads: int
+    is_as_stored: bool = False
+    """Whether `precision` names what the model's file already is, and no conversion of it."""
     setup: Setup | None = None
     workload: Workload = field(default_factory=Workload)
     of_workload: OfWorkload = field(default_factory=OfWorkload)
@@ -53,6 +56,11 @@ class Case:
     @property
     def shape(self) -> str:
         return self.point.label
+
+    @property
+    def arithmetic(self) -> str:
+        """The precision that its runner is asked for."""
+        return arithmetic_of(self.precision) if self.is_as_stored else self.precision
 
     @property
     def id(self) -> str:

@@ -13,7 +13,7 @@ from backbench.machine import usable_cores
 from backbench.models import sources
 from backbench.models.cache import Cache
 from backbench.models.model import Model
-from backbench.precisions import AS_BUILT
+from backbench.precisions import AS_BUILT, QUANTIZED, arithmetic_of, with_weights
 from backbench.records.schema import Selection
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.cases import Case
@@ -77,7 +77,9 @@ class Expander:
                     if dynamic != modes[0]:
                         continue
                     dynamic = False
-                precisions = self._precisions(opened, target, model)
+                stored = self._as_stored(target, model)
+                asked = self._precisions(opened, target, model)
+                precisions = {stored if _runs_as(one, stored) else one for one in asked}
                 for precision in sorted(precisions, key=self.catalog.precision_rank):
                     if name and not self.catalog.precisions[precision].fits_variants:
                         continue
@@ -85,6 +87,7 @@ class Expander:
                         scenario=opened.name,
                         target=target,
                         precision=precision,
+                        is_as_stored=precision == stored,
                         point=point,
                         variant=_variant_label(name, dynamic),
                         definition=scenario,
@@ -114,6 +117,18 @@ class Expander:
         required = [t for backend in backends for t in backend.required_targets(selection)]
         return list(dict.fromkeys([*targets, *required]))
 
+    def _as_stored(self, target: str, model: Model) -> str:
+        """Name the case that runs a quantized or 16-bit file as it is. Return "" for any other."""
+        storage, backend = model.storage, self.catalog.backend(target)
+        if model.is_native or not storage or not backend.is_timed:
+            return ""
+        if storage.precision in QUANTIZED:
+            return storage.precision if storage.precision in self.catalog.precisions else "int8"
+        if storage.weights == "fp32" or storage.is_default:
+            return ""
+        name = with_weights(storage.weights)
+        return "" if name in backend.default_precisions else name  # it builds that one its own way
+
     def _precisions(self, opened: OpenedScenario, target: str, model: Model) -> Sequence[str]:
         backend, options = self.catalog.backend(target), opened.scenario.options_of(target)
         for_target = self.selection.precisions or options.precisions
@@ -123,12 +138,20 @@ class Expander:
         if extra := backend.extra_precisions(options, self.selection):
             asked = list(dict.fromkeys([*(asked or defaults), *extra]))
         if not model.is_native:
-            return asked or (["int8"] if model.stored_precision == "int8" else defaults)
+            if model.stored_precision in QUANTIZED:
+                return asked or ["int8"]
+            is_quantized = model.storage and model.storage.has_quantized_weights
+            return asked or [one for one in defaults if not (is_quantized and one == "int8")]
         # A compiled model has one precision. The user's word counts only where the model hides it.
         if model.stored_precision != AS_BUILT:
             return (asked if model is opened.model else for_target) or [model.stored_precision]
         declared = asked if model is opened.model else options.precisions
         return declared if declared and len(declared) == 1 else [AS_BUILT]
+
+
+def _runs_as(asked: str, stored: str) -> bool:
+    """Say whether asking for a precision runs the file as it is, as fp32 does with int8 weights."""
+    return bool(stored) and asked in (stored, arithmetic_of(stored))
 
 
 def _variant_label(model_variant: str, dynamic: bool) -> str:
@@ -146,11 +169,11 @@ def _suite_filters(scenario: Scenario, selection: Selection) -> list[SuiteFilter
 
 def _keeps(rule: SuiteFilter, case: Case, selection: Selection, profile: ShapeProfile) -> bool:
     """Apply a suite's filter, which never narrows what the command line names."""
-    sizes = case.point.sizes
+    sizes, precisions = case.point.sizes, {case.precision, case.arithmetic}
     return (
         bool(selection.targets or not rule.targets or case.target in rule.targets)
         and bool(selection.targets or case.target not in (rule.except_targets or ()))
-        and bool(selection.precisions or not rule.precisions or case.precision in rule.precisions)
+        and bool(selection.precisions or not rule.precisions or precisions & {*rule.precisions})
         and (rule.variants is None or case.variant in rule.variants)
         and all(dim in profile.named or sizes[dim] in kept for dim, kept in rule.dims.items())
     )

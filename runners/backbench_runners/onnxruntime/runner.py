@@ -13,6 +13,7 @@ import onnxruntime as ort
 from backbench_runners import protocol
 from backbench_runners.nvml import Monitor
 from backbench_runners.onnxruntime import providers
+from backbench_runners.onnxruntime.block_products import show_compute_types
 from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 
@@ -109,6 +110,7 @@ class OnnxRuntimeRunner(protocol.Runner):
         """Return the profile's events, and whether the session allows TF32."""
         cuda = self._session.get_provider_options().get("CUDAExecutionProvider", {})
         events = json.loads(Path(self._session.end_profiling()).read_bytes(), strict=False)
+        show_compute_types(events, self._spec)
         return events, cuda.get("use_tf32") == "1"
 
     def _options(self, profile_folder: str | None) -> Any:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+from backbench.backends.coreml.interface import commonest_precision
 from backbench.backends.coreml.mil_program import CoreMlModel, Feature, Operation, Program, Value
 from backbench.records.inspection import Inspection, Tensor, giga
 from backbench.wording import listing, tally
@@ -38,6 +39,7 @@ def inspect(model: CoreMlModel) -> Inspection:
         outputs=list(map(_tensor, CoreMlModel.of(program).outputs)),  # with their dynamic axes
         ops=tally(op.type for op in program.operations),
         parameters=sum(stored.values()) if stored is not None and complete else None,
+        precision=commonest_precision(program) if complete else None,
         weight_precisions=stored,
         gmacs=giga(total_macs(macs)) if complete and not loops else None,
         details={"functions": program.functions, "opset": program.opset},

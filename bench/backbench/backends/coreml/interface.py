@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from backbench.backends.coreml import reader
-from backbench.backends.coreml.mil_program import CoreMlModel, Feature, Operation, Program
+from backbench.backends.coreml import compression, reader
+from backbench.backends.coreml.mil_program import CoreMlModel, Feature, Program
 from backbench.errors import BackbenchError, CaseError
 from backbench_runners.protocol import Interface, Port
 
@@ -17,8 +17,6 @@ _MATRIX_OPS = {
     *("conv", "conv_transpose", "linear", "matmul", "einsum", "scaled_dot_product_attention"),
     *("lstm", "gru", "rnn"),
 }
-_LINEAR_COMPRESSION = ("constexpr_affine_dequantize", "constexpr_blockwise_shift_scale")
-_FLOATS: dict[str | None, str] = {"float16": "fp16", "float32": "fp32"}
 
 
 def describe(path: Path) -> Interface:
@@ -36,7 +34,7 @@ def facts(path: Path) -> dict[str, Any]:
         "onnx_tensors": model.onnx_tensors,
         "function": model.function,
         "has_state": model.has_state,
-        "precisions": {name: _precision(op, program) for name, op in ops.items()},
+        "precisions": {name: compression.precision(op, program) for name, op in ops.items()},
         "deciding": deciding(program),
         "reads": {name: list(op.operands.values()) for name, op in ops.items()},
     }
@@ -50,12 +48,11 @@ def _read(path: Path) -> CoreMlModel:
 
 
 def _interface(model: CoreMlModel) -> Interface:
-    found = list(deciding(model.program or _NO_PROGRAM).values())
     required = (each for each in model.inputs if not (each.is_optional or each.value.is_state))
     return Interface(
         inputs=list(map(_port, required)),
         outputs=[output.value.name for output in model.outputs],
-        precision=max(dict.fromkeys(found), key=found.count, default=None),
+        precision=commonest_precision(model.program or _NO_PROGRAM),
     )
 
 
@@ -80,36 +77,23 @@ def _port(feature: Feature) -> Port:
     )
 
 
+def commonest_precision(program: Program) -> str | None:
+    found = list(deciding(program).values())
+    return max(dict.fromkeys(found), key=found.count, default=None)
+
+
 def deciding(program: Program) -> dict[str, str | None]:
     """Give the precisions of the operations that a program's precision is judged by.
 
     These are the matrix operations. Where weights are compressed, only those that have weights.
     """
-    ops = program.producers
-    found = {name: _precision(op, program) for name, op in ops.items() if op.type in _MATRIX_OPS}
-    if "int8-weights" in found.values() or "int8" in found.values():
-        return {name: kind for name, kind in found.items() if _has_weights(ops[name], program)}
+    ops, floats = program.producers, compression.FLOATS
+    products = {name: op for name, op in ops.items() if op.type in _MATRIX_OPS}
+    found = {name: compression.precision(op, program) for name, op in products.items()}
+    if set(found.values()) - {*floats.values(), None}:
+        return {name: found[name] for name in found if compression.has_weights(ops[name], program)}
     return found or {
-        name: _FLOATS[op.results[0].dtype]
+        name: floats[op.results[0].dtype]
         for name, op in ops.items()
-        if op.results[0].dtype in _FLOATS and op.type != "cast" and not op.is_constant
+        if op.results[0].dtype in floats and op.type != "cast" and not op.is_constant
     }
-
-
-def _precision(op: Operation, program: Program) -> str | None:
-    sources = program.sources(op).values()
-    if any(_unpacks_int8(source, program) for source in sources):
-        return "int8" if any(source.type == "dequantize" for source in sources) else "int8-weights"
-    return _FLOATS.get(op.results[0].dtype)
-
-
-def _has_weights(op: Operation, program: Program) -> bool:
-    sources = program.sources(op).items()
-    return any(key.startswith(("x", "y", "weight")) and op.is_constant for key, op in sources)
-
-
-def _unpacks_int8(op: Operation, program: Program) -> bool:
-    if op.type not in _LINEAR_COMPRESSION:
-        return False
-    parts = [*op.inline, *(source.results[0] for source in program.sources(op).values())]
-    return any(part.dtype in ("int8", "uint8") for part in parts)

@@ -12,3 +12,11 @@ class OnnxRuntimeBackend(Backend):
     runner = "backbench_runners.onnxruntime.runner:OnnxRuntimeRunner"
     libraries = ("onnxruntime",)
     inspects = ("ONNX",)
+    exact_options = {
+        # Its fusions of QuantizeLinear and DequantizeLinear compute in int8, or skip a rounding.
+        "session.disable_quant_qdq": "1",
+        "session.disable_double_qdq_remover": "1",
+        "session.qdq_matmulnbits_accuracy_level": "1",
+        # Without VNNI, products of uint8 and int8 saturate.
+        "session.x64quantprecision": "1",
+    }

@@ -44,6 +44,11 @@ class OpenVinoBackend(Backend):
     runner = "backbench_runners.openvino.runner:OpenVinoRunner"
     libraries = ("openvino", "nncf")
     inspects = ("an OpenVINO IR",)
+    exact_options = {
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "KV_CACHE_PRECISION": "f32",
+        "LP_TRANSFORMS_MODE": "NO",  # FakeQuantize then rounds in float, and no product is int8
+    }
 
     def prepare(self, recipe: str, case: Case, workspace: Workspace) -> Artifact:
         model = case.model

@@ -1,0 +1,47 @@
+"""Finds the type that ONNX Runtime's MatMulNBits computes in, which its profile doesn't show.
+
+The operator takes floats. At accuracy level 4 it quantizes them to int8 inside, and that is the
+level of the nodes that ONNX Runtime itself fuses from DequantizeLinear and MatMul.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from backbench_runners.protocol import LoadSpec
+
+_FUSED_LEVEL = "session.qdq_matmulnbits_accuracy_level"
+_INT8_LEVEL = 4
+_MOST_BLOCK_ELEMENTS = 256  # for a larger block, the CPU provider unpacks the weights to float
+_LEAST_BITS = 4
+_UNKNOWN = "unknown"
+
+
+def show_compute_types(events: list[dict[str, Any]], spec: LoadSpec) -> None:
+    """Give the first input of each MatMulNBits event the type that it is multiplied in."""
+    levels: Mapping[str, int | None] = spec.model_facts.get("accuracy_levels", {})
+    fused = int(spec.options.get(_FUSED_LEVEL, _INT8_LEVEL))
+    for event in events:
+        details = event.get("args", {})
+        if details.get("op_name") != "MatMulNBits" or not details.get("input_type_shape"):
+            continue
+        level = levels.get(event["name"].removesuffix("_kernel_time"), levels.get("", fused))
+        inputs = details["input_type_shape"]
+        shapes = [next(iter(tensor.values())) for tensor in inputs]
+        if kind := _narrowed(details.get("provider", ""), level, shapes):
+            inputs[0] = {kind: shapes[0]}
+
+
+def _narrowed(provider: str, level: int | None, shapes: list[list[int]]) -> str | None:
+    """Return the type that the kernel narrows its input to, or None if it leaves it as it is."""
+    if provider == "CUDAExecutionProvider" or level not in (_INT8_LEVEL, None):
+        return None
+    if provider != "CPUExecutionProvider" or level is None:
+        return _UNKNOWN
+    if len(shapes) > 1 and len(shapes[1]) == 3:  # the weights: columns, blocks and a block's bytes
+        _, blocks, block_bytes = shapes[1]
+        elements = -(-shapes[0][-1] // blocks)
+        if elements > _MOST_BLOCK_ELEMENTS and block_bytes > _MOST_BLOCK_ELEMENTS // 2:
+            return None
+        if 8 * block_bytes < _LEAST_BITS * elements:
+            return _UNKNOWN
+    return "int8"
