@@ -16,6 +16,8 @@ from backbench.backends.catalog import installed
 from backbench.backends.npu import config
 from backbench.data import samples
 from backbench.errors import BackbenchError
+from backbench.models.cache import Cache
+from backbench.models.sources import open_model
 from backbench.parser_limits import LimitError, check_json, check_toml
 from backbench.scenario import loading
 from backbench.tensors import ModelInput
@@ -125,6 +127,17 @@ def test_a_samples_header_is_bounded(header, said):
         archive.writestr("x.npy", b"\x93NUMPY\x02\x00" + length + header.encode())
     with pytest.raises(BackbenchError, match=said):
         samples.scan(Path(), [ModelInput("x", np.dtype("float32"), (1,))], [])
+
+
+@pytest.mark.parametrize(
+    ("piece", "times", "said"),
+    [("<a>", 99, "nested more than 64"), ("<!-- <a> ", 2**19, "a comment holds at most 4 MiB")],
+)
+def test_an_ir_past_a_limit_is_not_handed_to_openvino_either(piece, times, said, monkeypatch):
+    monkeypatch.setattr("backbench.backends.openvino.reader._load", pytest.fail)
+    Path("m.xml").write_text('<net version="11">' + piece * times)
+    with pytest.raises(LimitError, match=said):
+        open_model("m.xml", Path(), Cache(), installed().formats)
 
 
 def test_subgraphs_past_protobufs_limit_are_refused():

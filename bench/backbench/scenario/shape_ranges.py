@@ -38,6 +38,8 @@ def parse(text: str, path: Path, inputs: list[str]) -> Inspection | None:
 
 def _parse_paddle(text: str, path: Path, inputs: list[str]) -> Inspection:
     """Read Paddle's file, which lists every tensor and marks no input, so the caller names them."""
+    # protobuf's tokenizer keeps over 100 bytes for each space in a row.
+    text = re.sub(r"(?<![^\S\n])[^\S\n]{1000,}", " ", text)
     try:
         entries = text_format.Parse(text, _File()).shape_range_info
     except text_format.ParseError as error:

@@ -12,6 +12,7 @@ from backbench.backends.coreml import ONNX_TENSORS, mil_text
 from backbench.backends.coreml.mil_program import CoreMlModel, Feature, Operation, Program, Value
 from backbench.errors import BackbenchError
 from backbench.models.protos import message_class
+from backbench.parser_limits import check_json
 from backbench.records.inspection import MAX_TEXT_MIB, dtype_name
 from backbench.validation import read_json, read_text
 
@@ -111,7 +112,7 @@ def read(path: Path, to_run: bool = False) -> CoreMlModel:
         raise BackbenchError(f"{files[0]}: not a Core ML model: it has no outputs")
     metadata = {entry.key: entry.text for entry in whole.metadata.user_defined}
     try:
-        onnx_tensors = json.loads(metadata.get(ONNX_TENSORS, "{}"))
+        onnx_tensors = _embedded_json(metadata.get(ONNX_TENSORS, "{}"), files[0])
     except ValueError as error:
         raise BackbenchError(f"{files[0]}: its {ONNX_TENSORS} is not valid JSON") from error
     return CoreMlModel(
@@ -122,6 +123,11 @@ def read(path: Path, to_run: bool = False) -> CoreMlModel:
         has_state=bool(signature.state),
         onnx_tensors=onnx_tensors,
     )
+
+
+def _embedded_json(text: str, path: Path) -> Any:
+    check_json(text, path)
+    return json.loads(text)
 
 
 def _program(program: Any, name: str) -> Program | None:
@@ -204,7 +210,7 @@ def _read_compiled(path: Path, to_run: bool) -> CoreMlModel:
             has_state=bool(facts.get("stateSchema")),
             layer_counts=dict(facts.get("neuralNetworkLayerTypeHistogram", {})),
         )
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise BackbenchError(f"{metadata}: not Core ML's metadata ({error!r})") from error
 
 

@@ -13,8 +13,8 @@ from defusedxml.ElementTree import iterparse
 
 from backbench.errors import BackbenchError
 from backbench.grouping import group_by
-from backbench.records import inspection
-from backbench.records.inspection import Tensor, dtype_name
+from backbench.parser_limits import MAX_DEPTH, LimitError, check_xml
+from backbench.records.inspection import MAX_TEXT_MIB, Tensor, dtype_name
 from backbench_runners.macs import count_macs
 
 _KEEPS_VALUES = ("Convert", "Reshape", "Squeeze", "Unsqueeze", "Transpose", "StridedSlice", "Slice")
@@ -86,11 +86,12 @@ class Ir:
         """The output port that each input port reads, for the layers that are not nested."""
         self.cut_off_at: int | None = None
         """The line at which the file ends too early."""
+        check_xml(path, "an IR's XML", MAX_TEXT_MIB)
         try:
             with path.open("rb") as file:
                 self._parse(file, path)
         except DefusedXmlException as error:
-            raise BackbenchError(f"{path}: it has a DTD or entities, which no IR has") from error
+            raise LimitError(f"{path}: it has a DTD or entities, which no IR has") from error
         except (ParseError, LookupError, ValueError) as error:  # the last two: an unknown encoding
             if not (isinstance(error, ParseError) and error.code in _AT_THE_END and self.layers):
                 raise BackbenchError(f"{path}: not valid XML: {error}") from error
@@ -112,8 +113,8 @@ class Ir:
         body: dict[str, Layer] = {}
         for event, element in events:
             depth += 1 if event == "start" else -1
-            if depth > inspection.MAX_DEPTH:
-                raise BackbenchError(f"{path}: nested more than {inspection.MAX_DEPTH} deep")
+            if depth > MAX_DEPTH:
+                raise LimitError(f"{path}: nested more than {MAX_DEPTH} deep")
             if element.tag == "layers" and event == "start":
                 open_bodies.append({})
             elif element.tag == "layers":

@@ -14,7 +14,7 @@ from backbench.backends.openvino.ir import Ir, Layer
 from backbench.errors import BackbenchError
 from backbench.files import check_file
 from backbench.models.model import Graph, Model, ModelFile, Node, unusable_input
-from backbench.records import inspection
+from backbench.parser_limits import LimitError
 from backbench.records.inspection import Inspection, dtype_name, giga
 from backbench.tensors import ModelInput
 from backbench.wording import tally
@@ -27,8 +27,6 @@ _TRACE_LINES = ("Exception from", "Check ")  # where in its own code OpenVINO fa
 
 def inspect(path: Path) -> Inspection:
     """Describe an IR from its XML alone, even if that is cut off."""
-    if path.stat().st_size > inspection.MAX_TEXT_MIB * 2**20:
-        raise BackbenchError(f"{path}: an IR's XML holds at most {inspection.MAX_TEXT_MIB} MiB")
     ir, notes, stored = Ir(path), [], Counter[str]()
     if not (complete := ir.cut_off_at is None):
         notes.append(f"It is cut off at line {ir.cut_off_at}, after {len(ir.layers)} whole layers.")
@@ -69,6 +67,8 @@ def read(file: ModelFile) -> Model:
         results = ir.of_type("Result")
         outputs = [ir.tensor_name(ir.source(result, 0), result.output_names) for result in results]
         inputs = tuple(_input(layer, ir, file) for layer in ir.of_type("Parameter"))
+    except LimitError:
+        raise
     except (BackbenchError, LookupError, TypeError, ValueError) as error:
         _load(path)  # If OpenVINO refuses the file too, its reason is the one to give.
         if isinstance(error, BackbenchError):
