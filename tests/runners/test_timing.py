@@ -7,6 +7,7 @@ import time
 import pytest
 
 from backbench_runners import timing
+from backbench_runners.protocol import StatefulCall
 from backbench_runners.timing import time_calls, time_concurrently
 
 
@@ -55,3 +56,12 @@ def test_all_requests_are_in_flight_for_every_sample(monkeypatch):
 def test_a_failing_request_ends_the_others():
     with pytest.raises(ZeroDivisionError):
         time_concurrently([lambda: time.sleep(0.001), lambda: 1 / 0], 0, 10**10, 20)
+
+
+def test_a_reset_comes_before_every_call_and_is_in_no_sample(monkeypatch):
+    spent_ns = []
+    monkeypatch.setattr(timing, "perf_counter_ns", lambda: sum(spent_ns))
+    call = StatefulCall(run=lambda: spent_ns.append(1), reset=lambda: spent_ns.append(100))
+    assert time_calls(call, 10**9, 3) == [1, 1, 1]
+    assert spent_ns == [100, 1] * 3
+    assert time_calls(call, 150, 10) == [1, 1]

@@ -12,7 +12,15 @@ import numpy as np
 
 from backbench_runners.compiling import CompilingRunner, as_type, match_names
 from backbench_runners.coreml import plan
-from backbench_runners.protocol import Kernel, LoadSpec, Placement, Steps, Tensors, UnsupportedError
+from backbench_runners.protocol import (
+    Kernel,
+    LoadSpec,
+    Placement,
+    StatefulCall,
+    Steps,
+    Tensors,
+    UnsupportedError,
+)
 
 _PRECISIONS = ("fp32", "fp16", "int8-weights")
 _LEAST_MACOS = (14, 4)  # the first with compute plans
@@ -145,8 +153,15 @@ class CoreMlRunner(CompilingRunner):
                 from PIL import Image
 
                 feed[port.name] = Image.fromarray(feed[port.name])
-        state = model.make_state() if self._described.has_state else None
-        return functools.partial(model.predict, feed, state)
+        if not self._described.has_state:
+            return functools.partial(model.predict, feed, None)
+        states: list[Any] = []
+
+        def reset() -> None:
+            states.clear()  # first, so that two states never count in the memory figure
+            states.append(model.make_state())
+
+        return StatefulCall(lambda: model.predict(feed, states[0]), reset)
 
     def _matches_the_cpu(self, inputs: Tensors) -> bool:
         """Say whether the results are the CPU's to the last bit, and so came from the CPU.

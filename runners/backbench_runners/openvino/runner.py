@@ -1,18 +1,21 @@
 """Runs a model with OpenVINO, on any device."""
 
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import openvino as ov
 
-from backbench_runners import protocol
+from backbench_runners import cpu_flags, protocol
+from backbench_runners.openvino import state
 from backbench_runners.openvino.kernels import PRECISIONS, Counters, kernels, reshape
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 from backbench_runners.readings import MIB
 
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_SIXTEEN_BITS = {"f16": "fp16", "bf16": "bf16"}
 _DRIVERS = {
     "gpu": "an Intel GPU and its OpenCL driver (on Linux intel-opencl-icd, and the render group)",
     "npu": "an Intel NPU and its driver (on Linux intel-level-zero-npu, and the render group)",
@@ -71,6 +74,7 @@ class OpenVinoRunner(protocol.Runner):
             config["ALLOW_AUTO_BATCHING"] = False  # it would run another batch than the case's
         if on_cpu:
             config["INFERENCE_NUM_THREADS"] = spec.threads
+            self._require_native(spec.options.get("INFERENCE_PRECISION_HINT", hint))
         # By default, activations that meet compressed weights are quantized unannounced.
         if self._supports(spec.device, "DYNAMIC_QUANTIZATION_GROUP_SIZE"):
             config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
@@ -81,16 +85,32 @@ class OpenVinoRunner(protocol.Runner):
             config["CACHE_DIR"] = spec.compile_cache
         model = self._core.read_model(spec.model)
         reshape(model, spec.min_shapes, spec.max_shapes)
+        if model.get_variables():
+            cache_type = "u8" if on_cpu and spec.precision == "int8" else hint
+            supported = self._property(spec.device, "SUPPORTED_PROPERTIES")
+            config |= state.cache_precisions(cache_type, supported, spec.options)
+        self._initial = state.initial_values(model) if on_cpu and model.get_variables() else {}
         self._compiled = self._core.compile_model(model, spec.device.upper(), config | spec.options)
         self._request = self._compiled.create_infer_request()
         self._counters = Counters(self._request, spec.device)
+
+    def _require_native(self, hint: str) -> None:
+        """Refuse a type that the CPU lacks. Emulated bf16 kernels are read back as bf16."""
+        if precision := _SIXTEEN_BITS.get(hint.lower()):
+            able, flags = (
+                self._property("cpu", "OPTIMIZATION_CAPABILITIES"),
+                cpu_flags.of_this_cpu(),
+            )
+            if missing := cpu_flags.missing_from_openvino(precision, able, flags, os.environ):
+                raise UnsupportedError(cpu_flags.refusal(precision, missing))
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         self._feed(self._request, inputs)
         # The base class's method: the Python wrapper around it adds tens of microseconds.
         infer = ov.InferRequest.__mro__[1].infer
         call = functools.partial(infer, self._request, {}, True, False)
-        return self._counters.counting(call) if self._spec.profile else call
+        counted = self._counters.counting(call) if self._spec.profile else call
+        return state.with_reset(counted, self._request, self._initial)
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         """Bind an asynchronous call, which runs on a stream of the model and not in the caller."""
@@ -101,7 +121,7 @@ class OpenVinoRunner(protocol.Runner):
             start(request, {}, None)
             request.wait()
 
-        return call
+        return state.with_reset(call, request, self._initial)
 
     def _feed(self, request: Any, inputs: Tensors) -> None:
         for port in self._compiled.inputs:
