@@ -17,7 +17,7 @@ import hurried
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Limits
 from backbench.cli.app import main
-from backbench.measure.stop_rules import Budget
+from backbench.measure.stop_rules import StopRule
 from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
 from backbench.scenario import loading, selection
@@ -62,7 +62,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def anchored(monkeypatch):
     """Times the anchor beside the cases, which tests otherwise leave out to save time."""
-    monkeypatch.setattr(Budget, "anchored", True)
+    monkeypatch.setattr(StopRule, "anchored", True)
 
 
 @pytest.fixture(scope="session")

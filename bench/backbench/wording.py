@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+TOO_FEW = "too few samples"
+"""What stands in place of an interval that is missing or too wide."""
 UNKNOWN = "–"
 _T = TypeVar("_T")
 
@@ -38,6 +40,11 @@ def number(value: float | None) -> str:
         return UNKNOWN
     decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
     return f"{value:,.{decimals}f}"
+
+
+def is_too_wide(lo: float | None, hi: float | None) -> bool:
+    """Say whether an interval spans more than a factor of two, and so says nothing of use."""
+    return lo is not None and hi is not None and hi > 2 * lo
 
 
 def change(ratio: float | None, lo: float | None = None, hi: float | None = None) -> str:

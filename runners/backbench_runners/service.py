@@ -14,7 +14,8 @@ from backbench_runners.protocol import LoadSpec, Tensors
 from backbench_runners.readings import Readings, take_readings
 from backbench_runners.tensor_files import read_tensors as read_tensors
 from backbench_runners.tensor_files import write_tensors as write_tensors
-from backbench_runners.timing import UNLIMITED_CALLS, Block, time_calls
+from backbench_runners.timing import Block
+from backbench_runners.warming import WarmUp, warm_up
 from backbench_runners.workloads import Turn, Workload
 
 
@@ -81,12 +82,8 @@ class RunnerService:
             write_tensors(outputs, flatten(self._runner.outputs(result)))
         return elapsed_ms
 
-    def warm(self, duration_ns: int) -> list[int]:
-        """Call until the runtime is warm, and return the times of the last few calls."""
-        samples_ns = [time_calls(self._call, 0, 1)[0] for _ in range(self._runner.warm_calls - 1)]
-        if duration_ns > sum(samples_ns):
-            samples_ns += time_calls(self._call, duration_ns - sum(samples_ns), UNLIMITED_CALLS)
-        return samples_ns[-5:]
+    def warm(self, first_call_ns: int, least_ns: int) -> WarmUp:
+        return warm_up(self._call, first_call_ns, self._runner.warm_calls - 1, least_ns)
 
     def take_turn(self, workload: Workload, turn: Turn) -> Block:
         if not self._take_turn:

@@ -21,6 +21,8 @@ class Block:
     samples_ns: list[int]
     calls_per_s: float | None = None
     """For a case under load, the rate of all its requests together."""
+    disturbance: float | None = None
+    """How long its threads waited for a core, as a share of the turn, where the system says."""
 
 
 def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> list[int]:

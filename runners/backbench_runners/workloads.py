@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+from backbench_runners.disturbance import Disturbance
 from backbench_runners.protocol import LoadSpec, Runner, Tensors
 from backbench_runners.timing import UNLIMITED_CALLS, Block, time_calls, time_concurrently
 
@@ -45,8 +46,9 @@ class Workload:
         def take_turn(turn: Turn) -> Block:
             if turn.rewarm_ns:
                 time_calls(call, turn.rewarm_ns, UNLIMITED_CALLS)
+            disturbance = Disturbance()
             samples_ns = time_calls(call, turn.duration_ns, turn.max_calls)
-            return Block(turn.process, turn.round, samples_ns)
+            return Block(turn.process, turn.round, samples_ns, disturbance=disturbance.share())
 
         return take_turn
 
@@ -60,7 +62,7 @@ class CallsInFlight(Workload):
 
     name = "under load"
     least_turn_ns = 400 * 10**6  # long enough for queues to form
-    sampling_factor = 2  # a p99 takes 299 samples
+    sampling_factor = 3  # a p99 takes 299 samples
     _MOST_CALLS = 5000  # of all requests in a turn, so that a record stays small
 
     def adapt(self, spec: LoadSpec) -> LoadSpec:

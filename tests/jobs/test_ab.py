@@ -1,8 +1,8 @@
 """`backbench ab`, on real runtimes. Differences are so large that no clock could hide them."""
 
 import sys
-from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,10 +10,12 @@ import pytest
 import backbench
 import small_models as models
 from backbench.backends.workspace import Limits
-from backbench.jobs.ab import PairRule, ab
+from backbench.jobs.ab import ab
+from backbench.jobs.pair_rule import PairRule
 from backbench.jobs.run import Settings
 from backbench.records import metrics
 from backbench.records.schema import Selection
+from backbench_runners.workloads import CallsInFlight
 
 CASE = ("-t", "onnxruntime:cpu", "-p", "fp32", "--threads", 1, "--json")
 BRIEF = (*CASE, "--budget", 0.1)
@@ -44,12 +46,24 @@ def test_a_far_slower_model_regresses(cli):
     assert rows.group.nunique() == 1
 
 
-def test_one_pair_of_processes_decides_nothing(cli):
+def test_a_model_too_slow_for_the_budget_still_fails(cli):
     models.chain("base.onnx", 1), models.chain("head.onnx", 30)
-    done = cli("ab", "base.onnx", "head.onnx", *BRIEF)
+    done = cli("ab", "base.onnx", "head.onnx", *BRIEF, "--no-profile")
     latency = by_metric(done)["latency"]
-    assert (done.code, latency["verdict"], latency["ratio_lo"]) == (0, "inconclusive", None)
-    assert "--budget" in latency["reason"]
+    assert (done.code, latency["verdict"]) == (1, "regressed")
+    assert latency["processes"] >= 3
+    assert latency["ratio"] == pytest.approx(latency["head"] / latency["base"])
+
+
+def test_an_inconclusive_verdict_fails_only_if_a_verdict_is_required(cli):
+    """At so small an error rate, no interval is narrow enough for a verdict."""
+    only_latency = [f"--metric-threshold={m.name}=off" for m in metrics.METRICS[1:]]
+    same = ("ab", models.mlp(), "mlp.onnx", *BRIEF, "--threshold", "0%", *only_latency)
+    with mock.patch("backbench.stats.looks.pair_share", return_value=1e-12):
+        lenient, strict = cli(*same), cli(*same, "--require-verdict")
+    assert lenient.json["verdict"] == strict.json["verdict"] == "inconclusive"
+    assert (lenient.code, strict.code) == (0, 1)
+    assert "--require-verdict" in strict.stderr
 
 
 def test_memory_regresses_on_its_own(cli):
@@ -117,13 +131,15 @@ def test_a_mistake_is_named_and_leaves_no_record(cli, arguments, said):
     assert not list(Path().glob("results/**/*.jsonl"))
 
 
-@pytest.mark.runtime
-def test_a_metric_that_gains_a_threshold_is_judged_without_the_command_line(monkeypatch):
-    first_call = next(metric for metric in metrics.METRICS if metric.name == "first-call")
-    monkeypatch.setattr(metrics, "METRICS", [*metrics.METRICS, replace(first_call, threshold=0.5)])
-    sides = [str(models.chain(f"{layers}.onnx", layers)) for layers in (1, 30)]
-    selection = Selection(scenarios=sides, targets=["onnxruntime:cpu"], precisions=["fp32"])
+def test_every_metric_in_the_table_is_judged_without_the_command_line():
+    models.mlp()
+    Path("load.toml").write_text('model = "mlp.onnx"\nthroughput.requests = 2')
+    selection = Selection(
+        scenarios=["load.toml"] * 2, targets=["onnxruntime:cpu"], precisions=["fp32"]
+    )
     settings = Settings(results=Path("results"), limits=Limits())
-    outcome, _ = ab(selection, None, PairRule(metrics.Thresholds(), 0.1), settings)
-    (found,) = (each for each in outcome.comparisons if each.metric == "first-call")
-    assert (found.threshold, found.ratio) == (0.5, pytest.approx(found.head / found.base))
+    generous = metrics.Thresholds({metric.name: 1000 for metric in metrics.METRICS})
+    with mock.patch.object(CallsInFlight, "least_turn_ns", 10**7):
+        outcome, _ = ab(selection, None, PairRule(generous, 0.1), settings)
+    judged = {found.metric for found in outcome.comparisons}
+    assert judged == {"status", *(metric.name for metric in metrics.METRICS)}

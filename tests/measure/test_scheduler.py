@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -11,8 +12,9 @@ import pytest
 from backbench.errors import CaseError
 from backbench.measure.forms import Measurement
 from backbench.measure.scheduler import Scheduler, Warmed
-from backbench.measure.stop_rules import Budget, Once
+from backbench.measure.stop_rules import Budget, Once, StopRule
 from backbench.records.schema import AnchorRecord
+from backbench.stats.intervals import latency_ms
 from backbench_runners.timing import Block
 from backbench_runners.workloads import CallsInFlight, Workload
 
@@ -22,7 +24,14 @@ MS = 10**6
 class Sampling(Budget):
     """The shipped settings, whatever `hurried` has made of them."""
 
-    turn_ns, max_rounds, anchored = 50 * MS, 20, True
+    turn_ns, max_rounds, anchored = 30 * MS, 15, True
+
+
+class Pairs(StopRule):
+    turn_ns, max_rounds, is_paired = 30 * MS, 15, True
+
+    def finished(self, members):
+        return {member: "decided" for member in members if len(member.processes) == 3}
 
 
 @dataclass(eq=False)
@@ -35,6 +44,8 @@ class FakeCase:
     workload: Workload = field(default_factory=Workload)
     weights_mib: float = 0
     peak_mib: float = 100
+    warms_in_one_call: bool = False
+    disturbed_rounds: Container = ()
     fails: dict = field(default_factory=dict)
     """The code of the error to raise, by the step and the number of the case's process."""
 
@@ -63,13 +74,14 @@ class FakeProcess:
 
     def load(self):
         self.step("load", 200 * MS)
-        return Warmed(self.call_ns, self.case.peak_mib)
+        return Warmed(self.call_ns, self.case.peak_mib, self.case.warms_in_one_call)
 
     def take_turn(self, turn):
         calls = min(max(turn.duration_ns // self.call_ns, 1), turn.max_calls)
         self.step("turn", turn.rewarm_ns + calls * self.call_ns)
         self.machine.turns.append((self.case.id, turn))
-        return Block(turn.process, turn.round, [self.call_ns] * calls)
+        waited = 0.5 if turn.round in self.case.disturbed_rounds else 0.0
+        return Block(turn.process, turn.round, [self.call_ns] * calls, disturbance=waited)
 
     def finish(self):
         self.step("finish", 0)
@@ -111,7 +123,7 @@ def test_every_case_has_one_turn_in_each_round_and_the_order_changes():
     machine.measure(Sampling(12, 0.02), *map(FakeCase, "abc"))
     rounds = itertools.groupby(machine.turns, lambda taken: (taken[1].process, taken[1].round))
     orders = ["".join(name for name, _ in taken) for _, taken in rounds]
-    assert len(orders) == 3 * 19  # a second holds 19 turns of 53 ms
+    assert len(orders) == 5 * 15
     assert all(sorted(order) == list("abc") for order in orders)
     assert len(set(orders)) > 3
 
@@ -129,21 +141,72 @@ def test_no_process_imports_while_another_loads_its_model():
             assert not importing
 
 
-def test_steady_cases_stop_at_the_first_interval():
+def test_steady_cases_stop_at_the_first_planned_look():
     (steady,) = Machine().measure(Sampling(600, 0.02), FakeCase("steady"))
-    assert (len(steady.processes), steady.stop_reason) == (3, "precision")
+    assert (len(steady.processes), steady.stop_reason) == (5, "precision")
 
 
-def test_a_noisy_case_uses_the_budget_and_no_more():
+def test_an_interval_that_is_tight_between_two_looks_does_not_stop_the_sampling():
+    (case,) = Machine().measure(Sampling(600, 0.02), FakeCase("a", (100, 102, 101, 101, 104)))
+    first_six = [block for block in case.blocks if block.process < 6]
+    assert latency_ms(first_six).within(0.02)
+    assert (len(case.processes), case.stop_reason) == (13, "precision")
+
+
+def test_a_noisy_case_uses_its_own_budget_and_no_more():
     machine = Machine()
     noisy, steady = machine.measure(Sampling(10, 0.02), FakeCase("a", (1, 2, 5)), FakeCase("b"))
     assert (noisy.stop_reason, steady.stop_reason) == ("budget", "precision")
-    generation_s = machine.now_s / len(noisy.processes)
-    assert 20 - generation_s < machine.now_s <= 20
+    assert 10 - max(noisy.process_s) < sum(noisy.process_s) <= 10
+    assert machine.now_s == pytest.approx(sum(noisy.process_s + steady.process_s))
 
 
-@pytest.mark.parametrize(("call_ms", "processes"), [(3000, 3), (4000, 1)])
-def test_a_slow_case_may_take_ten_budgets_to_get_an_interval(call_ms, processes):
+def test_a_slow_case_takes_nothing_from_the_others():
+    (alone,) = Machine().measure(Sampling(10, 0.02), FakeCase("a", (1, 2, 5)))
+    fast, slow = Machine().measure(
+        Sampling(10, 0.02), FakeCase("a", (1, 2, 5)), FakeCase("slow", (20_000,))
+    )
+    assert fast.blocks == alone.blocks and len(fast.processes) > 10
+    assert len(slow.blocks) == len(slow.processes) == 3
+
+
+def test_a_slower_cases_rounds_are_spread_among_those_of_every_faster_one():
+    cases = [FakeCase(str(ms), (ms,)) for ms in (1, 110, 130, 260)]
+    rounds = [
+        {block.round for block in measured.blocks}
+        for measured in Machine().measure(Sampling(10, 0.02), *cases)
+    ]
+    assert [len(own) for own in rounds] == [15, 5, 4, 2]
+    assert rounds[0] > rounds[1] > rounds[2] > rounds[3]
+    assert rounds[2] == {0, 4, 8, 12}
+
+
+@pytest.mark.parametrize(("call_ms", "is_steady", "turns"), [(900, 1, 0), (900, 0, 3), (300, 1, 6)])
+def test_only_a_long_steady_call_of_the_warm_up_serves_as_a_turn(call_ms, is_steady, turns):
+    machine = Machine()
+    (case,) = machine.measure(
+        Sampling(1, 0.02), FakeCase("a", (call_ms,), warms_in_one_call=is_steady)
+    )
+    assert len(machine.turns) == turns and len(case.blocks) >= 3
+    assert {ns for block in case.blocks for ns in block.samples_ns} == {call_ms * MS}
+
+
+@pytest.mark.parametrize(("disturbed", "rounds"), [((), 15), (range(10), 22), (range(999), 60)])
+def test_a_pair_repeats_the_rounds_that_were_disturbed_within_a_limit(disturbed, rounds):
+    sides = Machine().measure(Pairs(), FakeCase("a"), FakeCase("b", disturbed_rounds=disturbed))
+    assert [len(side.blocks) for side in sides] == [3 * rounds] * 2
+
+
+def test_a_pair_that_does_not_fit_in_memory_is_measured_one_side_after_the_other():
+    machine = Machine(room_mib=1000)
+    base, head = machine.measure(Pairs(), *(FakeCase(name, peak_mib=600) for name in "ab"))
+    assert base.group == head.group and len(base.processes) == len(head.processes) == 3
+    steps = [step for step, _ in machine.events if step in ("load", "finish")]
+    assert steps == ["load", "finish"] * 6
+
+
+@pytest.mark.parametrize(("call_ms", "processes"), [(6000, 3), (7000, 1)])
+def test_a_slow_case_may_take_twenty_budgets_to_get_an_interval(call_ms, processes):
     (slow,) = Machine().measure(Sampling(1, 0.02), FakeCase("slow", (call_ms,)))
     assert len(slow.processes) == len(slow.blocks) == processes
 
@@ -159,7 +222,7 @@ def test_a_failure_at_any_step_ends_only_its_own_case(step, process):
     broken = FakeCase("broken", fails={(step, process): "crash"})
     failed, other = Machine().measure(Sampling(12, 0.02), broken, FakeCase("other"))
     assert (failed.error.code, failed.error.reason) == ("crash", step)
-    assert other.error is None and len(other.blocks) == 3 * 19
+    assert other.error is None and len(other.blocks) == 5 * 15
 
 
 def test_cases_that_do_not_fit_together_take_turns_in_separate_groups():
@@ -180,16 +243,16 @@ def test_a_case_that_runs_out_of_memory_beside_others_is_tried_once_more_alone(f
 @pytest.mark.parametrize(
     ("case", "rewarm_ms", "duration_ms", "rounds"),
     [
-        (FakeCase("a"), 3, 50, 19),
-        (FakeCase("a", (250,)), 0, 50, 4),
-        (FakeCase("a", target="fake:gpu"), 10, 10, 20),  # as `hurried` has shortened them
-        (FakeCase("a", workload=CallsInFlight(2, None)), 3, 400, 5),
+        (FakeCase("a"), 3, 30, 15),
+        (FakeCase("a", (250,)), 0, 30, 2),
+        (FakeCase("a", target="fake:gpu"), 10, 10, 15),  # as `hurried` has shortened them
+        (FakeCase("a", workload=CallsInFlight(2, None)), 3, 400, 4),
     ],
 )
 def test_a_turn_suits_the_device_the_call_and_the_workload(case, rewarm_ms, duration_ms, rounds):
     machine = Machine()
-    machine.measure(Sampling(12, 0.02, quick=True), case)
-    lengths = [(turn.rewarm_ns, turn.duration_ns) for _, turn in machine.turns]
+    machine.measure(Sampling(12, 0.02), case)
+    lengths = [(turn.rewarm_ns, turn.duration_ns) for _, turn in machine.turns if not turn.process]
     assert lengths == [(rewarm_ms * MS, duration_ms * MS)] * rounds
 
 

@@ -1,27 +1,17 @@
-import math
-
 import numpy as np
 import pytest
 import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 
-from backbench.analysis.verdicts import judge
-from backbench.jobs import error_rates
-from backbench.jobs.ab import PairRule
-from backbench.records.metrics import LATENCY, Thresholds
-from backbench.stats import intervals
 from backbench.stats.intervals import (
-    anytime_ratio,
     latency_ms,
     mean_ratio,
-    paired_logs,
     percentile_ms,
-    sequential_ratio,
     throughput_per_s,
     unpaired_ratio,
 )
+from backbench.stats.pairs import paired_logs
 from backbench_runners.timing import Block
 
 processes = st.lists(
@@ -93,43 +83,3 @@ def test_throughput_counts_items_and_every_stall():
         for at, rate in enumerate((90, 90, 30))
     ]
     assert throughput_per_s(blocks, 4).value == pytest.approx(280)
-
-
-def test_the_anytime_interval_ends_where_the_likelihood_ratio_reaches_its_bound():
-    logs = np.random.default_rng(0).normal(0.05, 0.02, 9)
-    t = stats.ttest_1samp(logs, math.log(anytime_ratio(logs, 0.05).lo)).statistic
-    spread = math.sqrt(1 + 9 / 0.5)  # of t, when the effect's size is drawn from the prior
-    assert stats.t.pdf(t, 8, scale=spread) / stats.t.pdf(t, 8) == pytest.approx(20)
-
-
-def test_looking_after_every_pair_keeps_the_error_rate_where_a_t_test_loses_it():
-    ours = plain = 0
-    for logs in np.random.default_rng(1).normal(0, 0.02, (500, 16)):
-        looks = [sequential_ratio(logs[:n], 0.05, n == 16) for n in range(1, 17)]
-        ours += any(judge(ratio, 0, LATENCY) != "inconclusive" for ratio in looks)
-        looks = [sequential_ratio(logs[:n], 0.1, True) for n in range(1, 17)]
-        plain += any(judge(ratio, 0, LATENCY) != "inconclusive" for ratio in looks)
-    assert ours <= 25 < 75 < plain
-
-
-def test_replay_catches_a_slowdown_and_nothing_else():
-    def replayed(mean):
-        logs = np.random.default_rng(2).normal(mean, 0.015, (20, 16)).tolist()
-        fields = {"verdict": "unchanged", "alarm": False, "ratio": 1, "sequential_ratio": 1}
-        trials = [error_rates.Trial(logs=pairs, seconds=40, base_ms=1, **fields) for pairs in logs]
-        return error_rates.replay(trials, PairRule(Thresholds(), 40, 0.05), 100).count("regressed")
-
-    assert replayed(0) == 0
-    assert replayed(0.05) >= 95
-
-
-@pytest.mark.parametrize("runs", [3, 6, 30])
-def test_the_interval_between_stored_runs_holds_the_truth(runs):
-    draw, misses = np.random.default_rng(runs), 0
-    for _ in range(400):
-        machine = draw.normal(0, 0.15, runs + 2)
-        values, anchors = np.diff(draw.normal([1.3 * machine, machine], 0.02))
-        *history, _, last = map(intervals.Change, values, anchors)
-        ratio = intervals.run_to_run(last, history, 0, 0.05)
-        misses += not ratio.lo <= 1 <= ratio.hi
-    assert misses <= 28

@@ -8,12 +8,13 @@ import time
 from unittest import mock
 
 from backbench.cli.app import main
-from backbench.measure import processes, scheduler, stop_rules
+from backbench.measure import processes, stop_rules, turns
 
 stop_rules.StopRule.max_rounds = 3
 stop_rules.StopRule.turn_ns = 10**7
-stop_rules.Budget.anchored = False
-scheduler._ACCELERATOR_REWARM_NS = scheduler._ACCELERATOR_TURN_NS = 10**7
+stop_rules.StopRule.anchored = False
+stop_rules.StopRule.preloaded = True
+turns._ACCELERATOR_REWARM_NS = turns._ACCELERATOR_TURN_NS = 10**7
 processes._WARM_NS = 10**7
 processes._EMULATION_NS = 10**7
 

@@ -14,7 +14,9 @@ from backbench.records.schema import CaseRecord, Run
 from backbench.scenario.expressions import computable
 from backbench.scenario.schema import Gate
 from backbench.stats.accuracy import Error
-from backbench.stats.intervals import Estimate, mean_ratio, paired_logs, unpaired_ratio
+from backbench.stats.intervals import Estimate, mean_ratio, unpaired_ratio
+from backbench.stats.looks import run_alpha
+from backbench.stats.pairs import paired_logs
 from backbench_runners.workloads import CallsInFlight
 
 # One process can differ from the next by this much, so a smaller gap needs an interval.
@@ -187,9 +189,11 @@ def speedup(case: CaseRecord, baseline: CaseRecord) -> Speedup:
     if not (case.blocks and baseline.blocks):  # estimated, or imported without their samples
         assert case.row.latency_ms and baseline.row.latency_ms
         return Speedup(Estimate(baseline.row.latency_ms / case.row.latency_ms), False, baseline.row)
+    first_done = min(case.row, baseline.row, key=lambda row: row.processes or 0)
+    alpha = run_alpha(first_done.processes or 0, first_done.stop_reason == "precision")
     if case.row.group is None or case.row.group != baseline.row.group:
-        return Speedup(unpaired_ratio(baseline.blocks, case.blocks), False, baseline.row)
-    return Speedup(mean_ratio(paired_logs(baseline.blocks, case.blocks)), True, baseline.row)
+        return Speedup(unpaired_ratio(baseline.blocks, case.blocks, alpha), False, baseline.row)
+    return Speedup(mean_ratio(paired_logs(baseline.blocks, case.blocks), alpha), True, baseline.row)
 
 
 def indistinct(fastest: RankedCase, rival: RankedCase) -> bool:

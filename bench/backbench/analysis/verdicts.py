@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from backbench.errors import ABSENT_CODES, nothing_could
 from backbench.grouping import group_by
-from backbench.records.comparisons import Comparison, Outcome, Side, Verdict, worst
+from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
 from backbench.records.history import conditions
-from backbench.records.metrics import ERROR, LATENCY, Metric, Summary, Thresholds, judged_metrics
+from backbench.records.metrics import ERROR, LATENCY, Metric, Summary, Thresholds
 from backbench.records.row import OfCase, OfRun, Row
 from backbench.records.schema import CaseRecord, Run
 from backbench.stats import accuracy
@@ -44,6 +44,8 @@ class Evidence:
     ratio: Estimate
     reason: str | None = None
     """What the ratio rests on, or why it has no interval."""
+    figures: tuple[float, float] | None = None
+    """Base's and head's figures in the turns that the ratio is of, in place of their rows'."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def compare(
     pair: Pair,
     evidence: Callable[[Metric], Evidence],
     thresholds: Thresholds,
-    moved: accuracy.Error | None = None,
+    moved: accuracy.Change | None = None,
     like_machines: bool = True,
 ) -> list[Comparison]:
     """Judge a case's status, and then each metric that has a threshold.
@@ -93,9 +95,26 @@ def compare(
             return _of_outputs(pair, metric, thresholds, moved if metric is ERROR else None)
         return _of_samples(pair, metric, thresholds, evidence)
 
-    for namesakes in group_by(judged_metrics(), attrgetter("name")).values():
+    for namesakes in group_by(thresholds.judged(), attrgetter("name")).values():
         if judged := list(filter(None, map(judge_metric, namesakes))):
             found.append(min(judged, key=lambda one: get_args(Verdict).index(one.verdict)))
+    return found
+
+
+def of_identical(pair: Pair, thresholds: Thresholds) -> list[Comparison]:
+    """Judge a case whose sides are the same bytes. It was checked once, and has no times."""
+    row = pair.head.row
+    verdict, reason = _status(row, row, like_machines=True)
+    status = _comparison(pair, metric="status", verdict=verdict, reason=reason)
+    if row.status not in ("ok", "inaccurate"):
+        return [status]
+    same = status.replace(reason="identical on both sides, so not timed", stop_reason=IDENTICAL)
+    found = [same]
+    for name, (metric, *_) in group_by(thresholds.judged(), attrgetter("name")).items():
+        if metric.summary is not Summary.RATE or row.requests:
+            exact = dict.fromkeys(("ratio", "ratio_lo", "ratio_hi"), 1.0)
+            threshold = thresholds.of(metric)
+            found.append(same.replace(metric=name, unit=metric.unit, threshold=threshold, **exact))
     return found
 
 
@@ -132,8 +151,12 @@ def _of_samples(
     """Judge a metric that differs from one process to the next."""
     base, head = pair.base.row, pair.head.row
     if not (values := pair.both(metric)):
-        return None
+        if metric.summary is not Summary.PERCENTILE or base.is_estimated or head.is_estimated:
+            return None
+        reason = "too few calls for this percentile"
+        return _comparison(pair, metric=metric.name, verdict="inconclusive", reason=reason)
     found = Evidence(_exact(*values)) if head.is_estimated else evidence(metric)
+    values = found.figures or values
     software = "a software adapter ran it" if base.is_software or head.is_software else None
     return _judged(pair, metric, values, found.ratio, thresholds).replace(
         timing=head.timing,
@@ -144,14 +167,15 @@ def _of_samples(
 
 
 def _of_outputs(
-    pair: Pair, metric: Metric, thresholds: Thresholds, moved: accuracy.Error | None
+    pair: Pair, metric: Metric, thresholds: Thresholds, moved: accuracy.Change | None
 ) -> Comparison | None:
     """Judge a metric that follows from the outputs, and so has no noise."""
     base, head = pair.base.row, pair.head.row
     if values := pair.both(metric):
         ratio, reason = _exact(*values), None
         if not math.isclose(*values):
-            if pair.base.inputs_hash != pair.head.inputs_hash:
+            same_count = base.accuracy_samples == head.accuracy_samples
+            if not (same_count and pair.base.has_inputs_of(pair.head)):
                 reason = "the two sides were judged on different inputs"
             elif base.reference != head.reference:
                 ratio, reason = Estimate(ratio.value), "the two sides have different references"
@@ -206,7 +230,7 @@ def conclude(
     in_head = {pair.head.row.case_id for pair in pairs}
     return Outcome(
         method=method,
-        verdict=worst(comparison.verdict for comparison in comparisons),
+        verdict=worst(comparisons),
         base=Side(label=labels[0], run_id=base.header.run_id, commit=base.header.commit),
         head=Side(label=labels[1], run_id=head.header.run_id, commit=head.header.commit),
         machine=head.header.machine.label,
@@ -225,7 +249,11 @@ def _differences(base: Run, head: Run, pairs: list[Pair]) -> list[str]:
     changed = (name for name in before if name in after and before[name] != after[name])
     found = [f"{name} differs: {before[name]} in base, {after[name]} in head" for name in changed]
     timed = [pair for pair in pairs if pair.both(LATENCY)]
-    for what, read in ("threads", attrgetter("row.threads")), ("inputs", attrgetter("inputs_hash")):
-        if ids := [p.head.row.case_id for p in timed if read(p.base) != read(p.head)]:
-            found.append(f"the {what} differ in {listing(ids, 2)}")
+    unlike = {
+        "threads": [pair for pair in timed if pair.base.row.threads != pair.head.row.threads],
+        "inputs": [pair for pair in timed if not pair.base.has_inputs_of(pair.head)],
+    }
+    for what, some in unlike.items():
+        if some:
+            found.append(f"the {what} differ in {listing((p.head.row.case_id for p in some), 2)}")
     return found

@@ -21,6 +21,7 @@ _STYLES = {"regressed": "red", "improved": "green", "inconclusive": "yellow"}
 _ERROR_RATES: tuple[Column["Finding"], ...] = (
     Column("Head is", lambda f: f.condition, numeric=False),
     Column("Regressed,\nlive", lambda f: f"{f.live.regressed} of {f.live.trials}"),
+    Column("Unchanged,\nlive", lambda f: str(f.live.unchanged)),
     Column("Inconclusive,\nlive", lambda f: str(f.live.inconclusive)),
     Column("Regressed,\nreplayed", lambda f: f"{f.replayed.regressed} of {f.replayed.trials}"),
     Column("Sequential 5%\nthreshold, live", lambda f: f"{f.sequential_alarms} of {f.live.trials}"),
@@ -42,6 +43,13 @@ def show_outcome(
         note(f"Summary: {comparison.write(outcome, folder)}")
     if summary:
         write_text(summary, comparison.markdown([outcome]) + "\n", "a")
+
+
+def lacks_verdict(outcome: Outcome) -> bool:
+    """Say whether a case is inconclusive, and if so, why that fails the command."""
+    if outcome.verdict == "inconclusive":
+        complain("error", "--require-verdict was given, and the verdict is inconclusive")
+    return outcome.verdict == "inconclusive"
 
 
 def _print_outcome(outcome: Outcome) -> None:
@@ -74,7 +82,7 @@ def show_error_rates(found: "ErrorRates", as_json: bool) -> None:
     out.print(
         "\nWhere head is identical, a regression is a false alarm. Replayed trials are drawn from "
         "the live ones' pairs of processes, and were not measured anew. The sequential threshold "
-        "times base, then head, for a second each.",
+        "times base, then head, in one process each.",
         style="dim",
     )
 

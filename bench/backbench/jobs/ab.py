@@ -1,93 +1,43 @@
 """Measures base against head now, case by case in fresh pairs of processes, and records both."""
 
 import contextlib
-import math
-import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from backbench.analysis import operator_totals, verdicts
-from backbench.analysis.verdicts import Evidence, Pair
+from backbench.analysis.verdicts import Pair
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Workspace
 from backbench.errors import BackbenchError
 from backbench.exchange.merge_base import Side, checked_out
-from backbench.grouping import group_by
+from backbench.jobs.pair_rule import PairRule
 from backbench.jobs.profile import operators
 from backbench.jobs.run import Progress, Settings, find_scenarios
 from backbench.machine import git_state
 from backbench.measure import outputs
-from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.forms import PreparedCase
 from backbench.measure.helpers import open_workspace
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe
-from backbench.measure.processes import measure_each
-from backbench.measure.recording import describe_run, sum_up, to_record
-from backbench.measure.stop_rules import Once, StopRule
+from backbench.measure.processes import check_untimed, measure_each
+from backbench.measure.recording import describe_run, to_record
+from backbench.measure.stop_rules import Once
 from backbench.records import store
-from backbench.records.comparisons import Comparison, Outcome
-from backbench.records.metrics import LATENCY, Metric, Summary, Thresholds, judged_metrics
+from backbench.records.comparisons import IDENTICAL, Comparison, Outcome
+from backbench.records.metrics import LATENCY
 from backbench.records.row import NO_RUN, OfRun
 from backbench.records.schema import CaseRecord, Event, Git, Header, Run, Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import cases_of
 from backbench.scenario.selection import with_interpreters
-from backbench.stats import accuracy
-from backbench.stats.intervals import ALPHA, Estimate, paired_logs, sequential_ratio
 from backbench.wording import listing
-from backbench_runners.service import read_tensors
 
 FOLDER = "ab"
 """Its folder within the results. These records are no part of the history."""
 _SIDES = "base", "head"
 _MOST_OPERATORS = 5
-
-
-@dataclass(frozen=True)
-class PairRule(StopRule):
-    """Samples base and head until every metric has a verdict, or the budget is used up."""
-
-    thresholds: Thresholds
-    budget_s: float
-    alpha: float = ALPHA
-
-    # Pairs of processes are the unit, so more of them beat longer ones. A shared machine's speed
-    # changes within 100 ms, so many short turns cancel more of it than a few long ones.
-    sampling_ns = 700 * 10**6
-    turn_ns = 10 * 10**6
-    max_rounds = 30
-    anchored = False
-
-    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str | None:
-        if len(members) < 2:
-            return "unpaired"
-        base, head = members
-        if all(self._is_decided(metric, base, head) for metric in judged_metrics()):
-            return "decided"
-        return "budget" if elapsed_s * (1 + 1 / len(head.processes)) > self.budget_s else None
-
-    def ratio(self, logs: Sequence[float], is_last: bool = False) -> Estimate:
-        return sequential_ratio(logs, self.alpha, is_last)
-
-    def evidence(self, base: Measurement, head: Measurement, metric: Metric) -> Evidence:
-        """Estimate head over base, once sampling has stopped. Both sides must have the metric."""
-        plain = Estimate((_figure(metric, head) or 0) / (_figure(metric, base) or 0))
-        if base.group != head.group:
-            reason = "the two sides don't fit in memory together, so they took no turns"
-            return Evidence(plain, reason)
-        logs = _logs(metric, base, head)
-        ratio = self.ratio(logs, head.stop_reason == "budget") if logs else plain
-        if ratio.lo is None:
-            return Evidence(ratio, "too few pairs of processes for an interval; raise --budget")
-        return Evidence(ratio)
-
-    def _is_decided(self, metric: Metric, base: Measurement, head: Measurement) -> bool:
-        if not (logs := _logs(metric, base, head)):
-            return True  # more processes would not help
-        threshold = self.thresholds.of(metric, statistics.median(_per_process(metric, base)))
-        return verdicts.judge(self.ratio(logs), threshold, metric) != "inconclusive"
 
 
 def ab(
@@ -98,6 +48,7 @@ def ab(
     pythons: tuple[list[str], list[str]] = ([], []),
     explains: bool = True,
     progress: Progress | None = None,
+    times_identical: bool = False,
 ) -> tuple[Outcome, Run]:
     """Compare the working tree with its merge base with `ref`, or else two named scenarios.
 
@@ -129,7 +80,10 @@ def ab(
         for old, new in matches:
             if old:
                 sides = base_preparer.prepare(old), head_preparer.prepare(new)
-                pair, found = measure_pair(*sides, rule, workspace, of_runs)
+                if before.from_git and not times_identical and _are_identical(*sides):
+                    pair, found = _check_identical(*sides, rule, workspace, of_runs)
+                else:
+                    pair, found = measure_pair(*sides, rule, workspace, of_runs)
                 to_base(pair.base)
                 pairs.append(pair)
                 if explains:
@@ -162,10 +116,42 @@ def measure_pair(
     pair = Pair(to_record(before, runs[0]), to_record(after, runs[1]))
     if pair.is_skipped:
         return pair, []
-    same_inputs = pair.base.inputs_hash == pair.head.inputs_hash
-    moved = _output_change(base, head) if same_inputs and pair.both(LATENCY) else None
+    same_inputs = pair.base.timed_hash == pair.head.timed_hash
+    moved = outputs.change(base, head) if same_inputs and pair.both(LATENCY) else None
     evidence = partial(rule.evidence, before, after)
     return pair, verdicts.compare(pair, evidence, rule.thresholds, moved)
+
+
+def _are_identical(base: PreparedCase, head: PreparedCase) -> bool:
+    return not (base.error or head.error) and _ingredients(base) == _ingredients(head)
+
+
+def _ingredients(prepared: PreparedCase) -> list[object]:
+    """List all that shapes a case's figures, apart from where its files lie."""
+    case, loadable = prepared.case, prepared.loadable
+    assert loadable
+    return [
+        (loadable.key, case.model.digest, case.source.digest),
+        replace(loadable.spec, model="", built_from=None),
+        (loadable.runtime.python, loadable.toolchain),
+        [[sample.key for sample in samples] for samples in (case.samples, case.calibration)],
+        (case.workload, case.of_workload, case.gate),
+        (prepared.parts, prepared.estimate),
+        prepared.compiled and prepared.compiled.program,
+    ]
+
+
+def _check_identical(
+    base: PreparedCase,
+    head: PreparedCase,
+    rule: PairRule,
+    workspace: Workspace,
+    runs: tuple[OfRun, OfRun],
+) -> tuple[Pair, list[Comparison]]:
+    """Run one of two identical sides once, since a case that fails on both still fails `ab`."""
+    checked = replace(check_untimed(head, workspace), stop_reason=IDENTICAL)
+    pair = Pair(to_record(replace(checked, prepared=base), runs[0]), to_record(checked, runs[1]))
+    return pair, [] if pair.is_skipped else verdicts.of_identical(pair, rule.thresholds)
 
 
 def check_added_case(prepared: PreparedCase, run: OfRun, workspace: Workspace) -> CaseRecord:
@@ -214,41 +200,3 @@ def _explained(
     least_ms = max([0, *(operator.delta_ms / 10 for operator in found)])
     slower = [operator for operator in found[:_MOST_OPERATORS] if operator.delta_ms > least_ms]
     return comparison.replace(operators=slower)
-
-
-def _logs(metric: Metric, base: Measurement, head: Measurement) -> list[float]:
-    """Return the logarithm of head over base in each pair of processes, if they all have one."""
-    if metric.summary is Summary.WORST_SAMPLE:
-        return []
-    if metric.summary is Summary.MEDIAN:
-        return paired_logs(head.blocks, base.blocks)
-    pairs = zip(_per_process(metric, base), _per_process(metric, head), strict=False)
-    return [math.log(after / before) for before, after in pairs]
-
-
-def _per_process(metric: Metric, measurement: Measurement) -> list[float]:
-    """Return the figure of each process on its own, or nothing if any lacks it."""
-    turns = group_by(measurement.blocks, lambda block: block.process).values()
-    figures = [
-        _figure(metric, replace(measurement, blocks=blocks, processes=[process]))
-        for blocks, process in zip(turns, measurement.processes, strict=True)
-    ]
-    return list(filter(None, figures)) if all(figures) else []
-
-
-def _figure(metric: Metric, measurement: Measurement) -> float | None:
-    estimate = sum_up(metric, measurement)
-    return metric.convert(estimate.value) if estimate else None
-
-
-def _output_change(base: PreparedCase, head: PreparedCase) -> accuracy.Error | None:
-    """Compare the outputs that both sides have in the same shape."""
-    before, after = read_tensors(base.first_outputs), read_tensors(head.first_outputs)
-    random = base.case.source.random_outputs | head.case.source.random_outputs
-    shared = {
-        name: values
-        for name, values in before.items()
-        if name in after and name not in random and outputs.alike(after[name], values)
-    }
-    errors = [error for error in outputs.compare(after, shared, frozenset()).values() if error]
-    return accuracy.worst(errors) if errors else None

@@ -17,24 +17,27 @@ from backbench.backends import recipes
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Workspace
 from backbench.errors import BackbenchError
-from backbench.jobs.ab import PairRule, check_added_case, measure_pair
+from backbench.jobs.ab import check_added_case, measure_pair
+from backbench.jobs.pair_rule import PairRule
 from backbench.machine import describe_machine
 from backbench.measure.forms import PreparedCase
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe, open_probe
 from backbench.measure.worker import Worker
 from backbench.models import sources
-from backbench.records.comparisons import Verdict
+from backbench.records.comparisons import Verdict, seems_worse, worst
 from backbench.records.metrics import LATENCY
 from backbench.records.row import NO_RUN, Record, Row
 from backbench.records.schema import Machine, Selection
 from backbench.scenario.loading import LoadedScenario, scenario_type
-from backbench.stats.intervals import paired_logs
+from backbench.stats.intervals import mean_ratio
+from backbench.stats.pairs import paired_logs
 from backbench_runners.anchor import BurstService
 
 MODEL = "builtin:text-encoder?width=128&vocab=1000&depth={}"
 DEPTH = 20
 SEQUENTIAL_THRESHOLD = 0.05
+_FINE_DEPTH = 33  # one more layer is 3% more
 _WANTED_MS = 14.0
 _REPLAYS = 1000
 _log = logging.getLogger(__name__)
@@ -45,18 +48,22 @@ class Condition:
     name: str
     extra_layers: int = 0
     under_load: bool = False
+    is_deeper: bool = False
 
 
 CONDITIONS = (
     Condition("identical"),
     Condition("identical, under bursts of load", under_load=True),
     Condition("5% more layers", extra_layers=1),
+    Condition("3% more layers", extra_layers=1, is_deeper=True),
 )
 
 
 class Trial(Record):
     verdict: Verdict
     """The verdict on latency."""
+    case_verdict: Verdict
+    """The verdict over all metrics."""
     alarm: bool
     """Whether any metric regressed."""
     seconds: float
@@ -109,16 +116,14 @@ def measure(
     trials: dict[Condition, list[Trial]] = {}
     with open_probe(selection) as probe:
         tokens = _choose_tokens(probe)
-        base = _prepare("base", DEPTH, tokens, probe)
-        added = {condition.extra_layers for condition in CONDITIONS}
-        heads = {more: _prepare("head", DEPTH + more, tokens, probe) for more in added}
+        sides = {condition: _prepare_sides(condition, tokens, probe) for condition in CONDITIONS}
         try:
             for number, condition in itertools.product(range(1, count + 1), CONDITIONS):
                 with contextlib.ExitStack() as stack:
                     if condition.under_load:
                         bursts = stack.enter_context(Worker(BurstService, probe.workspace.limits))
                         bursts.remote.start()
-                    trial = _trial(base, heads[condition.extra_layers], rule, probe.workspace)
+                    trial = _trial(*sides[condition], rule, probe.workspace)
                 trials.setdefault(condition, []).append(trial)
                 said = f"{trial.verdict}, {trial.ratio:.3f} in {trial.seconds:.0f} s"
                 tell(f"[{number}/{count}] {condition.name}: {said}")
@@ -128,8 +133,8 @@ def measure(
             _log.warning("stopped early; the figures are of the finished trials")
     return ErrorRates(
         machine=describe_machine(probe.workspace.cache),
-        case_id=base.case.id,
-        latency_ms=statistics.median(t.base_ms for some in trials.values() for t in some),
+        case_id=sides[CONDITIONS[0]][0].case.id,
+        latency_ms=statistics.median(trial.base_ms for trial in trials[CONDITIONS[0]]),
         threshold=rule.thresholds.of(LATENCY),
         budget_s=rule.budget_s,
         findings=[_finding(condition, some, rule) for condition, some in trials.items()],
@@ -137,18 +142,32 @@ def measure(
 
 
 def replay(trials: list[Trial], rule: PairRule, count: int) -> list[Verdict]:
-    """Simulate trials from recorded pairs of processes, with as many as fit in the budget."""
+    """Simulate trials from recorded pairs of processes, each of which takes their mean time."""
     pool = [log for trial in trials for log in trial.logs]
-    affordable = int(rule.budget_s * len(pool) / sum(trial.seconds for trial in trials))
-    most, draw = min(max(affordable, 1), len(pool)), random.Random(0)
+    each_s = sum(trial.seconds for trial in trials) / len(pool)
+    threshold, draw = rule.thresholds.of(LATENCY), random.Random(0)
 
     def once() -> Verdict:
-        logs = draw.sample(pool, most)
-        ratios = (rule.ratio(logs[:count], count == most) for count in range(1, most + 1))
-        looks = (judge(ratio, rule.thresholds.of(LATENCY), LATENCY) for ratio in ratios)
-        return next((verdict for verdict in looks if verdict != "inconclusive"), "inconclusive")
+        logs: list[float] = []
+        while True:
+            logs.append(draw.choice(pool))
+            pair_s = [each_s] * len(logs)
+            if alpha := rule.alpha_at(pair_s):
+                ratio = mean_ratio(logs, alpha)
+                verdict = judge(ratio, threshold, LATENCY)
+                is_worse = seems_worse(LATENCY, threshold, ratio.value)
+                if verdict != "inconclusive" or rule.is_out_of_time(pair_s, is_worse):
+                    return verdict
 
     return [once() for _ in range(count)]
+
+
+def _prepare_sides(
+    condition: Condition, tokens: int, probe: Probe
+) -> tuple[PreparedCase, PreparedCase]:
+    depth = _FINE_DEPTH if condition.is_deeper else DEPTH
+    base = _prepare("base", depth, tokens, probe)
+    return base, _prepare("head", depth + condition.extra_layers, tokens, probe)
 
 
 def _prepare(side: str, depth: int, tokens: int, probe: Probe) -> PreparedCase:
@@ -195,6 +214,7 @@ def _trial(base: PreparedCase, head: PreparedCase, rule: PairRule, workspace: Wo
     before, after = _time_alone_ms(base, workspace), _time_alone_ms(head, workspace)
     return Trial(
         verdict=latency.verdict,
+        case_verdict=worst(comparisons),
         alarm=any(found.verdict == "regressed" for found in comparisons),
         seconds=seconds,
         ratio=latency.ratio or math.nan,
@@ -208,7 +228,7 @@ def _finding(condition: Condition, trials: list[Trial], rule: PairRule) -> Findi
     seconds, identical = [trial.seconds for trial in trials], not condition.extra_layers
     return Finding(
         condition=condition.name,
-        live=_tally(["regressed" if t.alarm and identical else t.verdict for t in trials]),
+        live=_tally([trial.case_verdict if identical else trial.verdict for trial in trials]),
         replayed=_tally(replay(trials, rule, _REPLAYS)),
         sequential_alarms=sum(t.sequential_ratio > 1 + SEQUENTIAL_THRESHOLD for t in trials),
         ratio=statistics.median(trial.ratio for trial in trials),

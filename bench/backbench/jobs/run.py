@@ -14,7 +14,7 @@ from backbench.measure.preparation import Preparer
 from backbench.measure.probe import open_probe
 from backbench.measure.processes import measure_together
 from backbench.measure.recording import describe_run, to_record
-from backbench.measure.stop_rules import Budget
+from backbench.measure.stop_rules import Budget, Quick
 from backbench.records import store
 from backbench.records.row import Row
 from backbench.records.schema import AnchorRecord, CaseRecord, Event, Header, Run, Selection
@@ -136,7 +136,7 @@ def measure_cases(
     workspace = preparer.probe.workspace
     for plan in plans:
         sampling = plan.scenario.sampling
-        rule = Budget(sampling.budget_s, sampling.tolerance, header.selection.quick)
+        rule = Quick() if header.selection.quick else Budget(sampling.budget_s, sampling.tolerance)
         for group in plan.groups:
             prepared = [preparer.prepare(case) for case in group.cases if case.id in case_ids]
             with contextlib.closing(measure_together(prepared, rule, workspace)) as ends:

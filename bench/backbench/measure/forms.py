@@ -46,6 +46,8 @@ class Measurement:
     """An id that is the same for cases that took turns with each other."""
     blocks: list[Block] = field(default_factory=list)
     processes: list[Process] = field(default_factory=list)
+    process_s: list[float] = field(default_factory=list)
+    """The seconds that each process took, from its start to its last turn."""
     stop_reason: str | None = None
     anchor_ms: float | None = None
     error: CaseError | None = None

@@ -178,18 +178,3 @@ def missed_gate(error: accuracy.Error, gate: Gate) -> str | None:
     if gate.min_sqnr_db is not None and error.sqnr_db < gate.min_sqnr_db:
         misses.append(f"SQNR {error.sqnr_db:.1f} dB is below the gate of {gate.min_sqnr_db:g} dB")
     return "; ".join(misses) or None
-
-
-def alike(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    """Say whether two outputs are numbers of one shape, with finite values in the same places."""
-    numeric = _is_numeric(one) and _is_numeric(other)
-    return numeric and np.array_equal(np.isfinite(one), np.isfinite(other))
-
-
-def compare(
-    outputs: Tensors, reference: Tensors, fixed: frozenset[str]
-) -> dict[str, accuracy.Error]:
-    """Give the error of each of the reference's tensors that can be compared."""
-    found = OutputErrors(reference, (), {})
-    found.add(outputs, reference)
-    return found.errors()

@@ -32,7 +32,6 @@ from backbench_runners.workloads import Turn
 
 _MEMORY_SHARE = 0.8
 _WARM_NS = 100 * 10**6
-_SLOW_CALL_MS = 500
 _EMULATION_NS = 300 * 10**6
 _POLL_S = 0.002
 _MOST_POINTS = 400
@@ -53,7 +52,7 @@ def measure_together(
     workspace.helpers.stop()
     scheduler = Scheduler(
         rule=rule,
-        start_process=lambda measurement: CaseProcess(measurement, workspace),
+        start_process=lambda measurement: CaseProcess(measurement, workspace, rule.preloaded),
         start_anchor=AnchorProcess,
         room_mib=lambda: min(
             _MEMORY_SHARE * available_mib(), workspace.limits.memory_mib or math.inf
@@ -72,6 +71,21 @@ def measure_each(
     return [found[prepared] for prepared in cases]
 
 
+def check_untimed(prepared: PreparedCase, workspace: Workspace) -> Measurement:
+    """Find a case's status, accuracy and placement, without timing it."""
+    if prepared.error:
+        return Measurement(prepared, error=prepared.error)
+    if prepared.compiled:
+        return _emulate(prepared, workspace)
+    measurement = Measurement(prepared)
+    try:
+        with contextlib.closing(CaseProcess(measurement, workspace)) as process:
+            process.check_untimed()
+    except CaseError as error:
+        measurement.error = error
+    return measurement
+
+
 def _emulate(prepared: PreparedCase, workspace: Workspace) -> Measurement:
     measurement = Measurement(prepared)
     workspace.helpers.stop()
@@ -87,12 +101,14 @@ def _emulate(prepared: PreparedCase, workspace: Workspace) -> Measurement:
 class CaseProcess:
     """One fresh process of a case. It is suspended whenever it is not its turn."""
 
-    def __init__(self, measurement: Measurement, workspace: Workspace) -> None:
+    def __init__(
+        self, measurement: Measurement, workspace: Workspace, preloaded: bool = True
+    ) -> None:
         self._measurement, self._workspace = measurement, workspace
         self._prepared, self._case = measurement.prepared, measurement.prepared.case
         assert self._prepared.loadable
         self._spec = self._prepared.loadable.spec
-        self._worker = self._prepared.loadable.runtime.start(workspace.limits)
+        self._worker = self._prepared.loadable.start(workspace.limits, preloaded=preloaded)
         self._service = self._worker.remote
 
     def wait_until_ready(self) -> None:
@@ -100,10 +116,13 @@ class CaseProcess:
 
     def load(self) -> Warmed:
         self._load()
-        warm_ns = self._service.warm(_WARM_NS if self._first_call_ms < _SLOW_CALL_MS else 0)
+        self._warm_up = self._service.warm(round(self._first_call_ms * 1e6), _WARM_NS)
         peak_mib = self._readings().peak_rss_mib or 0
         self._worker.suspend()
-        return Warmed(statistics.median(warm_ns or [self._first_call_ms * 1e6]), peak_mib)
+        times_single_calls = self._case.workload.name is None
+        return Warmed(
+            self._warm_up.call_ns, peak_mib, self._warm_up.is_sample and times_single_calls
+        )
 
     def take_turn(self, turn: Turn) -> Block:
         self._worker.resume()
@@ -119,15 +138,21 @@ class CaseProcess:
                 load_ms=self._load_ms,
                 first_call_ms=self._first_call_ms,
                 cache_hit=self._cache_hit,
+                warm_up_ms=self._warm_up.elapsed_ns / 1e6,
+                is_steady=self._warm_up.is_steady,
                 **asdict(self._readings()),
             )
         )
         if len(self._measurement.processes) == 1:
-            self._workspace.activity(f"checking {self._case.id}")
             if self._spec.profile:
                 self._measurement.steps = self._service.profile()
             else:
                 self._check()
+
+    def check_untimed(self) -> None:
+        self._load()
+        self._readings()  # the memory limit holds all the same
+        self._check()
 
     def emulate(self) -> None:
         """Run a case whose latency is estimated, for its outputs and its worker's own figures."""
@@ -159,6 +184,7 @@ class CaseProcess:
         return readings
 
     def _check(self) -> None:
+        self._workspace.activity(f"checking {self._case.id}")
         try:
             status, accuracy = self._judge_outputs()
         except CaseError as error:
@@ -194,7 +220,7 @@ class AnchorProcess:
     """Times the same fixed work in every run, which shows how fast the machine was."""
 
     def __init__(self) -> None:
-        self._worker = Worker(AnchorService, Limits())
+        self._worker = Worker(AnchorService, Limits(), preloaded=True)
 
     def take_turn(self) -> list[int]:
         self._worker.resume()

@@ -17,6 +17,7 @@ from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Reco
 from backbench.records.schema import METHOD, CaseRecord, Header, Selection, now
 from backbench.scenario.plan import Plan, cases_of
 from backbench.stats.intervals import Estimate, latency_ms, percentile_ms, throughput_per_s
+from backbench.stats.looks import run_alpha
 from backbench.targets import backend_of, device_of
 from backbench_runners.tensor_files import read_tensors, write_tensors
 
@@ -71,6 +72,8 @@ def to_record(measurement: Measurement, run: OfRun, save_to: Path | None = None)
         return record
     if prepared.compiled:
         return record.replace(emulation=prepared.compiled.details)
+    if not measurement.blocks:
+        return record.replace(row=row.replace(stop_reason=measurement.stop_reason))
     row = Row.of(row, *_sampling(measurement)).replace(**dict(_metrics(measurement)))
     return record.replace(row=row, blocks=measurement.blocks, process_details=measurement.processes)
 
@@ -86,6 +89,7 @@ def _sampling(measurement: Measurement) -> list[Record]:
             min_ms=min(samples_ns) / 1e6,
             max_ms=max(samples_ns) / 1e6,
             samples=len(samples_ns),
+            is_steady=all(process.is_steady for process in processes),
         ),
         Costs(cache_hit=bool(loadable and loadable.reused) or processes[-1].cache_hit),
         Provenance(group=measurement.group, anchor_ms=measurement.anchor_ms),
@@ -95,10 +99,12 @@ def _sampling(measurement: Measurement) -> list[Record]:
 def sum_up(metric: Metric, measurement: Measurement) -> Estimate | None:
     """Give the figure of a metric that timing yields, or None if the measurement lacks it."""
     blocks, processes, case = measurement.blocks, measurement.processes, measurement.prepared.case
+    alpha = run_alpha(len(processes), stopped_early=measurement.stop_reason == "precision")
     if metric.summary is Summary.MEDIAN:
-        return latency_ms(blocks)
+        return latency_ms(blocks, alpha)
     if metric.summary is Summary.RATE and blocks[0].calls_per_s is not None:
-        return throughput_per_s(blocks, case.point.sizes.get(case.of_workload.batch_dim or "", 1))
+        batch = case.point.sizes.get(case.of_workload.batch_dim or "", 1)
+        return throughput_per_s(blocks, batch, alpha)
     if metric.summary is Summary.PERCENTILE:
         value = percentile_ms(blocks, metric.percentile)
         return None if value is None else Estimate(value)

@@ -6,9 +6,8 @@ It knows only turns and samples. What happens in a turn is up to the case's work
 import contextlib
 import random
 import secrets
-import statistics
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,28 +16,28 @@ from typing import Protocol, TypeVar
 from backbench.errors import CaseError
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.stop_rules import StopRule
+from backbench.measure.turns import Timetable
 from backbench.records.schema import AnchorRecord
 from backbench.stats.intervals import latency_ms
-from backbench.targets import device_of
+from backbench.stats.pairs import is_disturbed
 from backbench_runners import anchor
 from backbench_runners.timing import Block
 from backbench_runners.workloads import Turn
 
 _T = TypeVar("_T")
-_MS = 10**6
-_REWARM_NS = 3 * _MS
-_ACCELERATOR_TURN_NS = 50 * _MS  # an accelerator takes too long to wake for shorter turns
-_ACCELERATOR_REWARM_NS = 100 * _MS  # its clocks drop while the others take their turns
-_SHORT_CALL_NS = 100 * _MS  # beyond this, waking threads and filling caches is lost in the call
 _RUNTIME_MIB = 150
+_LEAST_CALM_SHARE = 0.75  # of the planned rounds, where disturbed ones are repeated
+_MOST_REPEATS = 3  # times the planned rounds
 
 
 @dataclass(frozen=True)
 class Warmed:
     """What a process shows once its model is loaded and warm."""
 
-    call_ns: float
+    call_ns: int
     peak_mib: float
+    is_sample: bool = False
+    """Whether that call was steady, and is of the kind that the case's workload times."""
 
 
 class TimedProcess(Protocol):
@@ -76,49 +75,64 @@ class Scheduler:
 
 
 class _Group:
-    """The cases that are in memory together. Each generation gives every case a new process."""
+    """The cases that are measured together. Each generation gives every case a new process."""
 
     def __init__(self, scheduler: Scheduler, retry_alone: deque[PreparedCase] | None) -> None:
         self._scheduler, self._rule, self._retry_alone = scheduler, scheduler.rule, retry_alone
         self._id = secrets.token_hex(4)
         self._generation = 0
         self._members: list[Measurement] = []
+        self._batches: list[list[Measurement]] = []
         self._processes: dict[Measurement, TimedProcess] = {}
         self._warmed: dict[Measurement, Warmed] = {}
+        self._spent_s = defaultdict[Measurement, float](float)
         self._anchor_blocks: list[Block] = []
 
     def run(self, waiting: deque[PreparedCase]) -> Iterator[Measurement | AnchorRecord]:
-        started_s, stop_reason = self._scheduler.clock_s(), None
-        while not stop_reason:
-            with contextlib.ExitStack() as self._running:
-                yield from self._load(self._members) if self._generation else self._admit(waiting)
-                yield from self._rounds()
-                yield from self._each(self._members, self._finish)
-            if not self._members:
-                break
-            stop_reason = self._rule.stop_reason(
-                self._members, self._scheduler.clock_s() - started_s
-            )
-            self._generation += 1
-        for member in self._members:
-            member.stop_reason = self._rule.own_reason(member, stop_reason or "")
-            member.anchor_ms = (
-                latency_ms(self._anchor_blocks).value if self._anchor_blocks else None
-            )
-            yield member
+        yield from self._time_batch(self._admit(waiting))
+        # The sides of a pair that don't fit in memory together are timed one after the other.
+        while waiting and self._rule.is_paired:
+            yield from self._time_batch(self._admit(waiting))
+        yield from self._end_generation()
+        while self._members:
+            for batch in _shuffled(self._batches):
+                yield from self._time_batch(self._load(batch))
+            yield from self._end_generation()
         if self._anchor_blocks:
             yield AnchorRecord(workload=anchor.NAME, group=self._id, blocks=self._anchor_blocks)
+
+    def _time_batch(self, loading: Iterator[Measurement]) -> Iterator[Measurement]:
+        with contextlib.ExitStack() as self._running:
+            anchors = self._start_anchor()
+            yield from loading
+            if self._warmed:
+                yield from self._rounds(anchors)
+            for member in self._warmed:  # a case's checks are no part of its budget
+                member.process_s.append(self._spent_s.pop(member))
+            yield from self._each(list(self._warmed), self._finish)
+            self._spent_s.clear()
+
+    def _end_generation(self) -> Iterator[Measurement]:
+        self._generation += 1
+        for member, reason in self._rule.finished(self._members).items():
+            self._members.remove(member)
+            member.stop_reason = reason
+            if self._anchor_blocks:
+                member.anchor_ms = latency_ms(self._anchor_blocks).value
+            yield member
 
     def _admit(self, waiting: deque[PreparedCase]) -> Iterator[Measurement]:
         """Load cases until the next one might not fit beside them."""
         room_mib = self._scheduler.room_mib()
+        self._batches.append(batch := [])
         while waiting:
             peaks = [warmed.peak_mib for warmed in self._warmed.values()]
             need_mib = max([2 * waiting[0].weights_mib + _RUNTIME_MIB, *peaks])
             if peaks and sum(peaks) + need_mib > room_mib:
                 return
-            self._members.append(Measurement(waiting.popleft(), self._id))
-            yield from self._load(self._members[-1:])
+            batch.append(member := Measurement(waiting.popleft(), self._id))
+            self._members.append(member)
+            yield from self._load([member])
 
     def _load(self, members: list[Measurement]) -> Iterator[Measurement]:
         """Start processes side by side, as imports are not timed, and then load one at a time."""
@@ -135,51 +149,34 @@ class _Group:
         self._scheduler.activity(f"loading {name} (process {self._generation + 1})")
         self._warmed[member] = self._processes[member].load()
 
-    def _rounds(self) -> Iterator[Measurement]:
-        if not self._members:
-            return
-        rounds, anchors = self._count_rounds(), self._start_anchor()
-        for number in range(rounds):
-            process = self._generation + 1
-            self._scheduler.activity(f"timing round {number + 1} of {rounds} (process {process})")
-            order: list[Measurement | Anchor] = [*self._members, *anchors]
+    def _rounds(self, anchors: list[Anchor]) -> Iterator[Measurement]:
+        calls_ns = {member: float(warmed.call_ns) for member, warmed in self._warmed.items()}
+        timetable = Timetable(self._rule, self._generation, calls_ns)
+        rounds, calm_rounds = timetable.rounds(), 0
+        planned = len(rounds)
+        for number in range(planned * (1 + _MOST_REPEATS) if self._rule.is_paired else planned):
+            if number >= planned and calm_rounds >= planned * _LEAST_CALM_SHARE:
+                break
+            count = f"{number + 1} of {max(planned, number + 1)}"
+            self._scheduler.activity(f"timing round {count} (process {self._generation + 1})")
+            members = rounds[number % planned]
+            order: list[Measurement | Anchor] = [*members, *anchors]
             for next_up in _shuffled(order):
                 if isinstance(next_up, Measurement):
-                    yield from self._each([next_up], partial(self._take_turn, number))
+                    yield from self._each([next_up], partial(self._take_turn, timetable, number))
                 else:
                     with contextlib.suppress(CaseError):
-                        self._anchor_blocks.append(
-                            Block(self._generation, number, next_up.take_turn())
-                        )
+                        block = Block(self._generation, number, next_up.take_turn())
+                        self._anchor_blocks.append(block)
+            turns = [member.blocks[-1] for member in members if member in self._warmed]
+            calm_rounds += not (turns and is_disturbed(*turns))
 
-    def _count_rounds(self) -> int:
-        lengths_ns = []
-        for member in self._members:
-            turn, call_ns = self._turn(member, 0), self._warmed[member].call_ns
-            rewarm_ns = max(call_ns, turn.rewarm_ns) if turn.rewarm_ns else 0
-            lengths_ns.append(rewarm_ns + max(call_ns, turn.duration_ns))
-        factor = max(member.prepared.case.workload.sampling_factor for member in self._members)
-        rounds = round(self._rule.sampling_ns * factor / statistics.mean(lengths_ns))
-        return max(1, min(rounds, self._rule.max_rounds))
-
-    def _turn(self, member: Measurement, number: int) -> Turn:
-        case, call_ns = member.prepared.case, self._warmed[member].call_ns
-        if device_of(case.target) == "cpu":
-            duration_ns = self._rule.turn_ns
-            rewarm_ns = _REWARM_NS if call_ns < _SHORT_CALL_NS else 0
+    def _take_turn(self, timetable: Timetable, number: int, member: Measurement) -> None:
+        warmed = self._warmed[member]
+        if number == 0 and warmed.is_sample and warmed.call_ns >= self._rule.long_call_ns:
+            member.blocks.append(Block(self._generation, number, [warmed.call_ns]))
         else:
-            duration_ns = _ACCELERATOR_TURN_NS
-            rewarm_ns = _ACCELERATOR_REWARM_NS if call_ns < 10 * _SHORT_CALL_NS else 0
-        return Turn(
-            process=self._generation,
-            round=number,
-            rewarm_ns=rewarm_ns,
-            duration_ns=max(duration_ns, case.workload.least_turn_ns),
-            max_calls=self._rule.calls_per_turn,
-        )
-
-    def _take_turn(self, number: int, member: Measurement) -> None:
-        member.blocks.append(self._processes[member].take_turn(self._turn(member, number)))
+            member.blocks.append(self._processes[member].take_turn(timetable.turn(member, number)))
 
     def _start_anchor(self) -> list[Anchor]:
         if self._rule.anchored:
@@ -204,8 +201,10 @@ class _Group:
     ) -> Iterator[Measurement]:
         """Call a function on each case. One that fails leaves the group, and the others go on."""
         for member in [member for member in members if member in self._members]:
+            started_s = self._scheduler.clock_s()
             try:
                 step(member)
+                self._spent_s[member] += self._scheduler.clock_s() - started_s
             except CaseError as error:
                 self._end_process(member)
                 self._members.remove(member)

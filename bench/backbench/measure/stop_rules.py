@@ -5,62 +5,76 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from backbench.measure.forms import Measurement
-from backbench.stats.intervals import MIN_PROCESSES, latency_ms
+from backbench.stats import looks
+from backbench.stats.intervals import latency_ms, throughput_per_s
 
 _MS = 10**6
-_MAX_PROCESSES = 20
-_OVERRUN = 10  # times the budget, which may go into reaching the first interval
+_OVERRUN = 20  # times the budget, which may go into reaching the first interval
 
 
 class StopRule(ABC):
-    sampling_ns: ClassVar[int] = 1000 * _MS
+    sampling_ns: ClassVar[int] = 500 * _MS
     """How long each case is sampled in each of its processes."""
-    turn_ns: ClassVar[int] = 50 * _MS
+    turn_ns: ClassVar[int] = 30 * _MS
     """How long a turn lasts on a CPU."""
     calls_per_turn: ClassVar[int] = 250
-    max_rounds: ClassVar[int] = 20
+    max_rounds: ClassVar[int] = 15
+    long_call_ns: ClassVar[int] = 500 * _MS
+    """A call this long that shows the warm-up to be over also serves as the first turn."""
     anchored: ClassVar[bool] = True
+    preloaded: ClassVar[bool] = False
+    """Whether workers are forked from a preloaded parent.
+
+    They start sooner, but share one address layout, so an interval over them might be too narrow.
+    """
+    is_paired: ClassVar[bool] = False
+    """Whether the cases take the same turns, and repeat the rounds that were disturbed."""
 
     @abstractmethod
-    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str | None:
-        """Say why to stop, or None to go on, each time that every case has had one more process."""
-
-    def own_reason(self, member: Measurement, shared: str) -> str:
-        """Give the stop reason for one case's row, from that of its group."""
-        return shared
+    def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
+        """Name the cases that stop, and why, each time that every case has had one more process."""
 
 
-class Once(StopRule):
+class Quick(StopRule):
     """Gives each case one process."""
 
-    anchored = False
+    sampling_ns = 400 * _MS
+    preloaded = True
 
-    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str:
-        return "quick"
+    def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
+        return dict.fromkeys(members, "quick")
+
+
+class Once(Quick):
+    """Gives each case one process, for a figure that no history keeps."""
+
+    anchored = False
 
 
 @dataclass(frozen=True)
 class Budget(StopRule):
-    """Samples until every latency is known to within the tolerance, or the time is used up."""
+    """Samples each case until it is known to within the tolerance, or its own time is used up."""
 
     seconds_per_case: float
     tolerance: float
-    quick: bool = False
 
-    def stop_reason(self, members: list[Measurement], elapsed_s: float) -> str | None:
-        if self.quick:
-            return "quick"
-        if all(map(self._is_tight, members)):
-            return "precision"
-        processes = len(members[0].processes)
-        each_s, allowed_s = elapsed_s / processes, self.seconds_per_case * len(members)
-        if processes < MIN_PROCESSES:
+    def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
+        return {member: reason for member in members if (reason := self._reason(member))}
+
+    def _reason(self, member: Measurement) -> str | None:
+        processes, spent_s = len(member.process_s), sum(member.process_s)
+        each_s = spent_s / processes
+        if processes < looks.MIN_PROCESSES:
             # An interval needs three processes, so a slow model may overrun to get the third.
-            return "budget" if each_s * MIN_PROCESSES > allowed_s * _OVERRUN else None
-        return "budget" if elapsed_s + each_s > allowed_s or processes == _MAX_PROCESSES else None
-
-    def own_reason(self, member: Measurement, shared: str) -> str:
-        return "precision" if self._is_tight(member) else shared
+            is_too_slow = each_s * looks.MIN_PROCESSES > self.seconds_per_case * _OVERRUN
+            return "budget" if is_too_slow and processes == 1 else None
+        if spent_s + each_s > self.seconds_per_case or processes == looks.MAX_PROCESSES:
+            return "budget"
+        return "precision" if looks.is_planned(processes) and self._is_tight(member) else None
 
     def _is_tight(self, member: Measurement) -> bool:
-        return latency_ms(member.blocks).within(self.tolerance)
+        alpha = looks.run_alpha(len(member.process_s), stopped_early=True)
+        estimates = [latency_ms(member.blocks, alpha)]
+        if member.blocks[0].calls_per_s is not None:
+            estimates.append(throughput_per_s(member.blocks, 1, alpha))
+        return all(estimate.within(self.tolerance) for estimate in estimates)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
+from backbench.records.metrics import METRICS, Metric
 from backbench.records.profiles import Difference
 from backbench.records.row import OfCase, OfRun, Record, StatusName, TimingName
 
@@ -13,6 +14,8 @@ MetricName = Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")]
 Verdict = Literal["regressed", "inconclusive", "improved", "unchanged"]
 """The verdicts, in the order in which a reviewer should see them."""
 Ratio = Annotated[float, Field(gt=0)]
+IDENTICAL = "identical"
+"""The stop reason of a case that was not timed, because its two sides are the same bytes."""
 
 
 class Comparison(OfRun, OfCase):
@@ -41,6 +44,23 @@ class Comparison(OfRun, OfCase):
     operators: list[Difference] = []
     """The operators that slowed down most, if latency has regressed."""
 
+    @property
+    def is_identical(self) -> bool:
+        return self.stop_reason == IDENTICAL
+
+    @property
+    def counts(self) -> bool:
+        """Whether the row bears on its case's verdict.
+
+        Tails and load times are often too noisy to be shown unchanged. They leave a case
+        inconclusive only if they are surely worse, and may be so by more than the threshold.
+        """
+        metric = next((metric for metric in METRICS if metric.name == self.metric), None)
+        if self.verdict != "inconclusive" or metric is None or metric.is_main:
+            return True
+        ratio = self.ratio or 1, self.ratio_lo, self.ratio_hi
+        return is_suspect(metric, self.threshold or 0, *ratio)
+
 
 class Side(Record):
     label: str
@@ -55,7 +75,7 @@ class Outcome(Record):
     base: Side
     head: Side
     machine: str
-    comparisons: list[Comparison]
+    comparisons: list[Comparison] = Field(fail_fast=True)
     added: list[str]
     removed: list[str]
     failed: dict[str, str]
@@ -94,5 +114,20 @@ class ChangePoint(Record):
     reason: str | None = None
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
+def worst(comparisons: Iterable[Comparison]) -> Verdict:
+    """Sum up the rows of one case, or of many."""
+    verdicts = (row.verdict for row in comparisons if row.counts)
     return min(verdicts, key=get_args(Verdict).index, default="inconclusive")
+
+
+def seems_worse(metric: Metric, threshold: float, ratio: float) -> bool:
+    """Say whether an estimate of head over base lies beyond the threshold, on the worse side."""
+    return max(ratio, 1 / ratio) > 1 + threshold and metric.is_worse(rose=ratio > 1)
+
+
+def is_suspect(
+    metric: Metric, threshold: float, ratio: float, lo: float | None, hi: float | None
+) -> bool:
+    """Say whether a metric seems worse, and its interval rules out that nothing has changed."""
+    has_changed = lo is not None and hi is not None and not lo <= 1 <= hi
+    return has_changed and seems_worse(metric, threshold, ratio)

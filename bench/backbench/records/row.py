@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict
 
 from backbench.errors import CaseError
-from backbench.wording import number
+from backbench.wording import TOO_FEW, is_too_wide, number
 
 StatusName = Literal["ok", "inaccurate", "skipped", "failed"]
 TimingName = Literal["measured", "estimated"]
@@ -85,6 +85,7 @@ class Latency(Record):
     min_ms: float | None = None
     max_ms: float | None = None
     samples: int | None = None
+    is_steady: bool | None = None
     guessed_inputs: str | None = None
     guessed_values: str | None = None
 
@@ -94,13 +95,17 @@ class Latency(Record):
         return self.p99_ms or self.max_ms or 0
 
     @property
+    def has_interval(self) -> bool:
+        """Whether the latency has an interval that is narrow enough to be worth showing."""
+        lo, hi = self.latency_lo_ms, self.latency_hi_ms
+        return lo is not None and not is_too_wide(lo, hi)
+
+    @property
     def spread(self) -> str:
-        """The latency's interval or, if it has none, the range of its samples, as text."""
-        if self.latency_lo_ms is not None:
+        """The latency's interval as text, or why there is none."""
+        if self.has_interval:
             return f"{number(self.latency_lo_ms)}–{number(self.latency_hi_ms)}"
-        if self.samples == 1:
-            return "1 sample"
-        return f"range {number(self.min_ms)}–{number(self.max_ms)}"
+        return TOO_FEW
 
 
 class OfWorkload(Record):

@@ -104,6 +104,9 @@ class Process(Readings):
     load_ms: float
     first_call_ms: float
     cache_hit: bool
+    warm_up_ms: float | None = None
+    is_steady: bool | None = None
+    """Whether its calls had stopped getting faster when its warm-up ended."""
 
 
 class CaseRecord(Record):

@@ -65,9 +65,9 @@ def _frame(rankings: list[Ranking]) -> pd.DataFrame:
             "estimated": case.row.is_estimated,
             "best": case is ranking.best,
             "gain": case.over_fp32 and case.over_fp32.ratio.value,
-            "low_ms": case.row.latency_lo_ms or case.row.min_ms or case.latency_ms,
-            "high_ms": case.row.latency_hi_ms or case.row.max_ms or case.latency_ms,
-            "has_interval": case.row.latency_lo_ms is not None,
+            "low_ms": case.row.latency_lo_ms if case.row.has_interval else case.latency_ms,
+            "high_ms": case.row.latency_hi_ms if case.row.has_interval else case.latency_ms,
+            "has_interval": case.row.has_interval,
             "colour": colour_of(case.row.precision),
         }
         for index, ranking in enumerate(rankings)
@@ -102,8 +102,8 @@ def _whisker_note(cases: pd.DataFrame) -> str:
     if cases["has_interval"].all():
         return "whiskers: 95% interval"
     if not cases["has_interval"].any():
-        return "whiskers: range of the samples"
-    return "whiskers: 95% interval, or range of the samples under 3 processes"
+        return "too few samples for intervals"
+    return "whiskers: 95% interval, where there are enough samples"
 
 
 def _precisions(figure: Figure, cases: pd.DataFrame) -> None:

@@ -14,7 +14,17 @@ from backbench.records.metrics import LATENCY
 from backbench.records.profiles import Difference
 from backbench.records.row import caveats
 from backbench.report.rendering import Fenced, render
-from backbench.wording import Column, change, cosine, count, decibels, listing, number
+from backbench.wording import (
+    TOO_FEW,
+    Column,
+    change,
+    cosine,
+    count,
+    decibels,
+    is_too_wide,
+    listing,
+    number,
+)
 
 JSON_FILE = "comparison.json"
 MAX_BYTES = 60_000
@@ -38,14 +48,24 @@ _RULE = (
 def _figures(row: Comparison) -> str:
     if row.base is None:
         return "" if row.base_status == row.status else f"{row.base_status} → {row.status}"
-    return f"{number(row.base)} → {number(row.head)} {row.unit}{caveats(row.timing)}"
+    text = f"{number(row.base)} → {number(row.head)} {row.unit}{caveats(row.timing)}"
+    # `compare` takes the machine's own change of speed out of the ratio.
+    if row.head and row.ratio and not math.isclose(row.base * row.ratio, row.head, rel_tol=1e-3):
+        text += f", or {number(row.base * row.ratio)} at the machine's speed in base"
+    return text
+
+
+def _change(row: Comparison) -> str:
+    if row.verdict == "inconclusive" and is_too_wide(row.ratio_lo, row.ratio_hi):
+        return f"{change(row.ratio)} ({TOO_FEW})"
+    return change(row.ratio, row.ratio_lo, row.ratio_hi)
 
 
 COLUMNS: tuple[Column[Comparison], ...] = (
     Column("Verdict", lambda row: row.verdict, numeric=False),
     Column("Case", lambda row: clip(row.case_id), numeric=False),
     Column("Metric", lambda row: row.metric, numeric=False),
-    Column("Change", lambda row: change(row.ratio, row.ratio_lo, row.ratio_hi)),
+    Column("Change", _change),
     Column("Base → head", _figures),
     Column("Note", lambda row: clip(row.reason or ""), numeric=False),
 )
@@ -67,8 +87,9 @@ class Section:
 
     def __init__(self, outcome: Outcome, most_rows: int) -> None:
         ranked, verdicts = sorted(outcome.comparisons, key=_rank), _tally([outcome])
-        rows = [row for row in ranked if row.verdict != "unchanged"]
-        latencies = [row for row in ranked if row.metric == LATENCY.name and row.ratio]
+        rows = [row for row in ranked if row.verdict != "unchanged" and row.counts]
+        timed = [row for row in ranked if not row.is_identical]
+        latencies = [row for row in timed if row.metric == LATENCY.name and row.ratio]
         self.rows, self.chart = rows[:most_rows], ratio_chart(latencies[:most_rows])
         base, head = (
             clip(side.label) + (f" ({side.commit[:10]})" if side.commit else "")
@@ -79,6 +100,8 @@ class Section:
         self.warnings = [clip(text) for text in outcome.warnings[: most_rows + 3]]
         method = f"{_METHODS[outcome.method]} {_RULE}"
         self.method = f"{_LEGEND} {method}" if self.chart else method
+        if ranked and not timed:
+            self.method = "Each case was run once, to check that it works."
         notes = [_slower_operators(row) for row in self.rows if row.operators]
         failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
         lists = {"Failing in head": failing, "Added": outcome.added, "Removed": outcome.removed}
@@ -86,7 +109,7 @@ class Section:
         notes += [f"{lead}: {listing(map(clip, ids), most)}." for lead, ids in lists.items() if ids]
         if outcome.skipped:
             notes.append(f"{count(len(outcome.skipped), 'case')} can't run on this machine.")
-        notes += _drift(outcome)
+        notes += _identical(outcome) + _undecided(outcome) + _drift(outcome)
         for what, shown in ("The chart", latencies), ("The table", rows):
             if len(shown) > most_rows:
                 notes.append(f"{what} has the worst {most_rows} of {len(shown)}; the JSON has all.")
@@ -137,7 +160,7 @@ def markdown(outcomes: Sequence[Outcome]) -> str:
 def _tally(outcomes: Sequence[Outcome]) -> Counter[Verdict]:
     """Count the cases by their worst verdict."""
     by_case = (group_by(outcome.comparisons, lambda row: row.case_id) for outcome in outcomes)
-    return Counter(worst(r.verdict for r in rows) for cases in by_case for rows in cases.values())
+    return Counter(worst(rows) for cases in by_case for rows in cases.values())
 
 
 def _rank(row: Comparison) -> tuple[int, float]:
@@ -154,6 +177,19 @@ def _slower_operators(row: Comparison) -> str:
 
     operators = ", ".join(map(named, row.operators[:5]))
     return f"Slower in {clip(row.case_id)}{caveats(row.timing)}: {operators}."
+
+
+def _identical(outcome: Outcome) -> list[str]:
+    if not (cases := {row.case_id for row in outcome.comparisons if row.is_identical}):
+        return []
+    return [f"Identical on both sides, and so not timed: {count(len(cases), 'case')}."]
+
+
+def _undecided(outcome: Outcome) -> list[str]:
+    if not (metrics := Counter(row.metric for row in outcome.comparisons if not row.counts)):
+        return []
+    where = ", ".join(f"{name} in {count(cases, 'case')}" for name, cases in metrics.items())
+    return [f"Not shown to be worse, nor to be unchanged: {where}."]
 
 
 def _drift(outcome: Outcome) -> list[str]:
@@ -188,7 +224,7 @@ def ratio_chart(comparisons: Sequence[Comparison]) -> list[ChartLine]:
     farthest = max(max(row.ratio or 1, 1 / (row.ratio or 1)) for row in comparisons)
     end = next((end for end in _ENDS if end >= farthest * 1.02), _ENDS[-1])
     left, right = f"{1 / end - 1:+.0%} faster", f"slower {end - 1:+.0%}"
-    labels = [change(row.ratio, row.ratio_lo, row.ratio_hi) for row in comparisons]
+    labels = [_change(row) for row in comparisons]
     width = max(map(len, labels))
     lines = [ChartLine(f"{left:<{_HALF}}|{right:>{_HALF}}")]
     for row, label in zip(comparisons, labels, strict=True):

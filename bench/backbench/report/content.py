@@ -19,8 +19,8 @@ class Report:
     """What every format says of some runs."""
 
     LEGEND = (
-        "Brackets hold the 95% interval over processes or, with fewer than three processes, the "
-        "range of the samples. A speed-up is over fp32 on the same target; an unpaired one "
+        "Brackets hold the 95% interval. Each process is one sample of it, and it takes three or "
+        "more that roughly agree. A speed-up is over fp32 on the same target; an unpaired one "
         "compares cases that were not interleaved, so it includes any drift between them. "
         f"{UNKNOWN} means not known."
     )

@@ -14,7 +14,18 @@ from backbench.records import metrics
 from backbench.records.metrics import Metric, Summary
 from backbench.records.row import Row
 from backbench.targets import device_of
-from backbench.wording import UNKNOWN, Column, Table, cosine, decibels, number, share, whole
+from backbench.wording import (
+    TOO_FEW,
+    UNKNOWN,
+    Column,
+    Table,
+    cosine,
+    decibels,
+    is_too_wide,
+    number,
+    share,
+    whole,
+)
 
 _ShapeModes = tuple[RankedCase, RankedCase]
 """A case with static shapes, and the same case with dynamic ones."""
@@ -28,19 +39,25 @@ def figure_text(metric: Metric, row: Row) -> str:
     if value is None or not metric.interval:
         return metric.write(value)
     ends = [getattr(row, field) for field in metric.interval]
-    spread = "no interval" if None in ends else "–".join(map(metric.write, ends))
+    spread = TOO_FEW if None in ends or is_too_wide(*ends) else "–".join(map(metric.write, ends))
     return f"{metric.write(value)} ({spread})"
 
 
 def latency_text(row: Row) -> str:
     if row.is_estimated:
         return f"≥ {number(row.latency_ms)} ms (estimated)"
-    return f"{number(row.latency_ms)} ms ({row.spread})"
+    unsteady = ", still warming up" if row.is_steady is False else ""
+    return f"{number(row.latency_ms)} ms ({row.spread}{unsteady})"
 
 
 def speedup_text(gain: rankings.Speedup) -> str:
     ratio = gain.ratio
-    interval = "no interval" if ratio.lo is None else f"{ratio.lo:.2f}–{ratio.hi:.2f}"
+    if ratio.lo is None or ratio.hi is None:
+        interval = "no interval"
+    elif is_too_wide(ratio.lo, ratio.hi) and ratio.lo < 1 < ratio.hi:
+        interval = TOO_FEW
+    else:
+        interval = f"{ratio.lo:.2f}–{ratio.hi:.2f}"
     return f"{ratio.value:.2f}× ({interval}{'' if gain.paired else ', unpaired'})"
 
 

@@ -13,6 +13,7 @@ from backbench.files import require_writable
 _INTERPRETERS: flags.Texts = option("[TARGET=]PATH", "This side's interpreter. Repeatable.")
 _REPORT: Path | None = option("DIR", "Write comparison.md and comparison.json there.")
 _SUMMARY: Path | None = option("FILE", "Append the Markdown summary to this file.")
+_REQUIRE_VERDICT: bool = switch("--require-verdict", "Fail if a case is inconclusive.")
 
 
 def ab(
@@ -24,8 +25,14 @@ def ab(
     base_ref: str | None = option("REF", "The base is the merge base of HEAD and this."),
     cases: flags.SelectionFlags = flags.group(),
     quick: bool = switch("--quick", "The smallest shape, and a budget of 15 s."),
-    budget: float | None = option("S", "The most sampling per case; 40 s.", callback=flags.finite),
+    budget: float | None = option(
+        "S", "Sampling per case; 40 s. A slow model may take more.", callback=flags.finite
+    ),
     thresholds: flags.ThresholdFlags = flags.group(),
+    require_verdict: bool = _REQUIRE_VERDICT,
+    time_identical: bool = switch(
+        "--time-identical", "With --base-ref: also time the cases that have not changed at all."
+    ),
     base_python: flags.Texts = _INTERPRETERS,
     head_python: flags.Texts = _INTERPRETERS,
     profile: bool = typer.Option(True, help="Find the operators behind a regression."),
@@ -39,14 +46,17 @@ def ab(
     ),
     as_json: bool = flags.JSON,
 ) -> None:
-    """Measure base and head now, interleaved, and judge latency, memory and accuracy."""
+    """Measure base and head now, interleaved, and judge their speed, memory and accuracy."""
     from backbench.cli.runs import ProgressBar, lacks_targets
-    from backbench.cli.verdicts import show_error_rates, show_outcome
+    from backbench.cli.verdicts import lacks_verdict, show_error_rates, show_outcome
     from backbench.jobs import error_rates
-    from backbench.jobs.ab import PairRule, ab
+    from backbench.jobs.ab import ab
+    from backbench.jobs.pair_rule import PairRule
 
     selection = cases.parse(sides, quick)
-    rule = PairRule(thresholds.parse(), budget or (15 if quick else 40))
+    rule = PairRule(
+        thresholds.parse(), budget or (15 if quick else 40), requires_verdict=require_verdict
+    )
     if calibrate:
         if any((sides, base_ref, cases.dims, cases.shapes, cases.suite, base_python, head_python)):
             raise BackbenchError("--calibrate brings its own models, and has no base or head")
@@ -55,32 +65,37 @@ def ab(
     pythons = base_python or [], head_python or []
     with ProgressBar() as bar:
         try:
-            outcome, run = ab(selection, base_ref, rule, settings.parse(), pythons, profile, bar)
+            outcome, run = ab(
+                selection, base_ref, rule, settings.parse(), pythons, profile, bar, time_identical
+            )
         except KeyboardInterrupt:
             if bar.record:
                 note(f"Stopped. The finished cases are in {bar.record.parent}.")
             raise
     absent = strict and lacks_targets(selection, run.rows)
     show_outcome(outcome, report, summary, as_json)
-    raise typer.Exit(int(outcome.fails or absent))
+    undecided = require_verdict and lacks_verdict(outcome)
+    raise typer.Exit(int(outcome.fails or absent or undecided))
 
 
 def compare(
     base: str = argument("BASE", "A run record, or a run id."),
     head: str = argument("HEAD", "Likewise."),
     thresholds: flags.ThresholdFlags = flags.group(),
+    require_verdict: bool = _REQUIRE_VERDICT,
     results: Path = flags.RESULTS,
     report: Path | None = _REPORT,
     summary: Path | None = _SUMMARY,
     as_json: bool = flags.JSON,
 ) -> None:
     """Judge two stored runs, by how much the runs in the history have differed."""
-    from backbench.cli.verdicts import show_outcome
+    from backbench.cli.verdicts import lacks_verdict, show_outcome
     from backbench.jobs.compare import compare
 
     outcome = compare(base, head, results, thresholds.parse())
     show_outcome(outcome, report, summary, as_json)
-    raise typer.Exit(int(outcome.fails))
+    undecided = require_verdict and lacks_verdict(outcome)
+    raise typer.Exit(int(outcome.fails or undecided))
 
 
 def trend(

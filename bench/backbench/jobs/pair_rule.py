@@ -1,0 +1,126 @@
+"""Says when base and head have been sampled enough, and what their samples show."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from backbench.analysis.verdicts import Evidence, judge
+from backbench.grouping import group_by
+from backbench.measure.forms import Measurement
+from backbench.measure.recording import sum_up
+from backbench.measure.stop_rules import StopRule
+from backbench.records.comparisons import is_suspect, seems_worse
+from backbench.records.metrics import Metric, Summary, Thresholds
+from backbench.stats import looks, pairs
+from backbench.stats.intervals import Estimate
+from backbench.stats.pairs import Paired
+
+_MS = 10**6
+_OVERTIME_PAIRS = 7
+"""How many pairs a slow model may take in spite of the budget. It is a planned look."""
+_PAIRS_FOR_A_DOUBT = 11
+"""Until this look, sampling also waits for a tail or a load time that only seems worse."""
+
+
+@dataclass(frozen=True)
+class PairRule(StopRule):
+    """Samples base and head until they have a verdict, or the budget is used up."""
+
+    thresholds: Thresholds
+    budget_s: float
+    alpha: float = looks.ALPHA
+    requires_verdict: bool = False
+
+    # Pairs of processes are the unit, so more of them beat longer ones. A shared machine's speed
+    # changes within 100 ms, so many short turns cancel more of it than a few long ones.
+    sampling_ns = 400 * _MS
+    turn_ns = 5 * _MS
+    max_rounds = 30
+    long_call_ns = 1500 * _MS
+    anchored = False
+    is_paired = True
+
+    def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
+        reason = self._reason(*members) if len(members) == 2 else "unpaired"
+        return dict.fromkeys(members, reason) if reason else {}
+
+    def evidence(self, base: Measurement, head: Measurement, metric: Metric) -> Evidence:
+        """Estimate head over base, once sampling has stopped. Both sides must have the metric."""
+        plain = Estimate((_figure(metric, head) or 0) / (_figure(metric, base) or 0))
+        if base.group != head.group:
+            return Evidence(plain, "one side ran out of memory beside the other, so took no turns")
+        if not (found := _paired(metric, base, head, self.alpha_at(_pair_s(base, head)))):
+            return Evidence(plain, "only one side loaded a compiled model from its cache")
+        return Evidence(found.ratio, figures=(found.base, found.head))
+
+    def alpha_at(self, pair_s: Sequence[float]) -> float:
+        """Give the error rate of a look after pairs that took these seconds, or 0 for no look."""
+        return self.alpha * looks.pair_share(len(pair_s), self._pairs_in_budget(pair_s))
+
+    def is_out_of_time(self, pair_s: Sequence[float], seems_regressed: bool) -> bool:
+        """Say whether to give up at this look. A slow model that seems slower gets more pairs."""
+        in_overtime = len(pair_s) < _OVERTIME_PAIRS and (seems_regressed or self.requires_verdict)
+        return self._pairs_in_budget(pair_s) is not None and not in_overtime
+
+    def _pairs_in_budget(self, pair_s: Sequence[float]) -> int | None:
+        """Count the pairs after which another would not fit, but at least enough for a verdict."""
+        for count, spent_s in enumerate(itertools.accumulate(pair_s), 1):
+            if count >= looks.MIN_PROCESSES and spent_s + spent_s / count > self.budget_s:
+                return count
+        return None
+
+    def _reason(self, base: Measurement, head: Measurement) -> str | None:
+        pair_s = _pair_s(base, head)
+        if not (alpha := self.alpha_at(pair_s)):
+            return None
+        is_open = has_doubt = seems_regressed = False
+        for metric in self.thresholds.judged():
+            if not (found := _paired(metric, base, head, alpha)):
+                continue  # more processes would not help
+            ratio, threshold = found.ratio, self.thresholds.of(metric, found.base)
+            if judge(ratio, threshold, metric) != "inconclusive":
+                continue
+            is_worse = seems_worse(metric, threshold, ratio.value)
+            if metric.is_main or is_suspect(metric, threshold, ratio.value, ratio.lo, ratio.hi):
+                is_open, seems_regressed = True, seems_regressed or is_worse
+            has_doubt |= is_worse and len(pair_s) < _PAIRS_FOR_A_DOUBT
+        if self.is_out_of_time(pair_s, seems_regressed):
+            return "budget" if is_open else "decided"
+        is_in_budget = self._pairs_in_budget(pair_s) is None
+        return None if is_open or (has_doubt and is_in_budget) else "decided"
+
+
+def _pair_s(base: Measurement, head: Measurement) -> list[float]:
+    return [sum(both) for both in zip(base.process_s, head.process_s, strict=True)]
+
+
+def _paired(metric: Metric, base: Measurement, head: Measurement, alpha: float) -> Paired | None:
+    """Compare a metric over the pairs of processes, if both sides have it."""
+    if not (_figure(metric, base) and _figure(metric, head)):
+        return None
+    if metric.summary is Summary.MEDIAN:
+        return pairs.of_logs(pairs.median_logs(base.blocks, head.blocks), alpha)
+    if metric.summary is Summary.PERCENTILE:
+        return pairs.of_percentile(base.blocks, head.blocks, metric.percentile, alpha)
+    logs = []
+    for before, after in zip(_by_process(base), _by_process(head), strict=True):
+        # A process that compiled the model is not set against one that loaded the compiled model.
+        hits = {side.processes[-1].cache_hit for side in (before, after, base, head)}
+        figures = _figure(metric, before), _figure(metric, after)
+        if figures[0] and figures[1] and (len(hits) == 1 or metric.summary is Summary.RATE):
+            logs.append((math.log(figures[0]), math.log(figures[1])))
+    return pairs.of_logs(logs, alpha) if logs else None
+
+
+def _by_process(measurement: Measurement) -> list[Measurement]:
+    turns = group_by(measurement.blocks, lambda block: block.process).values()
+    return [
+        replace(measurement, blocks=blocks, processes=[process])
+        for blocks, process in zip(turns, measurement.processes, strict=True)
+    ]
+
+
+def _figure(metric: Metric, measurement: Measurement) -> float | None:
+    estimate = sum_up(metric, measurement)
+    return metric.convert(estimate.value) if estimate else None
