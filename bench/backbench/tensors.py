@@ -20,6 +20,8 @@ class ModelInput:
     """The rows of the smallest table that this input indexes."""
     control: Control | None = None
     """The neutral value of a float input that steers the amount of work, as a speed does."""
+    indexes_state: bool = False
+    """Whether it chooses among the rows of the model's state, as a decoder's `beam_idx` does."""
 
     @property
     def control_text(self) -> str | None:

@@ -182,6 +182,8 @@ def _fill_of(one: Input) -> Fill | None:
     declared = one.declared
     if one.spec.fill is not None:
         return one.spec.fill
+    if declared.indexes_state:
+        return 0  # the one row that a state has at every batch size
     if _is_control(one):
         return list(declared.control) if isinstance(declared.control, tuple) else declared.control
     if declared.dtype.kind == "b" or "mask" in declared.name.casefold():

@@ -1,5 +1,7 @@
 """Every call of a model with variables starts from their initial values."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import stateful_models as models
 from backbench_runners import cpu_flags
 from backbench_runners.openvino.runner import OpenVinoRunner
 from backbench_runners.protocol import StatefulCall, UnsupportedError
+from backbench_runners.tensor_files import read_tensors
 from backbench_runners.timing import time_calls, time_concurrently
 from load_specs import loaded
 from small_models import mlp, normal
@@ -77,3 +80,14 @@ def test_an_option_cannot_bring_in_emulated_bf16(monkeypatch):
     options = {"INFERENCE_PRECISION_HINT": "bf16"}
     with pytest.raises(UnsupportedError, match="bf16 would be emulated"):
         loaded(OpenVinoRunner(), models.recurrent(), X, precision="int8", options=options)
+
+
+def test_a_decoder_runs_with_a_valid_beam_and_its_row_says_that_it_is_reset(measure):
+    beam = "order"  # so that only the graph shows what it is
+    shapes = f"inputs.input_ids.shape = [1, 1]\ninputs.{beam}.shape = [1]"
+    Path("s.toml").write_text(f"model = '{models.decoder(beam=beam)}'\n{shapes}")
+    (row,) = measure("s.toml", ["openvino:cpu"])
+    assert (row.status, row.guessed_inputs) == ("ok", None)
+    saved = read_tensors(row.outputs_file)
+    assert saved[beam].tolist() == [0]
+    np.testing.assert_allclose(saved["y"], models.first_of_decoder(saved["input_ids"]), atol=1e-5)

@@ -157,14 +157,29 @@ class Ir:
 
     def table_sizes(self, port: PortId, binary: Path) -> Iterator[int]:
         """Yield the number of rows in each table that the port's values index."""
+        for layer in self._gathers(port):
+            table, axis = next(iter(layer.inputs.values())), self.top[self.source(layer, 2)[0]]
+            if axis.type == "Const" and (shape := table.static_shape):
+                dtype, offset = dtype_name(axis.data["element_type"]), int(axis.data["offset"])
+                yield shape[np.fromfile(binary, dtype, 1, offset=offset).item()]
+
+    def indexes_state(self, port: PortId) -> bool:
+        """Say whether the port's values choose among the rows of a variable."""
+        for layer in self._gathers(port):
+            table = self.top[self.source(layer, 0)[0]]
+            if table.type in _KEEPS_VALUES:
+                table = self.top[self.source(table, 0)[0]]
+            if table.type == "ReadValue":
+                return True
+        return False
+
+    def _gathers(self, port: PortId) -> Iterator[Layer]:
+        """Yield the Gather layers that take the port's values as their indices."""
         for layer in (self.top[to] for (to, _), source in self.sources.items() if source == port):
             if layer.type == "Gather" and self.source(layer, 1) == port:
-                table, axis = next(iter(layer.inputs.values())), self.top[self.source(layer, 2)[0]]
-                if axis.type == "Const" and (shape := table.static_shape):
-                    dtype, offset = dtype_name(axis.data["element_type"]), int(axis.data["offset"])
-                    yield shape[np.fromfile(binary, dtype, 1, offset=offset).item()]
+                yield layer
             elif layer.type in _KEEPS_VALUES and self.source(layer, 0) == port:
-                yield from self.table_sizes((layer.id, next(iter(layer.outputs))), binary)
+                yield from self._gathers((layer.id, next(iter(layer.outputs))))
 
     def random_layers(self) -> set[str]:
         """Return the ids of the layers that depend on a random number."""

@@ -98,7 +98,9 @@ def _input(layer: Layer, ir: Ir, file: ModelFile) -> ModelInput:
         raise unusable_input(file.source, tensor.name, kind)
     rows = min(ir.table_sizes(port, file.path.with_suffix(".bin")), default=None)
     dtype = "float32" if (ir.version, kind) == (10, "f16") else tensor.dtype  # as OpenVINO reads it
-    return ModelInput(tensor.name, np.dtype(dtype), tensor.axes, rows)
+    # Exporters keep the input `beam_idx` even where no variable is reordered by it.
+    is_beam = ir.indexes_state(port) or (tensor.name == "beam_idx" and not rows)
+    return ModelInput(tensor.name, np.dtype(dtype), tensor.axes, rows, indexes_state=is_beam)
 
 
 def _load(path: Path) -> Any:
