@@ -5,6 +5,7 @@ Flags are spelled as Linux spells them, on every system.
 
 import ctypes
 import functools
+import os
 import platform
 import re
 import sys
@@ -12,6 +13,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import numpy as np
+
+from backbench_runners.protocol import UnsupportedError
 
 Flags = Mapping[str, bool]
 """Whether the CPU has each flag. A flag that the system doesn't tell of is left out."""
@@ -30,6 +33,16 @@ _ISAS_WITHOUT_BF16 = (
     *("AVX512_CORE", "AVX512_CORE_VNNI"),
 )
 _ISAS_WITHOUT = {"bf16": _ISAS_WITHOUT_BF16, "fp16": (*_ISAS_WITHOUT_BF16, "AVX512_CORE_BF16")}
+
+
+def require_native(precision: str, openvino_capabilities: Collection[str] | None = None) -> None:
+    """Raise UnsupportedError if this CPU would not compute in a precision."""
+    if openvino_capabilities is None:
+        missing = missing_from_cpu(precision, of_this_cpu())
+    else:
+        missing = missing_from_openvino(precision, openvino_capabilities, of_this_cpu(), os.environ)
+    if missing:
+        raise UnsupportedError(f"{missing}, so {precision} would be emulated or run as fp32")
 
 
 def missing_from_cpu(precision: str, flags: Flags) -> str | None:
@@ -59,10 +72,6 @@ def missing_from_openvino(
     if precision.upper() not in capabilities:
         return f"OpenVINO doesn't list {precision.upper()} among the CPU's capabilities"
     return None
-
-
-def refusal(precision: str, missing: str) -> str:
-    return f"{missing}, so {precision} would be emulated or run as fp32"
 
 
 @functools.cache

@@ -1,7 +1,6 @@
 """Runs a model with ONNX Runtime, on any execution provider."""
 
 import contextlib
-import functools
 import json
 import tempfile
 from collections.abc import Callable
@@ -10,14 +9,15 @@ from typing import Any
 
 import onnxruntime as ort
 
-from backbench_runners import protocol
+from backbench_runners import cpu_flags, protocol
 from backbench_runners.nvml import Monitor
-from backbench_runners.onnxruntime import providers
+from backbench_runners.onnxruntime import calls, providers
 from backbench_runners.onnxruntime.block_products import show_compute_types
 from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 
 _SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
+_ON_THE_CPU = ("cpu", "xnnpack", "dnnl", "acl")
 _NODE_BY_NODE = ("cpu", "cuda", "webgpu")  # a provider that compiles subgraphs can't save them
 
 
@@ -54,6 +54,8 @@ class OnnxRuntimeRunner(protocol.Runner):
 
     def load(self, spec: LoadSpec) -> None:
         self._spec = spec
+        if spec.device in _ON_THE_CPU and spec.precision in ("fp16", "bf16"):
+            cpu_flags.require_native(spec.precision)
         options, self._graph = self._options(spec.profile), None
         if spec.profile and spec.device in _NODE_BY_NODE:
             self._graph = options.optimized_model_filepath = str(Path(spec.profile, "model.onnx"))
@@ -62,7 +64,7 @@ class OnnxRuntimeRunner(protocol.Runner):
         self._session = self._open(options)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
-        return functools.partial(self._session.run, self._spec.output_names, inputs)
+        return calls.bind(self._session, self._spec.device, inputs, self._spec.output_names)
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         if self._spec.device in ("dml", "webgpu"):

@@ -1,7 +1,6 @@
 """Runs a model with OpenVINO, on any device."""
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -97,12 +96,7 @@ class OpenVinoRunner(protocol.Runner):
     def _require_native(self, hint: str) -> None:
         """Refuse a type that the CPU lacks. Emulated bf16 kernels are read back as bf16."""
         if precision := _SIXTEEN_BITS.get(hint.lower()):
-            able, flags = (
-                self._property("cpu", "OPTIMIZATION_CAPABILITIES"),
-                cpu_flags.of_this_cpu(),
-            )
-            if missing := cpu_flags.missing_from_openvino(precision, able, flags, os.environ):
-                raise UnsupportedError(cpu_flags.refusal(precision, missing))
+            cpu_flags.require_native(precision, self._property("cpu", "OPTIMIZATION_CAPABILITIES"))
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         self._feed(self._request, inputs)
