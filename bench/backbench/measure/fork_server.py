@@ -30,6 +30,9 @@ class ForkServer:
         """Start the server, which then does its imports in the background."""
         self._modules, self._has_failed = modules, False
         self._can_fork: bool | None = None
+        self.is_released = False
+        self.workers: set[int] = set()
+        """The ids of its workers that have not been waited for."""
         self._socket, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as undo:
             undo.callback(self._socket.close)
@@ -56,6 +59,13 @@ class ForkServer:
             with contextlib.suppress(CaseError):
                 self.call("obstacle")
         return self._has_failed
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether it should stay. One that nobody has waited for may still be busy importing."""
+        if self._can_fork is None:
+            return False
+        return bool(self.workers) or not self.is_released
 
     def starter(self, service_name: str) -> Start:
         def start(log: IO[bytes], _token: str) -> _Forked:
@@ -105,6 +115,7 @@ class _Forked:
 
     def __init__(self, server: ForkServer, pid: int, stdin: IO[bytes], stdout: IO[bytes]) -> None:
         self._server, self.pid = server, pid
+        server.workers.add(pid)
         self.stdin: IO[bytes] | None = stdin
         self.stdout: IO[bytes] | None = stdout
         self._code: int | None = None
@@ -120,6 +131,7 @@ class _Forked:
                 self._code = _KILLED  # a worker is killed when its server ends
             if self._code is None and timeout:
                 raise subprocess.TimeoutExpired("worker", timeout)
+        self._server.workers.discard(self.pid)
         return self._code
 
     def kill(self) -> None:
@@ -159,6 +171,17 @@ def preload(python: str, modules: Sequence[str]) -> ForkServer | None:
     if key not in _servers.running or _servers.running[key].has_ended():
         _servers.running[key] = ForkServer(python, modules)
     return _servers.running[key]
+
+
+def release(python: str, modules: Sequence[str]) -> None:
+    """Note that no more workers with these modules are expected."""
+    if _servers.running and (server := _servers.running.get(_key(python, modules))):
+        server.is_released = True
+
+
+def end_unneeded() -> None:
+    for key in [key for key, server in _servers.running.items() if not server.is_needed]:
+        _servers.running.pop(key).close()
 
 
 def _key(python: str, modules: Sequence[str]) -> Hashable:

@@ -39,6 +39,11 @@ def preload_runner(runner: str, python: str) -> None:
         fork_server.preload(python, modules_of(RunnerService, runner))
 
 
+def release_runner(runner: str, python: str) -> None:
+    """Let the next `stop` end the process that has a runner's imports."""
+    fork_server.release(python, modules_of(RunnerService, runner))
+
+
 class HelperPool:
     """Starts each helper when it is first needed, and keeps it until `stop`."""
 
@@ -78,6 +83,7 @@ class HelperPool:
     def stop(self) -> None:
         while self._workers:
             self._workers.popitem()[1].close()
+        fork_server.end_unneeded()
 
 
 @contextlib.contextmanager

@@ -10,16 +10,13 @@ from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
 import numpy as np
-from onnx import TensorProto
 
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import DEFAULT_LIMITS, Limits, Workspace
 from backbench.errors import CaseError
-from backbench.measure.helpers import open_workspace, preload_runner, start_runner
+from backbench.measure.helpers import open_workspace, preload_runner, release_runner, start_runner
 from backbench.measure.readback import shares
 from backbench.measure.worker import Worker
-from backbench.models.builtin.graph import Builder, seeded
-from backbench.models.convert.service import ConvertService
 from backbench.records.schema import Selection
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.plan import Plan, Planner
@@ -80,13 +77,14 @@ class Probe:
         self, selection: Selection, loaded: list[LoadedScenario] | None = None, whole: bool = True
     ) -> list[Plan]:
         """Plan with the installed backends. `Planner.plan` explains the last two arguments."""
-        self._preload((backend_of(one), self._python_of(one)) for one in selection.targets)
+        named = [(backend_of(one), self._python_of(one)) for one in selection.targets]
+        self._preload(named or [(name, self._python) for name in _local_backends()])
         return Planner(selection, installed(), self.workspace.cache, self).plan(loaded, whole)
 
-    def usable_targets(self) -> list[str]:
-        found = []
-        self._preload((name, self._python) for name in installed().backends)
-        for name in installed().backends:
+    def usable_targets(self, *, with_emulated: bool = False) -> list[str]:
+        found, names = [], _local_backends(with_emulated)
+        self._preload((name, self._python) for name in names)
+        for name in names:
             try:
                 devices = self._runtime(name, self._python).facts.devices
                 found += [f"{name}:{device}" for device in devices]
@@ -173,7 +171,18 @@ class Probe:
             if error.code == "runtime_missing":
                 raise CaseError(error.code, f"{error.reason}; {backend.install_advice}") from error
             raise
+        if "cpu" not in facts.devices:  # only a CPU's workers are forked
+            release_runner(backend.runner, python)
         return Runtime(backend.runner, python, facts)
+
+
+def _local_backends(with_emulated: bool = False) -> list[str]:
+    """Name the backends that may have a device on this system."""
+    return [
+        name
+        for name, backend in installed().backends.items()
+        if backend.only_on in (None, sys.platform) and (backend.is_timed or with_emulated)
+    ]
 
 
 @contextlib.contextmanager
@@ -221,6 +230,12 @@ def _require_precision(
 
 
 def _one_layer(op_type: str, recipe: str, scratch: Path) -> Path:
+    # onnx is imported late, so that the runtimes are imported beside it and not after it.
+    from onnx import TensorProto
+
+    from backbench.models.builtin.graph import Builder, seeded
+    from backbench.models.convert.service import ConvertService
+
     graph, size = Builder("layer"), _SHAPE[1]
     weight = seeded("w", (size, size, 1, 1) if op_type == "Conv" else (size, size), 0.1)
     graph.op("", op_type, graph.input("x", TensorProto.FLOAT, _SHAPE), weight)
