@@ -3,8 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from backbench.grouping import group_by
 from backbench.records.profiles import Difference, Op, Total
 
@@ -39,6 +37,8 @@ def _totals(ops: Sequence[Op], key: Callable[[Op], str]) -> list[Total]:
 
 def differences(base: Sequence[Op], head: Sequence[Op]) -> list[Difference]:
     """Compare two profiles by groups of fused nodes, with the largest rise in time first."""
+    from scipy.cluster.hierarchy import DisjointSet  # slow to import, and seldom needed
+
     fused: DisjointSet[str] = DisjointSet()
     for op in (*base, *head):
         for name in (op.node or "", *op.nodes):

@@ -1,5 +1,7 @@
 """The entry point."""
 
+import atexit
+import gc
 import io
 import logging
 import signal
@@ -11,6 +13,8 @@ from backbench.cli.commands import changes, exchange, explaining, measuring
 from backbench.cli.output import complain
 from backbench.errors import BackbenchError, CaseError, describe_os_error
 from backbench.version import VERSION
+
+_ALLOCATIONS_PER_COLLECTION = 50_000
 
 app = typer.Typer(
     add_completion=False,
@@ -43,8 +47,15 @@ class _Warnings(logging.Handler):
         complain("warning", record.getMessage())
 
 
+def _collect_less() -> None:
+    """Spare the garbage collector most of its passes over the libraries' long-lived objects."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
     """Run the command in `sys.argv`. Only here does an error become a message and an exit code."""
+    _collect_less()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     log, handler = logging.getLogger("backbench"), _Warnings()

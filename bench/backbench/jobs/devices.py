@@ -18,6 +18,7 @@ from backbench.backends.workspace import Limits, Workspace
 from backbench.errors import BackbenchError, CaseError
 from backbench.jobs.run import Settings, run
 from backbench.machine import describe_machine
+from backbench.measure import fork_server
 from backbench.measure.helpers import HelperPool, open_workspace
 from backbench.measure.probe import Probe
 from backbench.models.builtin.graph import Builder, Weight, seeded
@@ -27,7 +28,7 @@ from backbench.records.schema import Machine, Selection
 from backbench.stats import accuracy
 from backbench.targets import device_of
 from backbench.wording import listing
-from backbench_runners.service import read_tensors
+from backbench_runners.tensor_files import read_tensors
 
 _SIDE, _ENDS, _HIDDEN_LAYERS = 32, 8, 4
 # The inputs, outputs and layers are the same at each width, so only the arithmetic grows. A large
@@ -50,10 +51,13 @@ class Device(Record):
 def list_devices(selection: Selection) -> list[Device]:
     """Describe the selection's targets, or else all. This works without a writable cache."""
     helpers = HelperPool(Limits())
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, fork_server.preloading():
         probe = Probe(Workspace(Cache(), Path(scratch), helpers, {}), selection)
         try:
-            targets = selection.targets or [*probe.usable_targets(), *installed().targets]
+            targets = selection.targets or [
+                *probe.usable_targets(with_emulated=True),
+                *installed().targets,
+            ]
             return [_describe(target, probe) for target in dict.fromkeys(targets)]
         finally:
             helpers.stop()

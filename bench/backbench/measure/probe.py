@@ -22,7 +22,8 @@ from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.plan import Plan, Planner
 from backbench.targets import backend_of, device_of
 from backbench_runners.protocol import Interface, LoadSpec
-from backbench_runners.service import RunnerService, RuntimeFacts, write_tensors
+from backbench_runners.service import RunnerService, RuntimeFacts
+from backbench_runners.tensor_files import write_tensors
 
 _T = TypeVar("_T")
 _P = ParamSpec("_P")

@@ -42,6 +42,8 @@ class BackendTraits:
     """The devices that `backbench devices` reports on, even where they are missing."""
     has_other_devices: bool = True
     """Whether a target may name a device that `devices` lacks."""
+    only_on: str | None = None
+    """The `sys.platform` outside which it has no devices, and so is asked only if it is named."""
     formats: tuple[ModelFormat, ...] = ()
     """The model formats that are its own."""
     precisions: Mapping[str, Precision] = {}

@@ -68,6 +68,7 @@ class CoreMlBackend(Backend):
     name = "coreml"
     devices = ("ane", "gpu", "cpu")
     has_other_devices = False
+    only_on = "darwin"
     reporting = CoreMlReporting()
     formats = (CoreMlFormat(),)
     default_precisions = tuple(_PACKAGES)
