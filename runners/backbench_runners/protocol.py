@@ -59,6 +59,10 @@ class Kernel:
     """The ONNX nodes whose matrix work it does. They stand in for `macs` where that is None."""
     cost: float | None = None
     """The runtime's own weight for it, which counts in place of `macs`."""
+    elements: int = 0
+    """The size of its arithmetic, if it has no matrix work. Moving values counts as none."""
+    runs: int | None = 1
+    """How often it runs in a call: the trips of the loops around it. The work is one run's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import pytest
 from backbench.jobs import inspect
 from backbench.jobs.init import draft_scenario
 from backbench.models import builtin
-from backbench.models.onnx_analysis import infer_types, static_shape
+from backbench.models.onnx_inference import infer, static_shape
 from backbench.records.schema import Selection
 
 SHARED = Path(__file__).parents[3] / "shared"
@@ -100,7 +100,7 @@ def test_the_vaes_activations_are_those_of_its_shape_ranges_and_its_ir():
     theirs = {tuple(tensor.max) for tensor in read(path, *names).inputs}
     (latents,) = read(ARTIFACTS / "vae_decoder.truncated.xml").inputs
     model = outline("vae-decoder")
-    types = infer_types(model, {latents.name: latents.shape})
+    types, _ = infer(model, {latents.name: latents.shape})
     shapes = {name: static_shape(kind) for name, kind in types.items()}
     ours = {shapes[n.output[0]] for n in model.graph.node if n.op_type in ("Conv", "Resize")}
     assert len(ours) == 8 and ours <= theirs

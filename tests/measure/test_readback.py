@@ -1,16 +1,63 @@
-from backbench.measure.readback import shares
-from backbench_runners.protocol import Kernel
+"""What the real CPU runtimes are found to have run, in models that hide their arithmetic."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import nested_models
+from backbench.measure.shares import shares, with_node_macs
+from backbench.models.convert.service import ConvertService
+from backbench.models.onnx_analysis import graph_at
+from backbench_runners.onnxruntime.runner import OnnxRuntimeRunner
+from backbench_runners.openvino.runner import OpenVinoRunner
+from backbench_runners.protocol import LoadSpec
+from nested_models import LIGHT, NESTED, STEERED
+
+pytestmark = pytest.mark.runtime
+on_both = pytest.mark.parametrize("runner", [OnnxRuntimeRunner, OpenVinoRunner])
 
 
-def test_shares_weigh_kernels_by_their_work():
-    kernels = [Kernel(device="cpu", precision="fp32", macs=10)] * 9
-    found, _ = shares(
-        [*kernels, Kernel(device="cuda", precision="int8", macs=910)], "cuda", "fp32", None
-    )
-    assert (found.ran_device, found.device_share) == ("cuda", 0.91)
-    assert (found.ran_precision, found.precision_share) == ("int8", 0.09)
+def read_back(runner, source, precision):
+    inputs, path = nested_models.sample(source), source
+    shapes = {name: list(values.shape) for name, values in inputs.items()}
+    if precision == "int8":
+        np.savez("sample.npz", **inputs)
+        Path("int8").mkdir()
+        ConvertService().calibrate(source, [Path("sample.npz")], 1, Path())
+        ConvertService().to_int8(source, path := Path("int8/model.onnx"), Path(), False, 7)
+    every = dict.fromkeys(("shapes", "min_shapes", "opt_shapes", "max_shapes"), shapes)
+    fixed = {"device": "cpu", "threads": 1, "fixed_dims": {}, "output_names": ["y"]}
+    (loaded := runner()).load(LoadSpec(model=str(path), precision=precision, **fixed, **every))
+    kernels = with_node_macs(loaded.placement(inputs).kernels, {})
+    found, _ = shares(kernels, "cpu", precision, graph_at(onnx.load(source), shapes).macs)
+    return found.ran_precision, found.precision_share
 
 
-def test_a_hidden_precision_is_unknown():
-    found, _ = shares([Kernel(device="npu", precision=None, macs=None)], "npu", "int8", 100)
-    assert (found.device_share, found.ran_precision, found.precision_share) == (1, None, None)
+@on_both
+@pytest.mark.parametrize("name", LIGHT)
+def test_flags_masks_and_indices_are_not_arithmetic(runner, name):
+    assert read_back(runner, nested_models.save(LIGHT[name]), "fp32") == ("fp32", 1)
+
+
+@on_both
+@pytest.mark.parametrize("name", NESTED)
+def test_a_float_body_counts_times_its_trips(runner, name):
+    text, products = NESTED[name]
+    quantized = {"function": 2, "loop that collects": 5}.get(name, 1)
+    _, share = read_back(runner, nested_models.save(text), "int8")
+    assert share == pytest.approx(quantized / products)
+
+
+@on_both
+def test_the_branch_that_the_sample_takes_is_the_one_that_counts(runner):
+    assert read_back(runner, nested_models.save(STEERED["branch"]), "int8") == ("fp32", 0.25)
+
+
+def test_a_row_whose_loop_has_unknown_trips_carries_the_doubt(measure):
+    path = nested_models.save(STEERED["loop"])
+    profiled, hidden = measure(path, ["onnxruntime:cpu", "openvino:cpu"], ["int8"])
+    assert (profiled.reason_code, profiled.ran_precision) == ("precision_fallback", "fp32")
+    assert (hidden.ran_precision, hidden.precision_share, hidden.gmacs) == (None, None, None)
+    assert "doesn't say how much of it ran in int8" in hidden.reason

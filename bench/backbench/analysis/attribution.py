@@ -15,6 +15,7 @@ from backbench_runners.protocol import Step
 _BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2, "int16": 2, "int8": 1}
 _SEPARATOR = re.compile(r"[/_.: ]")
 _QUANTIZERS = "QuantizeLinear", "DequantizeLinear", "/smoothed/Mul"  # added nodes' name endings
+_RUNS_BODIES = ("If", "Loop", "Scan", "TensorIterator")
 _KINDS: list[tuple[Kind, str]] = [
     ("compute", "conv(?!ert)|matmul|gemm|fullyconnected|attention|einsum|lstm|gru|rnn"),
     ("cast", "(^|/)(cast|convert)|quantize|/smoothed"),
@@ -102,12 +103,15 @@ class _Mapping:
         """Fill in a kernel's nodes, and the work that they do."""
         if not (owned := self._owned.get(step)):
             served = self._served(step)
-            macs = None if self._kinds[step] == "compute" and served is None else 0.0
             node = None if served is None else self._nodes[served]
+            is_unknown = node is None or bool(node.nested_macs)
+            macs = None if self._kinds[step] == "compute" and is_unknown else 0.0
             name, scope = (node.name, node.scope) if node else (None, None)
             return op.replace(node=name, scope=scope, nodes=[], gmacs=macs)
         main = self._nodes[self._main(step)]
         gmacs = giga(total_macs(self._nodes[node].macs for node in owned))
+        if op.kernel_type not in _RUNS_BODIES and any(self._nodes[n].nested_macs for n in owned):
+            gmacs = None  # the runtime has inlined it, and this is only one of its kernels
         return op.replace(
             node=main.name,
             scope=main.scope,

@@ -32,6 +32,8 @@ class Node:
     macs: int | None
     scope: str | None = None
     """Its module's path, where the exporter noted one apart from the name."""
+    nested_macs: dict[str, int | None] | None = None
+    """For a loop, a branch or a call of a function: the work of each node within, in all."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +69,8 @@ class Analysis:
 
     macs: int | None
     fixed_outputs: frozenset[str]
-    node_macs: dict[str, int] = field(default_factory=dict)
-    """The multiply-accumulates of each node that has any, by the node's name."""
+    node_macs: dict[str, int | None] = field(default_factory=dict)
+    """The multiply-accumulates of each node that may have any, nested ones too, by name."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +108,10 @@ class Model:
         if (key := content_key(shapes)) not in self._analyses:
             if not (graph := self.graph(shapes)):
                 return Analysis(None, frozenset())
-            node_macs = {node.name: node.macs for node in graph.nodes if node.macs}
+            node_macs: dict[str, int | None] = {}
+            for node in (node for node in graph.nodes if node.macs != 0):
+                for name, macs in (node.nested_macs or {node.name: node.macs}).items():
+                    node_macs[name] = total_macs([node_macs.get(name, 0), macs])
             self._analyses[key] = Analysis(graph.macs, graph.fixed_outputs, node_macs)
         return self._analyses[key]
 

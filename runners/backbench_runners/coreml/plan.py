@@ -25,8 +25,8 @@ UNITS = {
     "gpu": ct.ComputeUnit.CPU_AND_GPU,
     "cpu": ct.ComputeUnit.CPU_ONLY,
 }
-Planned = Iterator[tuple[Operation, float | None]]
-"""Each operation with its estimated cost."""
+Planned = Iterator[tuple[Operation, float | None, int | None]]
+"""Each operation, its estimated cost, and how often it runs: None within a loop or a branch."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,16 +53,18 @@ class Description(protocol.Interface):
 def read(compiled: Path, device: str, model: Description) -> Placement:
     """Read where each operation runs at the model's default shapes."""
     planned = list(_load(compiled, device, model))
-    has_costs = any(cost for _, cost in planned)
+    has_costs = any(cost for _, cost, _ in planned)
     kernels = []
-    for op, cost in planned:
+    for op, cost, runs in planned:
         # A neural network has no types. On the Neural Engine it runs in fp16.
         untyped = "fp16" if op.device == "ane" and not model.precisions else None
         precision = model.deciding.get(op.name, untyped)
         macs = None if op.name in model.deciding or not model.deciding else 0
         cost = (cost or 0.0) if has_costs else None
-        kernels.append(protocol.Kernel(device=op.device, precision=precision, macs=macs, cost=cost))
-    elsewhere = [op for op, _ in planned if op.device != device]
+        kernels.append(
+            protocol.Kernel(device=op.device, precision=precision, macs=macs, cost=cost, runs=runs)
+        )
+    elsewhere = [op for op, _, _ in planned if op.device != device]
     return Placement(kernels=kernels, off_device=elsewhere if planned else None)
 
 
@@ -77,7 +79,7 @@ def costs(compiled: Path, device: str, model: Description) -> protocol.Steps:
             origins=[op.name],
             reads=model.reads.get(op.name, []),
         )
-        for op, cost in _load(compiled, device, model)
+        for op, cost, _ in _load(compiled, device, model)
     ]
     if not any(step.time_ms for step in steps):
         raise UnsupportedError("Core ML's compute plan has no costs for it")
@@ -114,15 +116,15 @@ def _walk(plan: Any, structure: Any, function: str) -> Planned:
     for layer in structure.neuralnetwork.layers if structure.neuralnetwork else []:
         if usage := plan.get_compute_device_usage_for_neuralnetwork_layer(layer):
             device = DEVICES[type(usage.preferred_compute_device)]
-            yield Operation(name=layer.name, op_type=layer.type, device=device), None
+            yield Operation(name=layer.name, op_type=layer.type, device=device), None, 1
     for _, part in structure.pipeline.sub_models if structure.pipeline else []:
         yield from _walk(plan, part, "main")
 
 
-def _walk_block(plan: Any, block: Any) -> Planned:
+def _walk_block(plan: Any, block: Any, runs: int | None = 1) -> Planned:
     for op in block.operations:
         for inner in op.blocks:
-            yield from _walk_block(plan, inner)
+            yield from _walk_block(plan, inner, None)
         op_type = op.operator_name.rpartition(".")[2]  # such as ios17.conv
         if op_type.startswith("const"):
             continue
@@ -130,4 +132,4 @@ def _walk_block(plan: Any, block: Any) -> Planned:
             cost = plan.get_estimated_cost_for_mlprogram_operation(op)
             name = op.outputs[0].name if op.outputs else op_type
             device = DEVICES[type(usage.preferred_compute_device)]
-            yield Operation(name=name, op_type=op_type, device=device), cost and cost.weight
+            yield Operation(name=name, op_type=op_type, device=device), cost and cost.weight, runs

@@ -1,28 +1,26 @@
 """Reads the precision, work and time of the layers that OpenVINO compiled a model to."""
 
-import statistics
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
-from time import perf_counter_ns
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import openvino as ov
 
-from backbench_runners.macs import count_macs
-from backbench_runners.protocol import Kernel, Shapes, Step, UnsupportedError
+from backbench_runners.macs import only_moves, times
+from backbench_runners.openvino import work
+from backbench_runners.protocol import Kernel, Shapes, Tensors
 
-PRECISIONS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16", "i8": "int8", "u8": "int8"}
+_FLOATS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16"}
+PRECISIONS = _FLOATS | {"i8": "int8", "u8": "int8"}
 
-_HAS_BODY = ("Loop", "TensorIterator", "If")
-_COMPUTE_LAYERS = (
-    *("convolution", "fullyconnected", "matmul", "gemm", "subgraph", "attention"),
+_MATRIX_LAYERS = (
+    *("convolution", "fullyconnected", "matmul", "gemm", "attention"),
     *("mlp", "projection", "rnn", "lstm", "gru"),
 )
-_MOVES = ("const", "input", "output", "result", "convert", "reorder", "reshape", "shapeof")
+_DEQUANTIZES = ("Convert", "Subtract", "Multiply", "Reshape", "Transpose")
 _FUSION_REACH = 4
-_COLD_CALLS = 2
-_NO_WORK = ("Input", "Output", "Parameter", "Result", "Const", "Constant")
+NO_WORK = ("Input", "Output", "Parameter", "Result", "Const", "Constant")
+_NO_KERNEL = (*NO_WORK, "Convert", "Reorder", "ShapeOf", *work.HAS_BODY)
 
 
 def reshape(model: Any, low: Shapes, high: Shapes) -> None:
@@ -36,115 +34,164 @@ def reshape(model: Any, low: Shapes, high: Shapes) -> None:
     model.reshape(shapes)
 
 
-def _static_shape(port: Any) -> list[int] | None:
-    return list(port.get_shape()) if port.get_partial_shape().is_static else None
+@dataclass(frozen=True)
+class KernelReader:
+    """Lists the kernels of one compiled model."""
+
+    device: str
+    hint: str | None
+    """The precision in which the compiled model says that it computes floats."""
+    compile: Callable[[Any], Any]
+    """Compiles another model in the same way."""
+
+    def kernels(self, source: Any, runtime: Any, inputs: Tensors) -> list[Kernel]:
+        """List the kernels. `source` has static shapes, and so gives the work."""
+
+        def evaluate(port: Any) -> Any:
+            found = work.constant(port)
+            return self._computed(port, source, inputs) if found is None else found
+
+        found = list(self._arithmetic(source, runtime, 1, evaluate))
+        if found:
+            return found
+        layers = (op for op in runtime.get_ordered_ops() if _kind(op) not in _NO_KERNEL)
+        moved = filter(None, (_light_precision(layer, self.device) for layer in layers))
+        # A model without floats has only integers and flags, which no precision changes.
+        precisions = list(moved) or ["fp32"]
+        return [Kernel(device=self.device, precision=own, macs=0) for own in precisions]
+
+    def _arithmetic(
+        self, source: Any, runtime: Any, runs: int | None, evaluate: work.Evaluate
+    ) -> Iterator[Kernel]:
+        matrix, light = _by_origin(runtime, self.device) if runtime else ({}, {})
+        for op in work.live(source):
+            if op.get_type_name() in work.HAS_BODY:
+                for body, own in work.bodies(op, evaluate):
+                    compiled = self._compiled_body(body)
+                    yield from self._arithmetic(body, compiled, times(own, runs), work.constant)
+                continue
+            if runs == 0:
+                continue
+            if (macs := work.macs(op)) != 0:
+                precision = _fused_into(op, matrix) or self._unseen(op)
+                yield Kernel(device=self.device, precision=precision, macs=macs, runs=runs)
+            elif _has_floats(op) and not only_moves(op.get_type_name()):
+                # One that no layer names was fused or removed, unless it is in a body.
+                precision = light.get(op.get_friendly_name()) if runtime else self._unseen(op)
+                if precision:
+                    size = work.elements(op)
+                    yield Kernel(
+                        device=self.device, precision=precision, macs=0, elements=size, runs=runs
+                    )
+
+    def _compiled_body(self, body: Any) -> Any:
+        """Compile a body by itself if the hint leaves a doubt. The model's graph hides bodies."""
+        if self.hint == "fp32":
+            return None
+        try:
+            return self.compile(body.clone()).get_runtime_model()
+        except RuntimeError:
+            return None
+
+    def _unseen(self, op: Any) -> str | None:
+        """Give the precision of an operation that no layer shows, if only one is possible."""
+        return "fp32" if self.hint == "fp32" and not _reads_quantized(op) else None
+
+    def _computed(self, port: Any, source: Any, inputs: Tensors) -> Any:
+        """Run the part of a model that decides on a branch, or on the trips of a loop."""
+        try:
+            part = ov.Model([port.get_node()], source.get_parameters())
+            feeds = [inputs[next(n for n in inputs if n in p.get_names())] for p in source.inputs]
+            return self.compile(part)(feeds)[port.get_index()].item()
+        except (RuntimeError, ValueError):
+            return None
 
 
-def macs(op: Any) -> int | None:
-    """Count an operation's multiply-accumulates. Those in a loop or a branch are unknown."""
-    if op.get_type_name() in _HAS_BODY:
+def step_precision(layer: Any, device: str) -> str | None:
+    """Give a layer's precision for a profile. That of a loop or a branch is hidden."""
+    if _kind(layer) in work.HAS_BODY:
         return None
-    output = _static_shape(op.output(0)) if op.outputs() else None
-    return count_macs(op.get_type_name(), list(map(_static_shape, op.input_values())), output)
+    return _layer_precision(layer, device) or _stated_precision(layer, device)
 
 
-def kernels(source: Any, runtime: Any, device: str) -> list[Kernel]:
-    """List the kernels. The static shapes of `source` give the work, as `runtime` may have none."""
-    by_origin: dict[str, str | None] = {}
-    light = []
+def _by_origin(runtime: Any, device: str) -> tuple[dict[str, str], dict[str, str]]:
+    """Give the source's operations the precisions of their layers: of matrix ones, and of all."""
+    matrix: dict[str, str] = {}
+    every: dict[str, str] = {}
     for layer in runtime.get_ordered_ops():
-        info = layer.get_rt_info()
-        kind = info["layerType"].astype(str).lower()
-        precision = _layer_precision(info, device)
-        if any(word in kind for word in _COMPUTE_LAYERS):
-            origins = info["originalLayersNames"].astype(str).split(",")
-            by_origin |= dict.fromkeys([layer.get_friendly_name(), *origins], precision)
-        if precision and kind not in _MOVES:
-            light.append(Kernel(device=device, precision=precision, macs=0))
-    heavy = [
-        Kernel(device=device, precision=_precision(op, by_origin), macs=work)
-        for op in source.get_ordered_ops()
-        if (work := macs(op)) != 0
-    ]
-    return heavy if any(kernel.precision for kernel in heavy) else light
+        if _kind(layer) in _NO_KERNEL or not (precision := _layer_precision(layer, device)):
+            continue
+        origins = layer.get_rt_info()["originalLayersNames"].astype(str).split(",")
+        names = dict.fromkeys([layer.get_friendly_name(), *origins], precision)
+        every |= names
+        if _is_matrix_layer(layer):
+            matrix |= names
+        elif _kind(layer).lower() == "subgraph":  # fused code, which may hold an attention
+            matrix = names | matrix
+    return matrix, every | matrix
 
 
-def _layer_precision(info: Any, device: str) -> str | None:
+def _kind(layer: Any) -> str:
+    return str(layer.get_rt_info()["layerType"].astype(str))
+
+
+def _is_matrix_layer(layer: Any) -> bool:
+    return any(word in _kind(layer).lower() for word in _MATRIX_LAYERS)
+
+
+def _layer_precision(layer: Any, device: str) -> str | None:
+    if _is_matrix_layer(layer):
+        return _stated_precision(layer, device)
+    # Flags, masks and images are bytes too. A quantized product has two operands of them.
+    inputs = [value.get_element_type().get_type_name() for value in layer.input_values()]
+    if _kind(layer).lower() == "subgraph" and "i8" in inputs and len(inputs) > 1:
+        return _stated_precision(layer, device)
+    return _light_precision(layer, device)
+
+
+def _stated_precision(layer: Any, device: str) -> str | None:
     # runtimePrecision is the narrowest input's, which may be that of compressed weights.
     # The kernel's name, such as brgemm_avx512_f32, ends with the type that it computes in.
     # On a GPU two underscores set the type off: in bfyx_f16, f16 is a block of 16 features.
-    separator = "_" if device == "cpu" else "__"
+    info, separator = layer.get_rt_info(), "_" if device == "cpu" else "__"
     suffix = info["primitiveType"].astype(str).lower().rpartition(separator)[2]
     return PRECISIONS.get(suffix) or PRECISIONS.get(info["runtimePrecision"].astype(str))
 
 
-def _precision(op: Any, by_origin: dict[str, str | None]) -> str | None:
+def _light_precision(layer: Any, device: str) -> str | None:
+    """Give the float type of a layer without matrix work, or None if it has no floats."""
+    if (stated := _stated_precision(layer, device)) in _FLOATS.values():
+        return stated
+    types = (port.get_element_type() for port in (*layer.outputs(), *layer.input_values()))
+    return next(filter(None, (_FLOATS.get(kind.get_type_name()) for kind in types)), None)
+
+
+def _has_floats(op: Any) -> bool:
+    ports = (*op.input_values()[:1], *op.outputs())
+    return any(port.get_element_type().is_real() for port in ports)
+
+
+def _reads_quantized(op: Any) -> bool:
+    for _ in range(2 * _FUSION_REACH):
+        if not op.input_values():
+            return False
+        op = op.input_value(0).get_node()
+        if op.get_type_name() not in _DEQUANTIZES:
+            break
+    return bool(op.get_type_name() == "FakeQuantize")
+
+
+def _fused_into(op: Any, by_origin: dict[str, str]) -> str | None:
     """Find an operation's layer, which may bear only the name of a later part, such as a bias."""
     frontier = [op]
     for _ in range(_FUSION_REACH):
         for node in frontier:
             if node.get_friendly_name() in by_origin:
                 return by_origin[node.get_friendly_name()]
-        ports = (port for node in frontier for port in node.output(0).get_target_inputs())
-        frontier = [port.get_node() for port in ports if macs(port.get_node()) == 0]
+        ports = (port for node in frontier if node.outputs() for port in _readers(node))
+        frontier = [port.get_node() for port in ports if work.macs(port.get_node()) == 0]
     return None
 
 
-class Counters:
-    """A request's counters. The CPU's are running means, so the cold calls are taken out."""
-
-    def __init__(self, request: Any, device: str) -> None:
-        self._request, self._device = request, device
-        self._calls_ns: list[int] = []
-        self._cold_ms: dict[str, float] = {}
-
-    def counting(self, infer: Callable[[], Any]) -> Callable[[], Any]:
-        def call() -> Any:
-            start = perf_counter_ns()
-            result = infer()
-            self._calls_ns.append(perf_counter_ns() - start)
-            if len(self._calls_ns) <= _COLD_CALLS:
-                self._cold_ms = self._means_ms()
-            return result
-
-        return call
-
-    def steps(self, runtime: Any) -> list[Step]:
-        """List the layers that ran. `runtime` is the compiled graph, if the device shows one."""
-        times_ms = self._means_ms()
-        calls, warm_ns = len(self._calls_ns), self._calls_ns[_COLD_CALLS:]
-        if warm_ns and self._device == "cpu":
-            # A stall swells a mean, so they are scaled from the mean call to the median one.
-            scale = statistics.median(warm_ns) / sum(warm_ns)
-            times_ms = {
-                name: scale * max(ms * calls - self._cold_ms.get(name, 0) * _COLD_CALLS, 0)
-                for name, ms in times_ms.items()
-            }
-        layers = {op.get_friendly_name(): op for op in runtime.get_ordered_ops()} if runtime else {}
-        # The counters also list the source's nodes that were fused away, and the constants.
-        infos = sorted(self._request.profiling_info, key=lambda info: bool(info.real_time))
-        ran = {info.node_name: info for info in infos}
-        steps = [
-            self._step(ran[name], ms, layers.get(name))
-            for name, ms in times_ms.items()
-            if ms or (name in layers and ran[name].node_type not in _NO_WORK)
-        ]
-        if not steps:
-            raise UnsupportedError(f"OpenVINO has no counters for this model on {self._device}")
-        return steps
-
-    def _means_ms(self) -> dict[str, float]:
-        means_ms: dict[str, float] = defaultdict(float)
-        for info in self._request.profiling_info:
-            means_ms[info.node_name] += info.real_time.total_seconds() * 1e3
-        return means_ms
-
-    def _step(self, info: Any, time_ms: float, layer: Any) -> Step:
-        name, op_type, device = info.node_name, info.node_type, self._device
-        step = Step(name=name, op_type=op_type, time_ms=time_ms, device=device, origins=[name])
-        if layer is None:
-            return step
-        names = layer.get_rt_info()["originalLayersNames"].astype(str).split(",")
-        reads = [value.get_node().get_friendly_name() for value in layer.input_values()]
-        precision = _layer_precision(layer.get_rt_info(), device)
-        return replace(step, origins=list(filter(None, names)), reads=reads, precision=precision)
+def _readers(node: Any) -> Any:
+    return node.output(0).get_target_inputs()

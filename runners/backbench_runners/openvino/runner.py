@@ -9,7 +9,8 @@ import openvino as ov
 
 from backbench_runners import cpu_flags, protocol
 from backbench_runners.openvino import state
-from backbench_runners.openvino.kernels import PRECISIONS, Counters, kernels, reshape
+from backbench_runners.openvino.counters import Counters
+from backbench_runners.openvino.kernels import PRECISIONS, KernelReader, reshape
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 from backbench_runners.readings import MIB
 
@@ -154,15 +155,21 @@ class OpenVinoRunner(protocol.Runner):
         kind = None
         if device != "cpu":
             kind = _KINDS.get(self._property(self._spec.device, "DEVICE_TYPE").name)
+        hint = setting("INFERENCE_PRECISION_HINT").get_type_name()
         if device.startswith("npu"):  # it compiles to a blob that has no layers to look at
-            hint = setting("INFERENCE_PRECISION_HINT").get_type_name()
             precision = None if self._spec.precision == "int8" else PRECISIONS.get(hint)
             whole = protocol.Kernel(device=device, precision=precision, macs=None)
             return Placement(kernels=[whole], device_kind=kind)
         source = self._core.read_model(self._spec.model)
         reshape(source, self._spec.shapes, self._spec.shapes)
         threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
-        found = kernels(source, self._compiled.get_runtime_model(), device)
+        compile_alike = functools.partial(
+            self._core.compile_model,
+            device_name=self._spec.device.upper(),
+            config={"INFERENCE_PRECISION_HINT": hint},
+        )
+        reader = KernelReader(device, PRECISIONS.get(hint), compile_alike)
+        found = reader.kernels(source, self._compiled.get_runtime_model(), inputs)
         streams = int(str(setting("NUM_STREAMS"))) if self._spec.requests else None
         return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
 

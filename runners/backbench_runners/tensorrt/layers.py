@@ -11,7 +11,7 @@ _TYPES = {
     "bf16": r"bf16|bfloat",
     "fp16": r"fp16|half",
     "fp8": r"fp8",
-    "int8": r"int8",
+    "int8": r"(?<!u)int8",  # uint8 is only for images, on their way in or out
     "fp32": r"fp32|float",
 }
 _MATRIX_WORK = re.compile(

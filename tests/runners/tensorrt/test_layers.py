@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from backbench.measure.readback import shares, with_node_macs
+from backbench.measure.shares import shares, with_node_macs
 from backbench_runners.tensorrt import layers
 
 

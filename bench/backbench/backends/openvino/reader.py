@@ -120,7 +120,8 @@ def _load(path: Path) -> Any:
 
 def _graph(path: Path, output_names: list[str], shapes: Shapes) -> Graph | None:
     model = _load(path)
-    from backbench_runners.openvino.kernels import macs, reshape
+    from backbench_runners.openvino.kernels import reshape
+    from backbench_runners.openvino.work import macs
 
     def tensor(port: Any) -> str:
         return f"{port.get_node().get_name()}:{port.get_index()}"

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import version_converter
+from onnx import inliner, version_converter
 
 from backbench.models import onnx_reader, weights
 
@@ -21,10 +21,15 @@ def load(path: Path, least_opset: int = 1) -> onnx.ModelProto:
     for tensor in weights.tensors(model):
         if weights.byte_size(tensor) <= 8 * weights.SMALL_ELEMENTS:
             weights.embed(tensor, path.parent)
-    model = version_converter.convert_version(model, least_opset)
+    model = version_converter.convert_version(inlined(model), least_opset)
     needed = onnx.helper.find_min_ir_version_for(list(model.opset_import), ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     return model
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Put each local function's nodes in place of its calls, where a conversion can reach them."""
+    return inliner.inline_local_functions(model) if model.functions else model
 
 
 def opset(model: onnx.ModelProto) -> int:

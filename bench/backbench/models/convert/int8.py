@@ -93,7 +93,10 @@ def measure_ranges(
         if layer.writes_integers:
             channels.setdefault(layer.result, 1)
     if not channels:
-        raise UnsupportedError("the model has no convolution or matrix weights to quantize")
+        reason = "the model has no convolution or matrix weights to quantize"
+        if any(map(weights.bodies, model.graph.node)):
+            reason += ", outside its loops and branches, which stay in float"
+        raise UnsupportedError(reason)
     _add_probes(model, channels)
 
     options = ort.SessionOptions()

@@ -27,7 +27,7 @@ class ConvertService:
         from onnxruntime.transformers.onnx_model import OnnxModel
 
         # Inferred before the weights come in: past 2 GiB, protobuf can't carry them.
-        model = onnx.shape_inference.infer_shapes(editing.load(source))
+        model = onnx.shape_inference.infer_shapes(editing.inlined(editing.load(source)))
         for tensor in weights.tensors(model):
             weights.embed(tensor, source.parent)
         model = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
@@ -36,8 +36,8 @@ class ConvertService:
 
     def to_bf16(self, source: Path, destination: Path) -> None:
         """Convert only convolutions and matrix products, since few others have bf16 kernels."""
-        ops = {node.op_type for node in editing.load(source).graph.node}
-        model = editing.load(source, max(_BF16_OPSET.get(op, 13) for op in ops))
+        ops = {node.op_type for node in editing.inlined(editing.load(source)).graph.node}
+        model = editing.inlined(editing.load(source, max(_BF16_OPSET.get(op, 13) for op in ops)))
         graph, writer = model.graph, weights.ModelWriter(destination)
         typed = onnx.shape_inference.infer_shapes(model).graph
         types = {v.name: v.type.tensor_type.elem_type for v in (*typed.input, *typed.value_info)}
