@@ -10,17 +10,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from numpy.typing import NDArray
 from onnx import external_data_helper, helper, numpy_helper
 
+from backbench_runners.npu.cpu import Cpu
 from backbench_runners.npu.nodes import Node, nodes_of
 
 Values = dict[str, Any]
 READS_SHAPE = ("Shape", "Size")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 _FUSES_A_CLIP = ("Add", "Conv", "ConvTranspose", "Gemm", "MatMul")
-_HEAVY = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul", "Softmax")
 
 
 class FoldedGraph:
@@ -30,14 +29,16 @@ class FoldedGraph:
         model = onnx.load_model(path, format="protobuf", load_external_data=False)
         self._folder = path.parent
         self._constants: Values = {t.name: self._load(t) for t in model.graph.initializer}
+        scalars = [tensor for tensor in model.graph.initializer if math.prod(tensor.dims) == 1]
         del model.graph.initializer[:]
+        model.graph.initializer.extend(scalars)  # which may decide on loops and branches
         model = onnx.ModelProto.FromString(model.SerializeToString())  # frees the weights' copy
         own_opsets = (o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
         self.opset: int = max(own_opsets, default=1)
         self.cpu = Cpu(model, self._folder, threads)
         self.inputs = [v.name for v in model.graph.input if v.name not in self._constants]
         self.outputs = [value.name for value in model.graph.output]
-        nodes = nodes_of(model)
+        nodes = nodes_of(model, lambda tensor: _loaded(self._load(tensor)))
         self.op_types = {node.proto.op_type.casefold() for node in nodes}
         self.nodes = [node for node in nodes if not self._fold_constant(node)]
         self._fold_batch_norms()
@@ -70,8 +71,7 @@ class FoldedGraph:
         if name not in self._constants:
             assert values is not None
             return values[name]
-        kept = self._constants[name]
-        return np.asarray(kept()) if callable(kept) else kept
+        return _loaded(self._constants[name])
 
     def run_node(self, node: Node, values: Mapping[str, Any]) -> Values:
         """Run one node in float, as the model defines it."""
@@ -162,65 +162,5 @@ class FoldedGraph:
         self.nodes = list(filter(None, (replaced.get(node, node) for node in self.nodes)))
 
 
-class Cpu:
-    """Runs single nodes on ONNX Runtime. Weights are inputs, so similar nodes share a session."""
-
-    def __init__(self, model: onnx.ModelProto, folder: Path, threads: int) -> None:
-        self._opsets = [helper.make_opsetid(o.domain, o.version) for o in model.opset_import]
-        self._ir_version, self._folder, self._threads = max(model.ir_version, 4), folder, threads
-        self._by_node: dict[tuple[object, ...], Any] = {}
-        self._by_content: dict[bytes, Any] = {}
-
-    def run(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
-        """Return one result for each of the node's outputs that has a name."""
-        feeds = [values[name] for name in node.reads]
-        facts = ("dtype", "shape") if _needs_shapes(node.op) else ("dtype",)
-        key = (node, *(getattr(value, fact, None) for value in feeds for fact in facts))
-        if key not in self._by_node:
-            self._by_node[key] = self._open(node, feeds)
-        session, names = self._by_node[key]
-        return list(session.run(None, dict(zip(names, feeds, strict=True))))
-
-    def _open(self, node: Node, feeds: list[Any]) -> tuple[Any, list[str]]:
-        proto = onnx.NodeProto()
-        proto.CopyFrom(node.proto)
-        proto.name = proto.doc_string = ""
-        names = {name: name for name in (*node.reads, *node.outputs)}
-        if not any(attribute.HasField("g") for attribute in proto.attribute):
-            names = {name: name and f"t{index}" for index, name in enumerate(names)}
-        proto.input[:] = [names.get(name, "") for name in node.inputs]
-        proto.output[:] = [names[name] for name in node.outputs]
-        read = [names[name] for name in node.reads]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in proto.output if name]
-        inputs = [_declare(*pair, _needs_shapes(node.op)) for pair in zip(read, feeds, strict=True)]
-        graph = helper.make_graph([proto], "node", inputs, outputs)
-        model = helper.make_model(graph, ir_version=self._ir_version, opset_imports=self._opsets)
-        content = model.SerializeToString()
-        if content not in self._by_content:
-            options = ort.SessionOptions()
-            options.log_severity_level = 4
-            options.intra_op_num_threads = self._threads if node.op in _HEAVY else 1
-            options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-            options.add_session_config_entry(
-                "session.model_external_initializers_file_folder_path", str(self._folder)
-            )
-            self._by_content[content] = ort.InferenceSession(
-                content, options, providers=["CPUExecutionProvider"]
-            )
-        return self._by_content[content], read
-
-
-@functools.cache
-def _needs_shapes(op: str) -> bool:
-    """Tell whether the runtime may expand an operator in a way that depends on its shapes."""
-    schema: Any = onnx.defs.has(op) and onnx.defs.get_schema(op)
-    return op == "Scan" or bool(schema and schema.has_context_dependent_function)
-
-
-def _declare(name: str, value: Any, with_shape: bool) -> onnx.ValueInfoProto:
-    if isinstance(value, list):
-        element = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype("float32"))
-        return helper.make_tensor_sequence_value_info(name, element, None)
-    element = helper.np_dtype_to_tensor_dtype(value.dtype)
-    return helper.make_tensor_value_info(name, element, value.shape if with_shape else None)
+def _loaded(kept: Any) -> Any:
+    return np.asarray(kept()) if callable(kept) else kept

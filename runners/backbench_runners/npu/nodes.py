@@ -6,6 +6,9 @@ from typing import Any
 
 import onnx
 import onnx.inliner
+from onnx import numpy_helper
+
+from backbench_runners.npu import unrolling
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +22,10 @@ class Node:
     """Its inputs, and what its loop or branch bodies take from outside."""
     proto: onnx.NodeProto
 
+    @property
+    def has_bodies(self) -> bool:
+        return any(attribute.HasField("g") for attribute in self.proto.attribute)
+
     def attribute(self, name: str, default: Any = None) -> Any:
         for attribute in self.proto.attribute:
             if attribute.name == name:
@@ -31,8 +38,11 @@ class Node:
         return self.inputs[index] if index < len(self.inputs) else ""
 
 
-def nodes_of(model: onnx.ModelProto) -> list[Node]:
-    """List the nodes in an order in which they can run. One without a name gets `Op_index`."""
+def nodes_of(model: onnx.ModelProto, read: unrolling.Read = numpy_helper.to_array) -> list[Node]:
+    """List the nodes in an order in which they can run. One without a name gets `Op_index`.
+
+    Functions are inlined, and constant loops unrolled. `read` gives a stored scalar's value.
+    """
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     nodes: dict[str, Node] = {}
@@ -43,9 +53,17 @@ def nodes_of(model: onnx.ModelProto) -> list[Node]:
             name = f"{proto.op_type}_{index}"
             while name in taken:
                 name += "_"
-        op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
-        nodes[name] = Node(name, op, tuple(proto.input), tuple(proto.output), _reads(proto), proto)
-    return _in_order(list(nodes.values()))
+        nodes[name] = _node(name, proto)
+    ordered = _in_order(list(nodes.values()))
+    if not any(node.has_bodies for node in ordered):
+        return ordered
+    unrolled = unrolling.unroll(model, [(node.name, node.proto) for node in ordered], read)
+    return [_node(name, proto) for name, proto in unrolled]
+
+
+def _node(name: str, proto: onnx.NodeProto) -> Node:
+    op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}.{proto.op_type}"
+    return Node(name, op, tuple(proto.input), tuple(proto.output), _reads(proto), proto)
 
 
 def _reads(proto: onnx.NodeProto) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ from backbench_runners.npu.spec import ProgramSpec
 from backbench_runners.protocol import Placement, Tensors
 
 PRECISIONS = ("int8", "int16", "dual-int16", "config")
-ARITHMETIC = 1
+ARITHMETIC = 2
 """Raise this when any result changes."""
 
 

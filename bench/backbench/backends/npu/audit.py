@@ -1,13 +1,13 @@
 """Runs a program beside the float model, and tells what each node does to the numbers."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from backbench.backends.npu import losses
+from backbench.backends.npu import losses, work
 from backbench.backends.npu.records import Audit, NodeRecord
-from backbench.models.onnx_analysis import node_macs
 from backbench.wording import listing
 from backbench_runners.npu.graph import Values
 from backbench_runners.npu.kernels import numbers
@@ -26,6 +26,7 @@ class Auditor:
     def __init__(self, program: Program) -> None:
         self._program, self._graph = program, program.graph
         self._weight_bytes: dict[tuple[str, int], int] = {}
+        self._uncounted: list[str] = []
         self._shares: dict[tuple[object, ...], tuple[float, float]] = {}
 
     def run(self, sample: Tensors) -> Audit:
@@ -39,6 +40,9 @@ class Auditor:
             emulated |= outcome.values
             if step.unit != "exact":
                 nodes.append(self._describe(step, outcome, floats))
+            elif node.has_bodies and work.operations(graph, node, floats, {}) != 0:
+                # It takes and gives only indices, as a decoding loop does, but computes in float.
+                nodes.append(self._describe(replace(step, unit="fallback"), outcome, floats))
             made = {n: self._size_bytes(n, floats[n]) for n in node.outputs if n in graph.data}
             io_bytes += sum(size for name, size in made.items() if name in graph.outputs)
             live |= made
@@ -52,6 +56,7 @@ class Auditor:
             io_bytes=io_bytes,
             weight_bytes=sum(self._weight_bytes.values()),
             activation_bytes=peak_bytes,
+            uncounted=self._uncounted,
         )
 
     def _size_bytes(self, name: str, values: Any) -> int:
@@ -134,7 +139,9 @@ class Auditor:
         shapes = {name: a.shape for name, a in arrays.items() if isinstance(a, np.ndarray)}
         sizes = {name: math.prod(shape) for name, shape in shapes.items()}
         read = 0
-        for index, name in enumerate(node.inputs):
+        self._weight_bytes |= {(name, 32): 4 * size for name, size in work.body_weights(node)}
+        from_outside = (name for name in node.reads if name not in node.inputs)
+        for index, name in enumerate((*node.inputs, *from_outside)):
             if name in sizes and name not in graph.data and arrays[name].dtype.kind == "f":
                 bits = BITS[step.types.get(index, "float32")]
                 self._weight_bytes[name, bits] = sizes[name] * bits // 8
@@ -142,8 +149,9 @@ class Auditor:
         elements = max((size for name, size in sizes.items() if name in graph.data), default=0)
         if step.operator and step.operator.moves:  # a lookup reads only the rows that it takes
             return 0, min(read, elements)
-        macs = node_macs(node.proto, shapes)
-        return (2 * macs if macs else elements), read
+        if (counted := work.operations(graph, node, floats, shapes)) is None:
+            self._uncounted.append(node.op)
+        return counted or elements, read
 
 
 def _threshold(own: Format | None) -> float | None:

@@ -103,6 +103,9 @@ class NpuBackend(Tunable):
         nodes, profile = emulation.nodes, DeviceProfile(**emulation.device)
         if not nodes:
             raise CaseError("unsupported", "the model has no float arithmetic to quantize")
+        if emulation.uncounted:
+            reason = f"the work of {listing(emulation.uncounted)} can't be counted for an estimate"
+            raise CaseError("unsupported", reason)
         by_precision: Counter[str] = Counter()
         for node in nodes:
             by_precision[_FLOAT_NAMES.get(node.precision, node.precision)] += node.operations or 1
@@ -111,6 +114,8 @@ class NpuBackend(Tunable):
         if share < 0.5:
             ops = listing(node.op_type for node in fallbacks)
             reason = f"under half of the arithmetic has an integer kernel; {ops} would run in float"
+            if any(node.op_type in ("If", "Loop", "Scan") for node in fallbacks):
+                reason += " (only a short Loop or an If that constants decide is unrolled)"
             raise CaseError("device_fallback", reason)
         return [
             Basis(timing="estimated"),

@@ -42,6 +42,8 @@ class Audit(Record):
     io_bytes: int
     weight_bytes: int
     activation_bytes: int
+    uncounted: list[str] = []
+    """The types of the nodes whose work can't be counted. With any, there is no estimate."""
 
 
 class Emulation(Audit):
@@ -79,11 +81,13 @@ class DeviceProfile(StrictTable):
 
     def roofline_ms(self, audit: Audit) -> float:
         """Give a lower bound, at which activations stay on the chip and transfers overlap work."""
-        integer_ms, float_ms, traffic_bytes = 0.0, 0.0, audit.io_bytes
+        integer_ms, float_ms, traffic_bytes = 0.0, 0.0, 0
         for node in audit.nodes:
             if is_float(node.precision):
                 float_ms += self.compute_ms(node, node.precision)
             else:
                 integer_ms += self.compute_ms(node, node.precision)
                 traffic_bytes += node.weights * WEIGHT_BYTES[node.precision]
+        # Weights that several nodes read, as the trips of a loop do, need to be moved only once.
+        traffic_bytes = audit.io_bytes + min(traffic_bytes, audit.weight_bytes)
         return max(integer_ms + float_ms, self.transfer_ms(traffic_bytes))
