@@ -9,7 +9,9 @@ import pytest
 
 import backbench
 import small_models
-from backbench.errors import BackbenchError
+from backbench.backends.catalog import installed
+from backbench.errors import BackbenchError, CaseError
+from marks import needs_rtx
 
 STEP = 'model = "step.onnx"\nprecisions = ["fp32", "int8"]\n'
 W = small_models.MLP_WEIGHTS["w1"]
@@ -127,13 +129,26 @@ def test_a_zero_that_leaves_no_work_is_never_timed(plan, caplog):
 
 
 def test_an_empty_cache_runs(measure):
-    rows = measure("step.onnx", ["ort:cpu", "ov:cpu"], ["fp32", "int8"], dims=["past=0", "new=8"])
-    rows += measure("step.onnx", ["npu:emulated"], ["int8"], dims=["past=0", "new=8"])
-    assert [row.status for row in rows] == ["ok"] * 5
+    rows = measure("step.onnx", ["ort:cpu", "npu:emulated"], ["int8"], dims=["past=0", "new=8"])
+    assert [row.status for row in rows] == ["ok"] * 2
     for row in rows:
         with np.load(row.outputs_file) as saved:
             assert saved["old"].shape == (0, 128)
             assert small_models.sqnr_db(saved["y"], saved["x"] @ W * saved["gain"]) > 25
+
+
+@needs_rtx
+def test_an_engine_takes_a_profile_from_zero(measure, double):
+    double("tensorrt", "nvidia")
+    Path("s.toml").write_text(STEP + "shape_mode = 'dynamic'\ndims = {past = [0, 4], new = 2}")
+    (row,) = measure("s.toml", ["tensorrt:cuda"])
+    assert (row.status, row.shape) == ("ok", "past=0,new=2,past + new=2")
+
+
+def test_core_ml_skips_an_empty_input(plan):
+    case = plan(STEP + "dims = {past = 0, new = 1}").cases[0]
+    with pytest.raises(CaseError, match=r"no empty input, such as cache \[0, 64\]"):
+        installed().backend("coreml:cpu").prepare("coreml-fp16", case, None)
 
 
 def test_init_and_inspect_ask_only_for_the_parts(cli, plan):

@@ -89,6 +89,9 @@ class CoreMlBackend(Backend):
                 "ONNX is converted to Core ML for one shape at a time; for flexible shapes, name "
                 "a package of your own as the target's `model`",
             )
+        if empty := [f"{name} {shape}" for name, shape in shapes.items() if 0 in shape]:
+            problem = "the converter to Core ML takes no empty input"
+            raise CaseError("unsupported", f"{problem}, such as {empty[0]}")
         if precision != case.model.stored_precision:
             recipes.require_fp32(case.model)
         converter = workspace.helpers.converter(_CONVERTER, self.install_advice)
