@@ -99,7 +99,7 @@ class RankedCase:
 
     @property
     def label(self) -> str:
-        return f"{self.target} {self.row.precision}"
+        return f"{self.target} {self.row.precision_label}"
 
     @property
     def latency_ms(self) -> float:

@@ -155,6 +155,7 @@ class Provenance(Record):
     emulation_ms: float | None = None
     float_nodes: int | None = None
     outputs_file: str | None = None
+    stored_weights: str | None = None
     recipe: str | None = None
     runtime_version: str | None = None
     model_hash: str | None = None
@@ -172,6 +173,16 @@ class Row(Provenance, Accuracy, Costs, OfWorkload, Latency, Basis, ReadBack, Sta
     @property
     def is_estimated(self) -> bool:
         return self.timing == "estimated"
+
+    @property
+    def precision_label(self) -> str:
+        """Its precision, with the type of the file's weights where the precision hides that."""
+        stored = self.stored_weights or "fp32"
+        if stored == "fp32" or stored in self.precision:
+            return self.precision
+        if self.precision.endswith("-weights"):
+            return f"{self.precision} ({stored})"
+        return f"{self.precision} ({stored} weights)"
 
     @property
     def is_software(self) -> bool:

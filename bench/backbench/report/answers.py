@@ -6,6 +6,7 @@ from backbench.analysis import rankings
 from backbench.analysis.rankings import RankedCase, Ranking, Speedup, ThroughputRanking, speedup
 from backbench.records.metrics import THROUGHPUT
 from backbench.records.row import Row
+from backbench.report import storage_notes
 from backbench.report.tables import figure_text, latency_text, setting_text, speedup_text
 from backbench.wording import UNKNOWN, cosine, count, decibels, listing, number, whole
 
@@ -43,7 +44,7 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     if gain is None and best.row.precision != "fp32" and floats:
         gain = speedup(best.record, floats[0].record)
 
-    notes = []
+    notes = storage_notes.for_answer(best.row)
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
         notes.append(f"The input {guessed} was filled with {filled}; the time may depend on that.")
@@ -96,7 +97,7 @@ def _of_estimates(cases: list[RankedCase]) -> list[str]:
 
 def _speedup(row: Row, gain: Speedup | None) -> str:
     if gain is None:
-        return "is fp32" if row.precision == "fp32" else "fp32 was not measured"
+        return f"is {row.precision_label}" if row.precision == "fp32" else "fp32 was not measured"
     elsewhere = (gain.baseline.target, gain.baseline.variant) != (row.target, row.variant)
     return speedup_text(gain) + (f" on {gain.baseline.target}" if elsewhere else "")
 

@@ -11,6 +11,7 @@ from backbench.backends.reporting import CaseSection
 from backbench.grouping import group_by
 from backbench.records.row import Row
 from backbench.records.schema import Run
+from backbench.report import storage_notes
 from backbench.report.answers import answer, under_load
 from backbench.wording import UNKNOWN, count, listing
 
@@ -129,6 +130,8 @@ def caveats(cases: list[RankedCase]) -> list[str]:
         row = case.row
         if row.is_software:
             remarks["a software adapter, whose times say nothing of a GPU's"].append(case.label)
+        if arithmetic := storage_notes.of_arithmetic(row):
+            remarks[arithmetic].append(case.label)
         if row.fallback_ops:
             remarks[f"{row.fallback_ops} ran on another device"].append(case.label)
         if row.status == "ok" and row.reason:

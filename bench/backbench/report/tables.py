@@ -83,7 +83,7 @@ def _target(row: Row) -> str:
 
 
 def setting_text(row: Row) -> str:
-    return f"{row.target} {row.precision} [{row.variant}]"
+    return f"{row.target} {row.precision_label} [{row.variant}]"
 
 
 def _sampling(row: Row) -> str:
@@ -263,7 +263,7 @@ def every_case(models: Sequence[ModelResults]) -> Table:
         Column("Scenario", lambda row: row.scenario, numeric=False),
         Column("Shape", lambda row: row.shape, numeric=False),
         Column("Target", _target, numeric=False),
-        Column("Precision", lambda row: row.precision, numeric=False),
+        Column("Precision", lambda row: row.precision_label, numeric=False),
         Column("Variant", lambda row: row.variant, numeric=False),
         Column("Status", lambda row: row.status, numeric=False),
         Column("Latency", lambda row: UNKNOWN if row.latency_ms is None else latency_text(row)),

@@ -152,7 +152,7 @@ def find_roof(case: Case, profile: OperatorProfile, probe: Probe) -> Roof | None
 
 def _product_ms(case: Case, sizes: tuple[int, int, int], machine_id: str, probe: Probe) -> float:
     """Time a matrix product, once for each machine, runtime and precision."""
-    workspace, target, precision = probe.workspace, case.target, case.precision
+    workspace, target, precision = probe.workspace, case.target, case.arithmetic
     selection = Selection(targets=[target], precisions=[precision], threads=case.threads)
 
     def build(folder: Path) -> None:
