@@ -5,6 +5,7 @@ followed through plain arithmetic to a size, a selection or a branch. They are n
 a layer, such as a convolution, because what feeds a layer is data.
 """
 
+import functools
 import math
 import re
 from collections import defaultdict
@@ -20,6 +21,8 @@ from backbench.tensors import Axis, Control, ModelInput
 
 _MOST_SETTINGS = 16
 """How many values a vector of settings holds at most."""
+_MOST_AXES = 2
+"""An input with more axes than a batch of durations has, such as an image, is data."""
 _THRESHOLD = 0.5
 
 
@@ -121,14 +124,15 @@ class Flow:
 
 
 def with_controls(inputs: Sequence[ModelInput], flow: Callable[[], Flow]) -> tuple[ModelInput, ...]:
-    """Mark the inputs that steer the amount of work. `flow` is called only if any is a float."""
-    if not any(one.dtype.kind == "f" for one in inputs):
-        return tuple(inputs)
-    found = flow()
-    return tuple(
-        replace(one, control=control(one.name, one.shape, found)) if one.dtype.kind == "f" else one
-        for one in inputs
-    )
+    """Mark the inputs that steer the amount of work. `flow` is called only if any could."""
+    flow = functools.cache(flow)
+
+    def marked(one: ModelInput) -> ModelInput:
+        if one.dtype.kind != "f" or sum(axis != 1 for axis in one.shape or ()) > _MOST_AXES:
+            return one
+        return replace(one, control=_control(one.name, one.shape, flow()))
+
+    return tuple(map(marked, inputs))
 
 
 def described(inputs: Sequence[Tensor], flow: Callable[[], Flow]) -> dict[str, str]:
@@ -140,7 +144,7 @@ def described(inputs: Sequence[Tensor], flow: Callable[[], Flow]) -> dict[str, s
     return {one.name: one.control_text for one in marked if one.control_text}
 
 
-def control(name: str, shape: Sequence[Axis] | None, flow: Flow) -> Control | None:
+def _control(name: str, shape: Sequence[Axis] | None, flow: Flow) -> Control | None:
     """Return a float input's neutral value, or None if the input is ordinary data."""
     is_threshold = bool(re.search("thr(esh?(old)?)?s?(?![a-z])", name.casefold()))
     axes = [axis for axis in (["unknown"] if shape is None else shape) if axis != 1]

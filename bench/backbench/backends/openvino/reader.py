@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from backbench.backends.openvino import storage
+from backbench.backends.openvino.flow import flow_of
 from backbench.backends.openvino.ir import Ir, Layer
 from backbench.errors import BackbenchError
 from backbench.files import check_file
+from backbench.models.controls import with_controls
 from backbench.models.model import Graph, Model, ModelFile, Node, unusable_input
 from backbench.parser_limits import LimitError
 from backbench.records.inspection import Inspection, dtype_name, giga
@@ -74,13 +76,14 @@ def read(file: ModelFile) -> Model:
         if isinstance(error, BackbenchError):
             raise
         raise _unreadable(path, repr(error)) from error
+    parameters = {p.id: one.name for p, one in zip(ir.of_type("Parameter"), inputs, strict=True)}
     random, stored = ir.random_layers(), storage.find(ir, binary)
     random_outputs = (n for n, result in zip(outputs, results, strict=True) if result.id in random)
     return replace(
         file.blank_model(files),
         stored_precision=stored.precision,
         storage=stored,
-        inputs=inputs,
+        inputs=with_controls(inputs, functools.partial(flow_of, path, parameters)),
         outputs=tuple(outputs),
         random_outputs=frozenset(random_outputs),
         graph=functools.partial(_graph, path, outputs),
