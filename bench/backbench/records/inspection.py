@@ -10,7 +10,6 @@ from backbench.tensors import Axis, axis_name
 from backbench.validation import check_names
 
 MAX_TEXT_MIB = 64
-MAX_DEPTH = 64
 
 _DTYPES = {"boolean": "bool", "double": "float64", "float": "float32", "bf16": "bfloat16"}
 _STEMS = {"f": "float", "fp": "float", "i": "int", "u": "uint"}
