@@ -11,7 +11,7 @@ import onnxruntime as ort
 
 from backbench_runners import cpu_flags, protocol
 from backbench_runners.nvml import Monitor
-from backbench_runners.onnxruntime import calls, providers
+from backbench_runners.onnxruntime import calls, providers, raw_outputs
 from backbench_runners.onnxruntime.block_products import show_compute_types
 from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
@@ -64,6 +64,8 @@ class OnnxRuntimeRunner(protocol.Runner):
         self._session = self._open(options)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        if raw_outputs.has_any(self._session):
+            return raw_outputs.bind(self._session, inputs, self._spec.output_names)
         return calls.bind(self._session, self._spec.device, inputs, self._spec.output_names)
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
@@ -72,7 +74,7 @@ class OnnxRuntimeRunner(protocol.Runner):
         return self.bind(inputs)
 
     def outputs(self, result: Any) -> protocol.Outputs:
-        return dict(zip(self._spec.output_names, result, strict=True))
+        return dict(zip(self._spec.output_names, map(raw_outputs.read, result), strict=True))
 
     def device_mem_mib(self) -> float | None:
         """Read the memory in use, which is the peak since the arena only grows."""
@@ -94,7 +96,7 @@ class OnnxRuntimeRunner(protocol.Runner):
             # The profile leaves out the shapes of packed weights. Packing doesn't choose kernels.
             options.add_session_config_entry("session.disable_prepacking", "1")
             self._session = self._open(options)
-            self._session.run(None, inputs)
+            raw_outputs.bind(self._session, inputs, self._spec.output_names)()
             events, allows_tf32 = self._end_profiling()
         device, adapter = self._spec.device, None
         if device == "webgpu":

@@ -4,11 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import openvino as ov
 
 from backbench_runners import cpu_flags, protocol
-from backbench_runners.openvino import state
+from backbench_runners.openvino import outputs, state
 from backbench_runners.openvino.counters import Counters
 from backbench_runners.openvino.kernels import PRECISIONS, KernelReader, reshape
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
@@ -83,7 +82,7 @@ class OpenVinoRunner(protocol.Runner):
             config["PERF_COUNT"] = True
         elif spec.compile_cache:
             config["CACHE_DIR"] = spec.compile_cache
-        model = self._core.read_model(spec.model)
+        model = outputs.read_model(self._core, spec.model)
         reshape(model, spec.min_shapes, spec.max_shapes)
         if model.get_variables():
             cache_type = "u8" if on_cpu and spec.precision == "int8" else hint
@@ -123,13 +122,8 @@ class OpenVinoRunner(protocol.Runner):
             name = next(name for name in inputs if name in port.get_names())
             request.set_tensor(port, ov.Tensor(inputs[name]))
 
-    def outputs(self, result: Any) -> Tensors:
-        ports = self._compiled.outputs
-        by_name = {name: port for port in ports for name in port.get_names()}
-        return {
-            name: np.asarray(self._request.get_tensor(by_name.get(name, ports[index])).data)
-            for index, name in enumerate(self._spec.output_names)
-        }
+    def outputs(self, result: Any) -> protocol.Outputs:
+        return outputs.read(self._request, self._compiled.outputs, self._spec.output_names)
 
     def cache_hit(self) -> bool:
         return bool(self._spec.compile_cache and self._compiled.get_property("LOADED_FROM_CACHE"))

@@ -14,6 +14,7 @@ from backbench_runners.npu.kernels import numbers
 from backbench_runners.npu.kernels.numbers import FLOAT, Array, Format, Tensor
 from backbench_runners.npu.program import Outcome, Program, Step
 from backbench_runners.npu.spec import BITS
+from backbench_runners.output_parts import LENGTH, flatten
 from backbench_runners.protocol import Tensors
 
 _JUMP = 100
@@ -62,7 +63,8 @@ class Auditor:
     def _size_bytes(self, name: str, values: Any) -> int:
         if kind := self._program.stored.get(name):
             return int(values.size * BITS[kind] // 8)
-        return sum(part.nbytes for part in (values if isinstance(values, list) else [values]))
+        parts = flatten({name: values})
+        return sum(array.nbytes for part, array in parts.items() if not part.endswith(LENGTH))
 
     def _describe(self, step: Step, outcome: Outcome, floats: Values) -> NodeRecord:
         node, program = step.node, self._program
