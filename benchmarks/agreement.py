@@ -106,7 +106,7 @@ def with_bare_loop(folder: Path) -> Iterator[Finding]:
         return ours_ms, float(np.median(peer.times_ms))
 
     # A plain session leaves the dimensions free, which is what dynamic mode does.
-    name = "a bare InferenceSession.run loop"
+    name = "a bare ONNX Runtime loop"
     return _compare(folder, name, pair, 60, "onnxruntime:cpu", "shape_mode = 'dynamic'")
 
 

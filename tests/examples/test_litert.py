@@ -10,11 +10,10 @@ import onnx
 import pytest
 
 from backbench_runners.protocol import LoadSpec, UnsupportedError
-from backbench_runners.service import read_tensors
+from backbench_runners.tensor_files import read_tensors
+from backbench_runners.timing import time_calls
+from tflite_graphs import Graph, schema
 
-pytest.importorskip("ai_edge_litert")
-flatbuffers = pytest.importorskip("flatbuffers")
-schema = pytest.importorskip("ai_edge_litert.schema_py_generated")
 pytestmark = pytest.mark.runtime
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "backbench-litert"
@@ -23,61 +22,6 @@ PRECISIONS = ["fp32", "fp16-weights", "int8-weights", "int8-dynamic", "int8"]
 WEIGHT_SCALE, INPUT_SCALE, OUTPUT_SCALE = 1 / 64, 1 / 32, 1 / 4
 INT8_WEIGHTS = np.random.default_rng(0).integers(-32, 32, (48, 64), dtype=np.int8)
 WEIGHTS = INT8_WEIGHTS * np.float32(WEIGHT_SCALE)
-
-
-class Graph:
-    """Writes a .tflite file."""
-
-    def __init__(self):
-        self.graph = schema.SubGraphT(tensors=[], operators=[])
-        self.model = schema.ModelT(
-            version=3, subgraphs=[self.graph], buffers=[schema.BufferT()], operatorCodes=[]
-        )
-
-    def buffer(self, content):
-        self.model.buffers.append(schema.BufferT(data=np.frombuffer(content, np.uint8)))
-        return len(self.model.buffers) - 1
-
-    def tensor(self, name, shape, dtype="float32", scale=None, zero_point=0, content=None):
-        tensor = schema.TensorT(name=name, shape=list(map(abs, shape)), shapeSignature=list(shape))
-        tensor.type = getattr(schema.TensorType, dtype.upper())
-        if scale:
-            tensor.quantization = schema.QuantizationParametersT(
-                scale=[scale], zeroPoint=[zero_point]
-            )
-        if content:
-            tensor.buffer = self.buffer(content)
-        self.graph.tensors.append(tensor)
-        return len(self.graph.tensors) - 1
-
-    def constant(self, values, scale=None):
-        name = f"constant{len(self.graph.tensors)}"
-        return self.tensor(name, values.shape, values.dtype.name, scale, content=values.tobytes())
-
-    def op(self, op_type, inputs, output, custom_name=None):
-        code, codes = getattr(schema.BuiltinOperator, op_type), self.model.operatorCodes
-        operator = schema.OperatorT(opcodeIndex=len(codes), inputs=inputs, outputs=[output])
-        if op_type == "FULLY_CONNECTED":
-            operator.builtinOptionsType = schema.BuiltinOptions.FullyConnectedOptions
-            operator.builtinOptions = schema.FullyConnectedOptionsT()
-        codes.append(schema.OperatorCodeT(min(code, 127), custom_name, builtinCode=code))
-        self.graph.operators.append(operator)
-        return output
-
-    def sign(self, key, input_name, output_name):
-        signature = schema.SignatureDefT(
-            inputs=[schema.TensorMapT(input_name, self.graph.inputs[0])],
-            outputs=[schema.TensorMapT(output_name, self.graph.outputs[0])],
-            signatureKey=key,
-        )
-        self.model.signatureDefs = [*(self.model.signatureDefs or []), signature]
-        return self
-
-    def save(self, name="model.tflite"):
-        builder = flatbuffers.Builder()
-        builder.Finish(self.model.Pack(builder), b"TFL3")
-        Path(name).write_bytes(builder.Output())
-        return Path(name)
 
 
 def dense(precision="fp32", batch=-1, then=None, custom_name=None):
@@ -292,3 +236,41 @@ def test_ab_times_both_files_and_sees_that_the_outputs_differ(cli):
     by_metric = {found["metric"]: found for found in done.json["comparisons"]}
     assert min(by_metric["latency"]["base"], by_metric["latency"]["head"]) > 0
     assert by_metric["accuracy"]["output_cosine"] == pytest.approx(-1)
+
+
+def test_a_recurrent_layer_starts_every_call_from_zeros(runner):
+    graph = Graph()
+    x, hidden, y = (graph.tensor(name, [2, 64]) for name in "xhy")
+    graph.graph.tensors[hidden].isVariable = True
+    identity, bias = (graph.constant(w.astype("f")) for w in (np.eye(64), np.zeros(64)))
+    graph.op("RNN", [x, identity, identity, bias, hidden], y)
+    graph.options("RNNOptions")
+    graph.graph.inputs, graph.graph.outputs = [x], [y]
+    load(runner, graph, {"x": [2, 64]})
+    time_calls(runner.bind({"x": sample(2)}), 10**12, 3)
+    np.testing.assert_array_equal(runner.outputs(None)["y"], sample(2))
+
+
+def test_each_sample_starts_from_a_resource_variables_initial_value(runner):
+    graph = Graph()
+
+    def handle():
+        tensor = graph.op("VAR_HANDLE", [], graph.tensor("total", [], "resource"))
+        graph.options("VarHandleOptions", container="", sharedName="total")
+        return tensor
+
+    graph.op("CALL_ONCE", [], None)
+    graph.options("CallOnceOptions", initSubgraphIndex=1)
+    x, total = graph.tensor("x", [2, 64]), handle()
+    before = graph.op("READ_VARIABLE", [total], graph.tensor("before", [2, 64]))
+    y = graph.op("ADD", [x, before], graph.tensor("y", [2, 64]))
+    graph.op("ASSIGN_VARIABLE", [total, y], None)
+    graph.graph.inputs, graph.graph.outputs = [x], [y]
+    graph.graph = schema.SubGraphT(tensors=[], operators=[], inputs=[], outputs=[])
+    graph.model.subgraphs.append(graph.graph)
+    graph.op("ASSIGN_VARIABLE", [handle(), graph.constant(np.ones((2, 64), "f"))], None)
+    load(runner, graph, {"x": [2, 64]})
+    for _ in range(2):
+        np.testing.assert_array_equal(
+            runner.outputs(runner.bind({"x": sample(2)})())["y"], sample(2) + 1
+        )

@@ -17,9 +17,21 @@ def read_program(package):
     return load(spec, spec.specificationVersion, model.weights_dir).functions["main"]
 
 
-def evaluate(function, inputs):
-    values = {var: np.asarray(inputs[name]) for name, var in function.inputs.items()}
+def evaluate(function, inputs, state=None):
+    """Run a function. `state` holds the values that earlier calls wrote, by name."""
+    values = {
+        var: np.asarray(inputs[name], types.nptype_from_builtin(var.dtype))
+        for name, var in function.inputs.items()
+        if not types.is_state(var.sym_type)
+    }
     for op in function.operations:
+        if op.op_type == "coreml_update_state":
+            values[op.outputs[0]] = state[op.state.name] = values[op.value]
+            continue
+        if op.op_type == "read_state":
+            zeros = np.zeros(op.outputs[0].shape, np.float16)
+            values[op.outputs[0]] = state.get(op.input.name, zeros)
+            continue
         if op.op_type == "const":
             values[op.outputs[0]] = op.outputs[0].val
             continue

@@ -21,6 +21,7 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
     found = ran.replace(
         precision_share=ran.precision_share if _names_arithmetic(case) else None,
         threads=placement.threads,
+        resets_state=placement.resets_state,
         device_kind=placement.device_kind,
         fallback_nodes=None if elsewhere is None else len(elsewhere),
         fallback_ops=_by_type(elsewhere) if elsewhere else None,

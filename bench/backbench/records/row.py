@@ -64,6 +64,7 @@ class ReadBack(Record):
     cpu_share: float | None = None
     fallback_nodes: int | None = None
     fallback_ops: str | None = None
+    resets_state: bool | None = None
 
 
 class Basis(Record):

@@ -48,6 +48,8 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
         notes.append(f"The input {guessed} was filled with {filled}; the time may depend on that.")
+    if best.row.resets_state:
+        notes.append("The model's state is reset before each call, so this is its first step.")
     if close := [rival for rival in rivals if rankings.indistinct(best, rival)]:
         proven = all(speedup(best.record, rival.record).ratio.lo is not None for rival in close)
         lead = "Within noise of" if proven else "Too few processes to tell it from"
@@ -135,6 +137,8 @@ def under_load(ranking: ThroughputRanking) -> str:
     which = "the p99 is" if best.p99_ms else f"the slowest of {best.samples} calls took"
     rate = f"{figure_text(THROUGHPUT, best)}, from {setting_text(best)} at {best.shape}"
     text = f"The most items per second{within} are {rate}; {which} {number(best.tail_ms)} ms."
+    if best.resets_state:
+        text += " The rate includes resetting the model's state before each call."
     if others and not (best.throughput_lo_per_s and others[0].throughput_hi_per_s):
         return f"{text} There were too few processes to tell it from the next."
     close = sum((row.throughput_hi_per_s or 0) >= (best.throughput_lo_per_s or 0) for row in others)

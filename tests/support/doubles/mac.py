@@ -31,9 +31,12 @@ class ModelProxy:
         self.features = ct.utils.load_spec(str(Path(path, PACKAGE))).description.input
         self.units = units
 
+    def newState(self):
+        return {}
+
     def predict(self, data, state):
         assert all(v.dtype in (np.float32, np.int32) and v.ndim for v in data.values())
-        results = mil_evaluator.evaluate(self.program, data)
+        results = mil_evaluator.evaluate(self.program, data, state)
         as_default = all(
             data[f.name].shape == tuple(f.type.multiArrayType.shape) for f in self.features
         )

@@ -1,6 +1,7 @@
 """The worker's half of the backend, which must not import `backbench`."""
 
 import platform
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +22,14 @@ from backbench_runners.protocol import (
     Port,
     Runner,
     Shapes,
+    StatefulCall,
     Steps,
     Tensors,
     UnsupportedError,
 )
 
 _PRECISIONS = ("fp32", "fp16-weights", "int8-weights", "int8-dynamic", "int8")
+_HAS_VARIABLE_TENSORS = re.compile(r"LSTM|RNN|SVDF")
 _LARGEST_SIZE = 2**31 - 1
 
 
@@ -98,6 +101,7 @@ class LiteRtRunner(Runner):
         process, self._path = psutil.Process(), Path(spec.model)
         threads_before = process.num_threads()
         self._interpreter = _open(self._path, spec.threads)
+        self._asked_threads, self._has_run = spec.threads, False
         inputs, outputs = _inputs_and_outputs(self._interpreter)
         self._inputs = _match(spec.shapes, inputs, "input")
         self._outputs = _match(spec.output_names, outputs, "output")
@@ -109,6 +113,11 @@ class LiteRtRunner(Runner):
         self._profiled = ProfiledModel(self._path, spec.threads) if spec.profile else None
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
+        op_types = self._op_types()
+        if self._has_run and "VAR_HANDLE" in op_types:
+            # Nothing resets resource variables, so each sample gets an interpreter of its own.
+            self._interpreter, self._shapes = _open(self._path, self._asked_threads), None
+        self._has_run = True
         self._allocate({name: list(values.shape) for name, values in inputs.items()})
         encoded = {}
         for name, tensor in self._inputs.items():
@@ -116,6 +125,8 @@ class LiteRtRunner(Runner):
             self._interpreter.set_tensor(tensor.index, encoded[tensor.name])
         invoke: Callable[[], None] = self._interpreter.invoke
         if not self._profiled:
+            if any(map(_HAS_VARIABLE_TENSORS.search, op_types)):
+                return StatefulCall(invoke, self._interpreter.reset_all_variables)
             return invoke
         invoke()  # the profiled model needs the shapes of the outputs beforehand
         self._profiled.bind(encoded, self._read_outputs())
@@ -130,11 +141,13 @@ class LiteRtRunner(Runner):
         return Steps(steps=self._profiled.steps())
 
     def placement(self, inputs: Tensors) -> Placement:
-        op_types = [node["op_name"] for node in self._interpreter._get_ops_details()]
         return Placement(
             kernels=read_kernels(self._interpreter, self._path),
-            threads=self._threads if "DELEGATE" in op_types else None,
+            threads=self._threads if "DELEGATE" in self._op_types() else None,
         )
+
+    def _op_types(self) -> set[str]:
+        return {node["op_name"] for node in self._interpreter._get_ops_details()}
 
     def _allocate(self, shapes: Shapes) -> None:
         if shapes == self._shapes:
