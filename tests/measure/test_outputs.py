@@ -2,12 +2,16 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import odd_outputs
 import small_models
+from backbench.measure import outputs
+from backbench_runners.output_parts import flatten
+from backbench_runners.tensor_files import write_tensors
 from odd_outputs import CLASSES, W
 
 ORT, OPENVINO, NPU = "onnxruntime:cpu", "openvino:cpu", "npu:emulated"
@@ -81,3 +85,19 @@ def test_a_variant_with_other_labels_misses_the_gate(measure):
     Path("s.toml").write_text("model = 'source.onnx'\nvariant.shifted.model = 'shifted.onnx'")
     (row,) = (row for row in measure("s.toml") if row.variant)
     assert (row.variant, row.status, row.cosine) == ("shifted", "inaccurate", 0)
+
+
+def test_a_change_between_two_sides_names_what_it_leaves_out():
+    def side(name, **values):
+        write_tensors(f"{name}.npz", flatten(values))
+        source = SimpleNamespace(outputs=tuple(values), random_outputs={"noise"}, outline=None)
+        return SimpleNamespace(case=SimpleNamespace(source=source), first_outputs=f"{name}.npz")
+
+    base = side("base", states=[np.array([3.0, 4])], boxes=np.ones(2), noise=0.1, gone=1.0)
+    head = side("head", states=[np.array([4.0, 3])], boxes=np.ones(3), noise=0.2)
+    moved = outputs.change(base, head)
+    assert (moved.cosine, moved.max_abs_err) == pytest.approx((24 / 25, 1))
+    assert moved.left_out == (
+        "output 'boxes' has another size or kind in head; output 'noise' is random; "
+        "output 'gone' is on one side only"
+    )

@@ -79,6 +79,11 @@ def table_size(name: str, graph: onnx.GraphProto) -> int | None:
 
 def random_outputs(model: onnx.ModelProto) -> frozenset[str]:
     """Name the outputs that depend on a random number."""
+    return random_tensors(model).intersection(value.name for value in model.graph.output)
+
+
+def random_tensors(model: onnx.ModelProto) -> frozenset[str]:
+    """Name the tensors of the main graph that depend on a random number."""
     random_functions: set[str] = set()
 
     def draws(node: NodeProto) -> bool:
@@ -93,4 +98,4 @@ def random_outputs(model: onnx.ModelProto) -> frozenset[str]:
     for node in model.graph.node:
         if draws(node) or any(random.intersection(part.input) for part in _with_nested(node)):
             random.update(filter(None, node.output))
-    return frozenset(value.name for value in model.graph.output if value.name in random)
+    return frozenset(random)

@@ -49,3 +49,14 @@ def test_layer_errors_end_at_the_runs_own_and_blame_the_coarse_layer(measure):
     )
     assert case.errors.layers[-1].sqnr_db == pytest.approx(row.sqnr_db, abs=0.5)
     assert "/d adds the most error" in " ".join(case.errors.findings)
+
+
+def test_a_random_layer_is_named_and_not_blamed():
+    text = """m (float[1, 8] x) => (float[1, 8] y, float[1, 8] noisy) {
+        y = Tanh(x)
+        drawn = RandomNormalLike(y)
+        noisy = Add(y, drawn)
+    }"""
+    (case,) = profile(models.save("m.onnx", text), accuracy=True)
+    assert [layer.node for layer in case.errors.layers if layer.cosine is not None] == ["/y"]
+    assert case.errors.findings[-1].endswith("not judged: /drawn, /noisy.")

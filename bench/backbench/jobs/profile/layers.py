@@ -26,10 +26,12 @@ from backbench.measure.reference import reference_target
 from backbench.models import weights
 from backbench.models.convert import editing
 from backbench.models.model import Graph, Node
+from backbench.models.onnx_analysis import random_tensors
 from backbench.records.profiles import Errors
 from backbench.records.schema import CaseRecord
 from backbench.scenario.cases import Case
-from backbench_runners.service import read_tensors
+from backbench.wording import listing
+from backbench_runners.tensor_files import read_tensors
 
 _PASS_ELEMENTS = 2**27  # a model is run again for each 512 MiB of its layers' outputs
 _ROUNDED = {"fp16": TensorProto.FLOAT16, "bf16": TensorProto.BFLOAT16}
@@ -41,7 +43,8 @@ def find(case: Case, record: CaseRecord, probe: Probe) -> Errors:
     if source.format != "onnx" or source.stored_precision != "fp32":
         raise CaseError("unsupported", "it needs an ONNX model in fp32")
     graph, target = source.graph(case.point.shapes), reference_target("onnx")
-    assert graph and target
+    assert graph and target and source.outline
+    random = random_tensors(source.outline)
     backend, workspace = installed().backend(case.target), probe.workspace
     plain, original = case.as_reference(target, source), recipes.as_stored(source, workspace)
     with tempfile.TemporaryDirectory(dir=workspace.scratch) as scratch:
@@ -61,14 +64,19 @@ def find(case: Case, record: CaseRecord, probe: Probe) -> Errors:
             want = reference.outputs(list(named), probe)
             got = reduced.outputs(list(named), probe) if reduced else {}
             for name, node in named.items():
-                layers[name] = layer_errors.measure(node, want[name], got.get(name))
+                reduced_values = None if name in random else got.get(name)
+                layers[name] = layer_errors.measure(node, want[name], reduced_values)
     if isinstance(backend, EstimatingBackend) and record.emulation:
         known = backend.layer_errors(record)
         for name, layer in layers.items():
-            if layer.node in known:
+            if layer.node in known and name not in random:
                 cosine, sqnr_db = known[layer.node]
                 layers[name] = layer.replace(cosine=cosine, sqnr_db=sqnr_db, finite=True)
-    return layer_errors.summarise(layers, graph, case.precision, record.row.min_cosine, simulated)
+    found = layer_errors.summarise(layers, graph, case.precision, record.row.min_cosine, simulated)
+    if unjudged := listing(layer.node for name, layer in layers.items() if name in random):
+        finding = f"What depends on a random number is not judged: {unjudged}."
+        return found.replace(findings=[*found.findings, finding])
+    return found
 
 
 def _batches(graph: Graph) -> Iterator[list[Node]]:
