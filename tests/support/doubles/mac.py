@@ -70,7 +70,7 @@ class PlanProxy:
             api.MLModelStructureProgramOperation(
                 {},
                 op.type if op.type == "const" else f"ios17.{op.type}",
-                [api.MLModelStructureProgramNamedValueType(op.outputs[0].name, None)],
+                [api.MLModelStructureProgramNamedValueType(out.name, None) for out in op.outputs],
                 [],
                 op,
             )
@@ -89,7 +89,7 @@ class PlanProxy:
         op, kind = op.__proxy__, self.unit
         if op.type.startswith("const"):
             return None
-        is_fp32 = op.outputs[0].type.tensorType.dataType == ct.proto.MIL_pb2.FLOAT32
+        is_fp32 = ct.proto.MIL_pb2.FLOAT32 in [o.type.tensorType.dataType for o in op.outputs[:1]]
         lacks_type = kind == "NeuralEngine" and is_fp32 and op.type != "cast"
         if lacks_type or op.type in SETTINGS.get("on_cpu", []):
             kind = "CPU"
