@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+import backbench
 import small_models as models
-from backbench.jobs.ab import PairRule
+from backbench.jobs.pair_rule import PairRule
 
 BRIEF = ("-t", "onnxruntime:cpu", "-p", "fp32", "--threads", 1, "--budget", 0.1, "--json")
 
@@ -58,6 +59,42 @@ def test_a_model_that_the_base_lacks_is_added(cli, repository):
     done = cli("ab", models.mlp("fresh.onnx"), "model.onnx", "--base-ref", "main", *BRIEF)
     assert done.json["added"] == ["fresh/onnxruntime:cpu/fp32/x=1x8x64"]
     assert {found["scenario"] for found in done.json["comparisons"]} == {"model"}
+
+
+def stop_reasons(outcome):
+    latencies = [found for found in outcome.json["comparisons"] if found["metric"] == "latency"]
+    return [found["stop_reason"] for found in latencies]
+
+
+def test_a_case_that_has_not_changed_at_all_is_checked_but_not_timed(cli, repository):
+    done = cli("ab", "bench/kept.toml", "--base-ref", "main", *BRIEF, "--require-verdict")
+    assert (done.code, done.json["verdict"], stop_reasons(done)) == (0, "unchanged", ["identical"])
+    rows = backbench.load("results/ab")
+    assert rows.latency_ms.isna().all() and list(rows.cosine) == [1, 1]
+    assert cli("report", "results/ab", "-o", "page").code == 0
+    timed = cli("ab", "bench/kept.toml", "--base-ref", "main", *BRIEF, "--time-identical")
+    assert stop_reasons(timed) in (["decided"], ["budget"])
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "inputs.h0.fill = 3",
+        "accuracy.min_cosine = 0.5",
+        'target."onnxruntime:cpu".options."session.disable_prepacking" = "1"',
+    ],
+)
+def test_a_change_to_inputs_gate_or_options_is_timed(cli, repository, setting):
+    Path("bench/kept.toml").write_text(f'model = "../model.onnx"\n{setting}')
+    done = cli("ab", "bench/kept.toml", "--base-ref", "main", *BRIEF, "--threshold", "900%")
+    assert stop_reasons(done) in (["decided"], ["budget"])
+
+
+def test_an_identical_case_that_fails_still_fails_the_command(cli, git, repository):
+    models.save("nan.onnx", "m (float[8] x) => (float[8] y) { y = Log(x) }")
+    git("add", "nan.onnx"), git("commit", "-m", "broken")
+    done = cli("ab", "nan.onnx", "--base-ref", "HEAD", *BRIEF)
+    assert done.code == 1 and "NaN" in str(done.json["failed"])
 
 
 def test_a_broken_base_is_named_by_its_commit(cli, git, repository):

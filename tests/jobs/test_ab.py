@@ -32,7 +32,18 @@ def by_metric(outcome):
 
 def test_a_far_slower_model_regresses(cli):
     models.chain("base.onnx", 1), models.chain("head.onnx", 30)
-    done = cli("ab", "base.onnx", "head.onnx", *CASE, "--report", "out", "--summary", "job.md")
+    done = cli(
+        "ab",
+        "base.onnx",
+        "head.onnx",
+        *CASE,
+        "--budget",
+        5,
+        "--report",
+        "out",
+        "--summary",
+        "job.md",
+    )
     latency = by_metric(done)["latency"]
     assert (done.code, done.json["verdict"], latency["verdict"]) == (1, "regressed", "regressed")
     assert 1.02 < latency["ratio_lo"] <= latency["ratio"] <= latency["ratio_hi"]
@@ -107,7 +118,7 @@ def test_each_side_has_its_own_interpreter(cli):
     Path("other").write_text(f'#!/bin/sh\necho "$@" >> used\nexec "{sys.executable}" "$@"\n')
     Path("other").chmod(0o755)
     done = cli("ab", models.mlp(), "mlp.onnx", *BRIEF, "--base-python", "./other")
-    assert "RunnerService" in Path("used").read_text()
+    assert "boot.py" in Path("used").read_text()
     assert by_metric(done)["accuracy"]["output_max_abs_err"] == 0
 
 
@@ -131,6 +142,7 @@ def test_a_mistake_is_named_and_leaves_no_record(cli, arguments, said):
     assert not list(Path().glob("results/**/*.jsonl"))
 
 
+@pytest.mark.runtime
 def test_every_metric_in_the_table_is_judged_without_the_command_line():
     models.mlp()
     Path("load.toml").write_text('model = "mlp.onnx"\nthroughput.requests = 2')

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from backbench.errors import ABSENT_CODES, nothing_could
 from backbench.grouping import group_by
+from backbench.precisions import arithmetic_of
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
 from backbench.records.history import conditions
 from backbench.records.metrics import ERROR, LATENCY, Metric, Summary, Thresholds
@@ -32,11 +33,21 @@ def match(
     """
     named = by_name or any(len({c.scenario for c in side}) > 1 for side in (base, head))
 
-    def key(case: _Named) -> tuple[str, ...]:
-        return case.scenario if named else "", case.target, case.precision, case.shape, case.variant
+    def key(case: _Named, precision: str) -> tuple[str, ...]:
+        return case.scenario if named else "", case.target, precision, case.shape, case.variant
 
-    left = {key(case): case for case in base}
-    return [(left.pop(key(case), None), case) for case in head], [*left.values()]
+    left = {key(case, case.precision): case for case in base}
+    found = [left.pop(key(case, case.precision), None) for case in head]
+    # A file whose weights were compressed in between is named otherwise, but asked for alike.
+    alike = {key(case, _as_asked(case.precision)): exact for exact, case in left.items()}
+    for index, case in enumerate(head):
+        if not found[index] and (exact := alike.pop(key(case, _as_asked(case.precision)), None)):
+            found[index] = left.pop(exact)
+    return list(zip(found, head, strict=True)), [*left.values()]
+
+
+def _as_asked(precision: str) -> str:
+    return arithmetic_of(precision) if precision.endswith(("-weights", "-dynamic")) else precision
 
 
 @dataclass(frozen=True)
@@ -101,21 +112,25 @@ def compare(
     return found
 
 
-def of_identical(pair: Pair, thresholds: Thresholds) -> list[Comparison]:
+def of_identical(
+    pair: Pair, thresholds: Thresholds, moved: accuracy.Change | None
+) -> list[Comparison]:
     """Judge a case whose sides are the same bytes. It was checked once, and has no times."""
     row = pair.head.row
-    verdict, reason = _status(row, row, like_machines=True)
-    status = _comparison(pair, metric="status", verdict=verdict, reason=reason)
+    found = compare(pair, lambda metric: Evidence(_exact(1, 1)), thresholds, moved)
     if row.status not in ("ok", "inaccurate"):
-        return [status]
-    same = status.replace(reason="identical on both sides, so not timed", stop_reason=IDENTICAL)
-    found = [same]
+        return found
     for name, (metric, *_) in group_by(thresholds.judged(), attrgetter("name")).items():
-        if metric.summary is not Summary.RATE or row.requests:
-            exact = dict.fromkeys(("ratio", "ratio_lo", "ratio_hi"), 1.0)
-            threshold = thresholds.of(metric)
-            found.append(same.replace(metric=name, unit=metric.unit, threshold=threshold, **exact))
-    return found
+        if row.is_estimated or (metric.summary is Summary.RATE and not row.requests):
+            continue
+        if metric.summary is Summary.WORST_SAMPLE:
+            found += filter(None, [_of_outputs(pair, metric, thresholds, moved)])
+        else:
+            ratios = dict.fromkeys(("ratio", "ratio_lo", "ratio_hi"), 1.0)
+            limit = {"threshold": thresholds.of(metric), "unit": metric.unit}
+            found.append(_comparison(pair, metric=name, verdict="unchanged", **ratios, **limit))
+    reason = "identical on both sides, so not timed"
+    return [one.replace(verdict="unchanged", reason=reason, stop_reason=IDENTICAL) for one in found]
 
 
 def _comparison(pair: Pair, **fields: Any) -> Comparison:

@@ -151,7 +151,10 @@ def _check_identical(
     """Run one of two identical sides once, since a case that fails on both still fails `ab`."""
     checked = replace(check_untimed(head, workspace), stop_reason=IDENTICAL)
     pair = Pair(to_record(replace(checked, prepared=base), runs[0]), to_record(checked, runs[1]))
-    return pair, [] if pair.is_skipped else verdicts.of_identical(pair, rule.thresholds)
+    if pair.is_skipped:
+        return pair, []
+    moved = None if checked.error else outputs.change(head, head)
+    return pair, verdicts.of_identical(pair, rule.thresholds, moved)
 
 
 def check_added_case(prepared: PreparedCase, run: OfRun, workspace: Workspace) -> CaseRecord:

@@ -205,7 +205,8 @@ def _left_out(row: Comparison) -> str:
 
 
 def _moved(outcome: Outcome) -> list[str]:
-    known = [row for row in outcome.comparisons if row.output_sqnr_db is not None]
+    compared = [row for row in outcome.comparisons if not row.is_identical]
+    known = [row for row in compared if row.output_sqnr_db is not None]
     if not (moved := [row for row in known if row.output_max_abs_err]):
         which = "comparable outputs" if any(map(_left_out, known)) else "outputs"
         return [f"Head's {which} equal base's in {count(len(known), 'case')}."] if known else []
