@@ -6,10 +6,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agreement, explaining, harness, npu, regressions, wall_time
+from benchmarks import agreement, explaining, harness, npu, regressions, verdicts, wall_time
 
 CHECKS = {
     "help": wall_time.help_page,
+    "tiny": wall_time.tiny_model,
     "quick": wall_time.quick_suite,
     "suite": wall_time.default_suite,
     "overhead": harness.overhead,
@@ -21,7 +22,9 @@ CHECKS = {
     "npu_vae": npu.vae,
     "npu_1b": npu.action_1b,
     "npu_tune": npu.tune,
-    "verdicts": regressions.verdicts,
+    "coverage": verdicts.coverage,
+    "verdicts": verdicts.error_rates,
+    "slow_model": verdicts.slow_model,
     "trend_size": regressions.trend_size,
     "trend_steps": regressions.trend_steps,
     "profile": explaining.coverage,

@@ -31,7 +31,7 @@ def shares(folder: Path) -> Iterator[Finding]:
         try:
             return reply(worker, step, timeout_s)
         finally:
-            is_anchor = "anchor" in str(worker._popen.args)
+            is_anchor = "anchor" in worker.service_name
             purpose = "the anchor" if is_anchor else _PURPOSES.get(step, _REST)
             spent[purpose] += round(1e6 * (time.perf_counter() - started))
 

@@ -1,6 +1,5 @@
-"""Checks how often `ab` and `trend` are wrong, and what a long history costs."""
+"""Checks how often `trend` is wrong, and what a long history costs."""
 
-import json
 import math
 import os
 import shutil
@@ -13,7 +12,7 @@ import numpy as np
 from backbench.records.schema import Event, Git
 from backbench.records.store import list_runs, read_run
 from backbench.stats import change_points
-from benchmarks.common import Finding, backbench, cost
+from benchmarks.common import Finding, cost
 
 _EXAMPLE = Path(__file__).parents[1] / "results" / "example"
 _HISTORIES, _RUNS = 1000, 100
@@ -29,22 +28,6 @@ _FIGURES = {
     "anchor_ms": (1, 0, 0.02),
 }
 """Each column's level, the direction in which a step moves it, and its noise."""
-
-
-def verdicts(folder: Path) -> Iterator[Finding]:
-    for found in json.loads(backbench(folder, "ab", "--calibrate", "--json"))["findings"]:
-        live, replayed = found["live"], found["replayed"]
-        rates = [tally["regressed"] / tally["trials"] for tally in (live, replayed)]
-        measured = (
-            f"{live['regressed']} of {live['trials']} live, {replayed['regressed']} of "
-            f"{replayed['trials']} replayed, in at most {found['max_s']:.0f} s; a sequential 5% "
-            f"threshold: {found['sequential_alarms']} of {live['trials']}"
-        )
-        if found["condition"].startswith("identical"):
-            yield Finding(f"{found['condition']}: 1% false alarms", measured, max(rates) <= 0.01)
-        else:
-            met = min(rates) >= 0.95 and found["max_s"] <= 45
-            yield Finding(f"{found['condition']}: 95% caught in 45 s", measured, met)
 
 
 def trend_size(folder: Path) -> Iterator[Finding]:

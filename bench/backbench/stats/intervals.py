@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
 
 from backbench.grouping import group_by
 from backbench.stats.looks import ALPHA as ALPHA
@@ -16,6 +15,7 @@ from backbench.stats.looks import MIN_PROCESSES
 from backbench_runners.timing import Block
 
 _FARTHEST = 50.0
+_MEDIAN_MARGIN = 0.75  # of the reach; the least that keeps the coverage in skewed simulations
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,19 @@ class Estimate:
 
 
 def latency_ms(blocks: Sequence[Block], alpha: float = ALPHA) -> Estimate:
-    """Return the median of the processes' medians, with a t interval on their logarithms."""
+    """Return the median of the processes' medians, with a t interval on their logarithms.
+
+    That interval is for their mean. Where a few slow processes pull the mean away from the median,
+    it is extended so that it holds the median too.
+    """
     median = float(np.median(_process_medians(blocks))) / 1e6
     mean = mean_ratio(process_logs(blocks), alpha)
     if mean.lo is None or mean.hi is None:
         return Estimate(median)
-    return Estimate(median, min(mean.lo / 1e6, median), max(mean.hi / 1e6, median))
+    margin = (mean.hi / mean.value) ** _MEDIAN_MARGIN
+    return Estimate(
+        median, min(mean.lo / 1e6, median / margin), max(mean.hi / 1e6, median * margin)
+    )
 
 
 def throughput_per_s(blocks: Sequence[Block], items: int, alpha: float = ALPHA) -> Estimate:
@@ -100,6 +107,8 @@ def mean_ratio(logs: Sequence[float], alpha: float = ALPHA) -> Estimate:
 
 def _reach(error: float, freedom: float, alpha: float = ALPHA) -> float:
     """Return half the width of a t interval."""
+    from scipy.special import stdtrit  # a slow import, which a quick run doesn't need
+
     return error * float(stdtrit(max(freedom, 1), 1 - alpha / 2))
 
 
