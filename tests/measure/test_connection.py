@@ -72,6 +72,21 @@ def test_the_worker_is_suspended_measured_and_killed_and_not_its_wrapper(prefix)
     assert ends(real)
 
 
+def test_a_suspended_worker_behind_a_wrapper_ends_with_a_killed_parent():
+    script = (
+        "from backbench.measure.worker import Limits, Worker\n"
+        "from watched_service import WatchedService\n"
+        f"worker = Worker(WatchedService, Limits(), python={wrapper()!r})\n"
+        "worker.suspend()\nprint(worker.process.pid, flush=True)\ninput()"
+    )
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as parent:
+        worker = psutil.Process(int(parent.stdout.readline()))
+        assert reaches(worker, psutil.STATUS_STOPPED)
+        parent.kill()
+    assert ends(worker)
+
+
 def test_the_memory_limit_and_the_signal_are_those_of_the_wrapped_worker():
     with Worker(WatchedService, Limits(memory_mib=60), python=wrapper()) as worker:
         with pytest.raises(CaseError, match="over the --memory-limit of 60 MiB"):

@@ -109,6 +109,16 @@ def test_imports_that_a_fork_would_break_get_a_new_process(source):
         assert not worker.is_forked and worker.process.parent() == psutil.Process()
 
 
+def test_a_server_of_no_further_use_ends_once_its_workers_have():
+    with forked() as worker:
+        server = worker.process.parent()
+        fork_server.release(sys.executable, ["watched_service"])
+        fork_server.end_unneeded()
+        assert worker.remote.pid()
+    fork_server.end_unneeded()
+    assert not server.is_running()
+
+
 def test_a_failed_import_is_reported_as_a_new_process_would():
     with pytest.raises(CaseError, match="No module named 'absent'") as failed:
         forked(also_imports=["absent:Runner"])

@@ -116,7 +116,7 @@ def _with_extras(done: operators.Profiled, extras: Extras, probe: Probe) -> Oper
         with _optional(case, "chart of memory"):
             inputs = probe.workspace.sample_file(case.samples[0])
             memory = watch_footprint(loadable, inputs, probe.workspace.limits)
-            found = found.replace(footprint=memory)
+            found = found.replace(footprint=memory if memory.times_ms else None)
     if found.ops and extras.roofline and found.device_kind != "software":
         found = found.replace(roof=operators.find_roof(case, found, probe))
     can_tell = found.ops or found.reason_code == "nan" or case.precision in ("fp16", "bf16")
