@@ -49,3 +49,15 @@ def test_any_series_is_cut_into_levels(values, anchored):
     assert (np.diff([0, *found.starts, len(values)]) > 0).all()
     assert len(found.levels) == len(found.starts) + 1
     assert np.isfinite(found.levels).all()
+
+
+def test_passing_over_flat_windows_loses_no_step(monkeypatch):
+    draw, series = np.random.default_rng(0), []
+    for _ in range(150):
+        values, (low, length) = draw.normal(0, 1, 400), draw.integers(3, 300, 2)
+        values[low : low + length] += draw.uniform(0, 8) / math.sqrt(length)
+        series.append(values)
+    found = [change_points._search(values) for values in series]
+    monkeypatch.setattr(change_points, "_is_flat", lambda *_: False)
+    assert found == [change_points._search(values) for values in series]
+    assert 20 < sum(map(bool, found)) < 130

@@ -22,9 +22,9 @@ def test_the_interval_holds_in_made_up_histories():
     assert np.mean(list(found.values())) >= 0.95
 
 
-def test_even_noise_gives_a_t_interval():
+def test_even_noise_gives_a_t_interval_with_half_of_the_error_rate():
     ratio = run_to_run(Change(0.1), STEADY, NO_NOISE, 0.05)
-    assert np.log([ratio.lo, ratio.hi]) == pytest.approx(stats.t.interval(0.95, 20, 0.1, 0.01))
+    assert np.log([ratio.lo, ratio.hi]) == pytest.approx(stats.t.interval(0.975, 20, 0.1, 0.01))
 
 
 def test_an_outlier_in_the_history_is_allowed_for_and_a_step_is_not():

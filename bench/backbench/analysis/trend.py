@@ -61,7 +61,15 @@ def analyse(past: list[PastResult], match: str, thresholds: Thresholds) -> list[
 
 def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
     anchors, judged = _Anchors(results), thresholds.judged()
-    tracks = [track for metric in judged for track in _tracks(results, anchors, metric, thresholds)]
+    # Reading all of a row at once is much faster than a pass over a long history for each metric.
+    rows = [result.row for result in results]
+    values = np.array([[metric.value(row) or 0 for metric in judged] for row in rows], float)
+    hits = [at for at, row in enumerate(rows) if row.cache_hit]
+    tracks: list[Track] = []
+    for metric, own in zip(judged, values.T, strict=True):
+        cached = np.zeros(len(rows), bool)
+        cached[hits] = [metric.is_cached(rows[at]) for at in hits]
+        tracks += _tracks(results, own, cached, anchors, metric, thresholds)
     changes = [change for track in tracks for change in track.changes] + _breakage(results)
     return Series(results[-1].run.machine, results[-1].row.case_id, results, tracks, changes)
 
@@ -92,15 +100,16 @@ class _Anchors:
 
 
 def _tracks(
-    results: list[PastResult], anchors: _Anchors, metric: Metric, thresholds: Thresholds
+    results: list[PastResult],
+    values: Values,
+    cached: NDArray[np.bool_],
+    anchors: _Anchors,
+    metric: Metric,
+    thresholds: Thresholds,
 ) -> Iterator[Track]:
     """Yield a metric's track in the runs that compiled the model, and in those that didn't."""
-    values = np.array([metric.value(result.row) or 0 for result in results])
-    if not (has_value := values > 0).any():
-        return
-    cached = np.array([metric.is_cached(result.row) for result in results])
     for is_cached in False, True:
-        if not (kept := has_value & (cached == is_cached)).any():
+        if not (kept := (values > 0) & (cached == is_cached)).any():
             continue
         own, logs = list(itertools.compress(results, kept.tolist())), np.log(values[kept])
         steps = change_points.find(

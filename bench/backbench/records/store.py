@@ -2,6 +2,8 @@
 
 import codecs
 import contextlib
+import fnmatch
+import io
 import logging
 import os
 import secrets
@@ -22,6 +24,7 @@ _log = logging.getLogger(__name__)
 _LINE: TypeAdapter[Line] = TypeAdapter(Line)
 _MAX_LINE_BYTES = 64 * 2**20
 _BUFFER_BYTES = 2**16
+_FILES_AT_ONCE = 16  # one step for several files, and then the next, halves the time for each
 
 
 class _Version(BaseModel):
@@ -80,12 +83,44 @@ def records(
 ) -> Iterator[tuple[Path, Header, Iterator[tuple[int, bytes]]]]:
     """Yield each record's path, header and other lines. The lines last until the next yield."""
     passed_over = BackbenchError if skip_newer else _NotARecordError
-    for path in folder.glob(f"*{SUFFIX}"):
-        with contextlib.closing(_lines(path)) as numbered:
-            try:
-                yield path, _parse_header(path, numbered), numbered
-            except passed_over as error:
-                _log.warning("%s; it is left out", error)
+    names = _names(folder)
+    for first in range(0, len(names), _FILES_AT_ONCE):
+        with contextlib.ExitStack() as opened:
+            paths = [folder / name for name in names[first : first + _FILES_AT_ONCE]]
+            lines = [_read_ahead(path, opened) for path in paths]
+            headers = list(map(_header_or_error, paths, lines))
+            for path, header, numbered in zip(paths, headers, lines, strict=True):
+                if isinstance(header, Header):
+                    yield path, header, numbered
+                elif isinstance(header, passed_over):
+                    _log.warning("%s; it is left out", header)
+                else:
+                    raise header
+
+
+def _names(folder: Path) -> list[str]:
+    """List the names of a folder's records. A folder that can't be listed has none."""
+    try:
+        with os.scandir(folder) as entries:
+            return fnmatch.filter((entry.name for entry in entries), f"*{SUFFIX}")
+    except OSError:
+        return []
+
+
+def _read_ahead(path: Path, opened: contextlib.ExitStack) -> Iterator[tuple[int, bytes]]:
+    """Return a record's numbered lines. A small record is read at once, and a large one later."""
+    with io.FileIO(path) as file:
+        start = file.read(_BUFFER_BYTES)
+        if not file.read(1):
+            return enumerate(io.BytesIO(start).readlines(), start=1)
+    return opened.enter_context(contextlib.closing(_lines(path)))
+
+
+def _header_or_error(path: Path, numbered: Iterator[tuple[int, bytes]]) -> Header | BackbenchError:
+    try:
+        return _parse_header(path, numbered)
+    except BackbenchError as error:
+        return error
 
 
 def list_runs(folder: Path) -> list[tuple[Path, Header]]:

@@ -22,6 +22,7 @@ ALPHA = 0.002
 _LEAST_NOISE = 1e-3
 _WINDOW = 1000  # where nothing changes, the search takes quadratic time
 _MARGIN = 100
+_TRIED_LENGTHS = sorted({round(LEAST_RUNS * 1.2**power) for power in range(34)})
 _MOST_PERSISTENCE = 0.9
 
 
@@ -149,11 +150,31 @@ def _search(scaled: Values) -> list[int]:
     for first in range(0, len(scaled), _WINDOW):
         low = max(first - _MARGIN, 0)
         window = scaled[low : first + _WINDOW + _MARGIN]
-        search = KernelCPD("linear", min_size=LEAST_RUNS).fit(window - window.mean())
-        found = (low + int(end) for end in search.predict(pen=3 * math.log(len(window)))[:-1])
+        window, penalty = window - window.mean(), 3 * math.log(len(window))
+        if len(window) > _WINDOW // 4 and _is_flat(window, penalty):
+            continue
+        search = KernelCPD("linear", min_size=LEAST_RUNS).fit(window)
+        found = (low + int(end) for end in search.predict(pen=penalty)[:-1])
         # A step at a window's edge may be found on both sides of it. `_confirm` drops one.
         starts.update(s for s in found if first - LEAST_RUNS <= s < first + _WINDOW + LEAST_RUNS)
     return sorted(starts)
+
+
+def _is_flat(centred: Values, penalty: float) -> bool:
+    """Say whether PELT would find nothing, in a small part of the time that PELT takes.
+
+    A level of its own saves a segment its sum squared, over its length. No steps can pay their
+    penalties if no inner segment saves a whole penalty, and none at either end saves half of one.
+    Only some lengths of inner segments are tried, so a margin is left for the others.
+    """
+    sums, lengths = np.cumsum([0, *centred.tolist()]), np.arange(1, len(centred))
+    if (sums[1:-1] ** 2 / np.minimum(lengths, lengths[::-1])).max() >= penalty / 2:
+        return False
+    return all(
+        np.abs(sums[length:] - sums[:-length]).max() ** 2 / length < 0.85 * penalty
+        for length in _TRIED_LENGTHS
+        if length < len(centred)
+    )
 
 
 def _confirm(values: Values, candidates: list[int], criteria: _Criteria) -> list[int]:

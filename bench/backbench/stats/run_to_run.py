@@ -55,6 +55,7 @@ def run_to_run(
     `within` is the noise that the processes of the new change's two runs show. The past changes
     are between neighbouring runs, and the new one spans `runs_apart` such changes.
     """
+    alpha /= 2  # the other half is for a run that is more disturbed than any in the history
     anchored = [(past.value, past.anchor) for past in history if past.anchor is not None]
     if new.anchor is not None and len(anchored) >= _LEAST_FOR_SLOPE:
         values, anchors = np.array(anchored).T
