@@ -11,6 +11,7 @@ from backbench.records import history, store
 from backbench.records.metrics import METRICS, Thresholds
 from backbench.records.schema import AnchorRecord
 from backbench.report import trend as trend_report
+from backbench_runners.timing import Block
 from made_up_runs import case, run
 
 TIMES = {"p90_ms": 12, "p99_ms": 15, "load_ms": 200, "first_call_ms": 80}
@@ -165,3 +166,19 @@ def test_timing_goes_by_the_timed_sample_and_accuracy_by_all():
     assert {result.inputs_hash for result in history.read([Path("results")])} == {"inputs8"}
     causes = {change.metric: change.causes for change in analysed().changes}
     assert (causes["latency"], causes["accuracy"]) == ([], ["the samples all0 → all1"])
+
+
+@pytest.mark.parametrize(("stalled", "verdict"), [([0], "inconclusive"), ([0, 1, 2], "regressed")])
+def test_a_tail_that_only_one_process_shows_is_no_regression(stalled, verdict):
+    for number in range(10):
+        night(number)
+    calls = [[10**7] * 90 + [(40 if at in stalled else 15) * 10**6] * 10 for at in range(3)]
+    blocks = [Block(at, 0, samples_ns) for at, samples_ns in enumerate(calls)]
+    night(10, row={"p99_ms": 40}, record={"blocks": blocks})
+    assert compared(9, 10)[0]["p99"].verdict == verdict
+
+
+def test_the_lesser_metrics_share_one_error_rate():
+    for thresholds in THRESHOLDS, Thresholds(unjudged=frozenset({"load"})):
+        lesser = [metric for metric in thresholds.judged() if not metric.is_main]
+        assert sum(map(thresholds.share_of_alpha, lesser)) == pytest.approx(1)

@@ -61,3 +61,13 @@ def test_passing_over_flat_windows_loses_no_step(monkeypatch):
     monkeypatch.setattr(change_points, "_is_flat", lambda *_: False)
     assert found == [change_points._search(values) for values in series]
     assert 20 < sum(map(bool, found)) < 130
+
+
+def test_frequent_outliers_make_no_steps_and_hide_no_large_one():
+    draw, false, placed = np.random.default_rng(0), 0, 0
+    for _ in range(40):
+        values = draw.normal(0, 0.03, 100) + 0.7 * (draw.random(100) < 0.2)
+        false += len(change_points.find(values, 0.25).starts)
+        values[50:] += math.log(3)
+        placed += change_points.find(values, 0.25).starts == [pytest.approx(50, abs=2)]
+    assert false <= 2 and placed >= 36

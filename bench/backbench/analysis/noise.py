@@ -2,9 +2,10 @@
 
 import itertools
 import math
-import statistics
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+
+import numpy as np
 
 from backbench.analysis.verdicts import Evidence
 from backbench.grouping import group_by
@@ -36,12 +37,13 @@ def evidence(
         return Evidence(plain, unlike)
     within = _within(records, metric)
     apart = _runs_apart(sides, past)
+    is_like_anchor = metric.is_main and metric.follows_anchor  # tails and loads have more noise
     if len(steps := _steps(sides, past, metric)) >= _LEAST_CHANGES:
         history = [_change(old, new, metric, head.anchor) for old, new in steps]
         ratio = run_to_run(change, history, within or NO_NOISE, alpha, apart)
         source = "this case's history"
     # One process can differ from the next in ways that the anchor doesn't show.
-    elif within and len(steps := _steps(sides, past, _ANCHOR)) >= _LEAST_CHANGES:
+    elif within and is_like_anchor and len(steps := _steps(sides, past, _ANCHOR)) >= _LEAST_CHANGES:
         history = [_change(old, new, _ANCHOR, None) for old, new in steps]
         ratio, source = from_anchor(change, history, within, alpha, apart), "the anchor"
     else:
@@ -83,11 +85,17 @@ def _within(records: tuple[CaseRecord, CaseRecord], metric: Metric) -> Noise | N
 def _process_logs(record: CaseRecord, metric: Metric) -> list[float]:
     if metric.summary is Summary.MEDIAN:
         return process_logs(record.blocks)
+    turns = group_by(record.blocks, lambda block: block.process).values()
     if metric.summary is Summary.RATE:
-        by_process = group_by(record.blocks, lambda block: block.process).values()
-        rates = [statistics.fmean(block.calls_per_s or 0 for block in own) for own in by_process]
-        return [math.log(rate) for rate in rates if rate > 0]
-    return []
+        figures = [np.mean([block.calls_per_s or 0 for block in own]) for own in turns]
+    elif metric.summary is Summary.PERCENTILE:
+        calls = ([ns for block in own for ns in block.samples_ns] for own in turns)
+        figures = [np.quantile(own, metric.percentile) for own in calls if own]
+    else:
+        details = record.process_details
+        alike = (process for process in details if process.cache_hit == details[-1].cache_hit)
+        figures = [getattr(process, metric.field) for process in alike]
+    return [math.log(figure) for figure in figures if figure and figure > 0]
 
 
 def _is_one_machine(step: _Step) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from ruptures import KernelCPD
 from scipy.ndimage import median_filter
-from scipy.special import stdtrit
+from scipy.special import bdtrc, stdtrit
 
 from backbench.stats.run_to_run import STEEPEST
 
@@ -20,6 +20,8 @@ LEAST_RUNS = 3
 ALPHA = 0.002
 """The chance that the test after the search confirms a false step in a series."""
 _LEAST_NOISE = 1e-3
+_OUTLYING = 4  # in standard deviations of the usual noise
+_FAR_OUT = 4.5  # which normal noise does not reach
 _WINDOW = 1000  # where nothing changes, the search takes quadratic time
 _MARGIN = 100
 _TRIED_LENGTHS = sorted({round(LEAST_RUNS * 1.2**power) for power in range(34)})
@@ -105,8 +107,8 @@ def _find(values: Values, criteria: _Criteria, anchors: Values | None) -> Segmen
     if criteria.admit(corrected):
         noise = _noise(corrected)
         local = median_filter(corrected, 2 * LEAST_RUNS - 1, mode="mirror")
-        smoothed = np.where(np.abs(corrected - local) > 4 * noise, local, corrected)
-        starts = _confirm(smoothed, _search(smoothed / noise), criteria)
+        smoothed = np.where(np.abs(corrected - local) > _OUTLYING * noise, local, corrected)
+        starts = _confirm(smoothed, corrected, noise, _search(smoothed / noise), criteria)
         around = zip([0, *starts], starts, [*starts[1:], len(values)], strict=False)
         starts = [
             start
@@ -177,8 +179,11 @@ def _is_flat(centred: Values, penalty: float) -> bool:
     )
 
 
-def _confirm(values: Values, candidates: list[int], criteria: _Criteria) -> list[int]:
+def _confirm(
+    values: Values, with_outliers: Values, noise: float, candidates: list[int], criteria: _Criteria
+) -> list[int]:
     """Drop the weakest steps until each is significant, and large enough to matter."""
+    alpha = criteria.alpha / (len(values) - 2 * LEAST_RUNS + 1)  # for each place that one can have
     starts = np.array(candidates, int)
     while len(starts):
         edges = np.array([0, *starts, len(values)])
@@ -192,14 +197,40 @@ def _confirm(values: Values, candidates: list[int], criteria: _Criteria) -> list
         lasting = min(max(lasting, 0) * (1 + 2 * len(sizes) / freedom), _MOST_PERSISTENCE)
         variance *= (1 + lasting) / (1 - lasting)
         steps = np.abs(np.diff(means))
-        needed = stdtrit(freedom, 1 - criteria.alpha / 2 / (len(values) - 2 * LEAST_RUNS + 1))
+        needed = stdtrit(freedom, 1 - alpha / 2)
         errors = np.sqrt(variance * (1 / sizes[1:] + 1 / sizes[:-1]))
         strength = np.minimum(steps / errors / needed, steps / max(criteria.least, _LEAST_NOISE))
+        chance = _chance_of_outliers(with_outliers, edges, means, noise)
+        strength = np.minimum(strength, np.log(chance.clip(1e-300)) / math.log(alpha))
         if strength.min() >= 1:
             break
         beside = np.pad(strength, 1, constant_values=np.inf)
         starts = starts[(strength >= 1) | (strength > beside[:-2]) | (strength >= beside[2:])]
     return [int(start) for start in starts]
+
+
+def _chance_of_outliers(
+    values: Values, edges: NDArray[np.int_], levels: Values, noise: float
+) -> Values:
+    """Give the chance that each step is only outliers that came close together.
+
+    Tails and load times often have them. A run counts if it is past the middle of the step, and
+    the whole series says how often a run is that far from its own level. With no outlier in the
+    step's direction, the chance is 0.
+    """
+    sizes, rises = np.diff(edges), np.diff(levels)
+    residuals, chances = values - np.repeat(levels, sizes), []
+    ordered = {sign: np.sort(sign * residuals) for sign in (1, -1)}
+    for at, rise in enumerate(rises.tolist()):
+        chance, half = 0.0, abs(rise) / 2
+        for own, sign in (at + 1, 1 if rise > 0 else -1), (at, -1 if rise > 0 else 1):
+            if ordered[sign][-1] > _FAR_OUT * noise:
+                far = len(values) - int(np.searchsorted(ordered[sign], half))
+                share = min(far / (len(values) - sizes[own]), 1)
+                past = np.count_nonzero(sign * residuals[edges[own] : edges[own + 1]] > -half)
+                chance = max(chance, float(bdtrc(past - 1, sizes[own], share)))
+        chances.append(chance)
+    return np.array(chances)
 
 
 def _is_drift(values: Values, corrected: Values, drift: Values, start: int) -> bool:
