@@ -54,3 +54,9 @@ def test_an_anchor_has_the_kind_of_its_own_group_even_in_a_rewritten_record():
     kinds = [(name, "2", "2", "1") for name in ("of fp32", "of fp16", None)]
     assert [result.anchor for result in history.read([path.parent])] == kinds
     assert [result.anchor for result in history.of_run(read_run(path)).values()] == kinds
+
+
+def test_a_named_file_of_another_kind_is_called_what_it_is(cli):
+    Path("model.bin").write_bytes(b"GGUF\x03\0\0\0" + bytes(64))
+    done = cli("compare", "model.bin", "model.bin")
+    assert done.code == 2 and "not a run record, but" in done.stderr and "GGUF" in done.stderr

@@ -30,7 +30,7 @@ def test_even_noise_gives_a_t_interval_with_half_of_the_error_rate():
 def test_an_outlier_in_the_history_is_allowed_for_and_a_step_is_not():
     outlier = [*STEADY[:14], Change(0.3), Change(-0.3), *STEADY[:14]]
     step = [*STEADY[:14], Change(0.3), *STEADY[:15]]
-    assert reach(run_to_run(Change(0), outlier, NO_NOISE, 0.05)) == pytest.approx(0.3)
+    assert reach(run_to_run(Change(0), outlier, NO_NOISE, 0.05)) > 0.3
     assert reach(run_to_run(Change(0), step, NO_NOISE, 0.05, runs_apart=30)) < 0.15
 
 

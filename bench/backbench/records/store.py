@@ -14,6 +14,7 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from backbench import file_kinds
 from backbench.errors import BackbenchError
 from backbench.files import writing
 from backbench.records.row import Record
@@ -54,7 +55,13 @@ def _parse_header(path: Path, numbered: Iterator[tuple[int, bytes]]) -> Header:
 def read_run(path: Path) -> Run:
     """Read a record. A damaged line costs only its own case, and is reported."""
     with contextlib.closing(_lines(path)) as numbered:
-        header = _parse_header(path, numbered)
+        try:
+            header = _parse_header(path, numbered)
+        except _NotARecordError:
+            if (kind := file_kinds.by_content(path)) and kind is not file_kinds.RUN_RECORD:
+                found = f"not a run record, but {kind.noun}; {kind.advise(path)}"
+                raise BackbenchError(f"{path}: {found}") from None
+            raise
         lines = [parse(path, number, text) for number, text in numbered]
     cases = {line.row.case_id: line for line in lines if isinstance(line, CaseRecord)}
     anchors = [line for line in lines if isinstance(line, AnchorRecord)]

@@ -177,8 +177,8 @@ class History:
         return (
             "A dot is a run, in its precision's colour, and a line is a level. Where the anchor "
             "corrects the runs, the faint dots are as measured. The axes are logarithmic, and "
-            "don't start at 0. Latency and throughput are always charted. Another metric is where "
-            "it changed, unless it only moved with one that is charted."
+            "don't start at 0. Latency and throughput always have a chart. Another metric has one "
+            "if it has a row of its own in the table."
         )
 
 

@@ -21,7 +21,7 @@ ALPHA = 0.002
 """The chance that the test after the search confirms a false step in a series."""
 _LEAST_NOISE = 1e-3
 _OUTLYING = 4  # in standard deviations of the usual noise
-_FAR_OUT = 4.5  # which normal noise does not reach
+_FAR_OUT = 5  # which normal noise does not reach
 _WINDOW = 1000  # where nothing changes, the search takes quadratic time
 _MARGIN = 100
 _TRIED_LENGTHS = sorted({round(LEAST_RUNS * 1.2**power) for power in range(34)})

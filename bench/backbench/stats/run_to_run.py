@@ -16,6 +16,7 @@ STEEPEST = 2.0
 _LEAST_FOR_SLOPE = 5
 _LEAST_FOR_DRIFT = 4
 _FREEDOM_PER_CHANGE = 2 / 3  # neighbouring changes share a run
+_BEYOND_WORST = 1.25  # the next outlier may be larger than the few that a history holds
 _FARTHEST = 50.0
 
 _Values = NDArray[np.float64]
@@ -103,7 +104,7 @@ def _drift(changes: _Values, runs_apart: int) -> Noise:
 
 
 def _reach(noise: Noise, changes: _Values, alpha: float) -> float:
-    """Return half the width of a t interval, or the history's worst outlier if that is more.
+    """Return half the width of a t interval, widened to hold the history's worst outlier.
 
     A disturbed run is further out than a t interval expects. It shows as two opposite changes, or
     as one at either end of the history. A single change elsewhere is a step, and no outlier.
@@ -111,7 +112,8 @@ def _reach(noise: Noise, changes: _Values, alpha: float) -> float:
     sizes = np.abs(changes)
     outliers = np.minimum(sizes[1:], sizes[:-1])[changes[1:] * changes[:-1] < 0]
     quantile = float(stdtrit(max(noise.freedom, 1), 1 - alpha / 2))
-    return float(max(quantile * math.sqrt(noise.variance), sizes[0], sizes[-1], *outliers))
+    worst = float(max(sizes[0], sizes[-1], *outliers))
+    return max(quantile * math.sqrt(noise.variance), _BEYOND_WORST * worst)
 
 
 def _uncorrected(new: Change, reach: float) -> Estimate:
