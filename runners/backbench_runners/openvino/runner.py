@@ -156,6 +156,7 @@ class OpenVinoRunner(protocol.Runner):
             return Placement(kernels=[whole], device_kind=kind)
         source = self._core.read_model(self._spec.model)
         reshape(source, self._spec.shapes, self._spec.shapes)
+        state.size_for_first_step(source)
         threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
         compile_alike = functools.partial(
             self._core.compile_model,

@@ -1,5 +1,6 @@
 """Puts a model's variables back to their initial values, and pins the precision of its cache."""
 
+import contextlib
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -28,6 +29,21 @@ def initial_values(model: Any) -> dict[str, Any]:
             if tensor is not None and tensor.size:
                 found[op.get_variable_id()] = _without_memory_for_zeros(tensor)
     return found
+
+
+def size_for_first_step(model: Any) -> None:
+    """Let each variable of open size be read as its initial value, so that the work can be counted.
+
+    This is for a model that is looked at and not run.
+    """
+    reads = [op for op in model.get_ordered_ops() if op.get_type_name() == "ReadValue"]
+    if growing := [op for op in reads if op.inputs() and op.get_output_partial_shape(0).is_dynamic]:
+        for op in growing:
+            for reader in op.output(0).get_target_inputs():
+                reader.replace_source_output(op.input_value(0))
+        # Where the shapes then disagree, the call itself fails, with OpenVINO's reason.
+        with contextlib.suppress(RuntimeError):
+            model.validate_nodes_and_infer_types()
 
 
 def with_reset(

@@ -88,6 +88,7 @@ def test_a_decoder_runs_with_a_valid_beam_and_its_row_says_that_it_is_reset(meas
     Path("s.toml").write_text(f"model = '{models.decoder(beam=beam)}'\n{shapes}")
     (row,) = measure("s.toml", ["openvino:cpu"])
     assert (row.status, row.guessed_inputs, row.resets_state) == ("ok", None, True)
+    assert row.gmacs * 1e9 == pytest.approx(4 * 64 * 64 + 2 * 64)  # four products, and attention
     saved = read_tensors(row.outputs_file)
     assert saved[beam].tolist() == [0]
     np.testing.assert_allclose(saved["y"], models.first_of_decoder(saved["input_ids"]), atol=1e-5)

@@ -124,6 +124,7 @@ def _load(path: Path) -> Any:
 def _graph(path: Path, output_names: list[str], shapes: Shapes) -> Graph | None:
     model = _load(path)
     from backbench_runners.openvino.kernels import reshape
+    from backbench_runners.openvino.state import size_for_first_step
     from backbench_runners.openvino.work import macs
 
     def tensor(port: Any) -> str:
@@ -133,6 +134,7 @@ def _graph(path: Path, output_names: list[str], shapes: Shapes) -> Graph | None:
         reshape(model, shapes, shapes)
     except RuntimeError:  # the case itself will fail, with OpenVINO's reason
         return None
+    size_for_first_step(model)
     ops = model.get_ordered_ops()
     nodes = [
         Node(
