@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import openvino as ov
 import pytest
 
 import nested_models
@@ -11,6 +12,7 @@ from backbench.measure.shares import shares, with_node_macs
 from backbench.models.convert.service import ConvertService
 from backbench.models.onnx_analysis import graph_at
 from backbench_runners.onnxruntime.runner import OnnxRuntimeRunner
+from backbench_runners.openvino.kernels import KernelReader
 from backbench_runners.openvino.runner import OpenVinoRunner
 from backbench_runners.protocol import LoadSpec
 from nested_models import LIGHT, NESTED, STEERED
@@ -61,3 +63,20 @@ def test_a_row_whose_loop_has_unknown_trips_carries_the_doubt(measure):
     assert (profiled.reason_code, profiled.ran_precision) == ("precision_fallback", "fp32")
     assert (hidden.ran_precision, hidden.precision_share, hidden.gmacs) == (None, None, None)
     assert "doesn't say how much of it ran in int8" in hidden.reason
+
+
+def test_openvino_runs_a_model_with_local_functions(measure):
+    (row,) = measure(nested_models.save(NESTED["function"][0]), ["openvino:cpu"])
+    assert (row.status, row.ran_precision, row.recipe) == ("ok", "fp32", "local functions inlined")
+    assert row.gmacs == pytest.approx(2 * nested_models.PRODUCT / 1e9)
+
+
+def test_under_a_16_bit_hint_a_bodys_precision_comes_from_compiling_it():
+    core, path = ov.Core(), nested_models.save(NESTED["loop"][0])
+
+    def in_fp32(model):
+        return core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+
+    runtime = in_fp32(core.read_model(path)).get_runtime_model()
+    found = KernelReader("cpu", "bf16", in_fp32).kernels(core.read_model(path), runtime, {})
+    assert [(k.precision, k.runs) for k in found if k.macs] == [("fp32", 1), ("fp32", 5)]

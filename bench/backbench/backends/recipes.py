@@ -75,6 +75,15 @@ def as_stored(model: Model, workspace: Workspace) -> Artifact:
     return Artifact("as stored", model.digest, new, lambda: entry() / "model.onnx")
 
 
+def with_functions_inlined(model: Model, workspace: Workspace) -> Artifact:
+    """Return the model as stored, for a runtime that can't call ONNX's local functions."""
+    if not (model.outline and model.outline.functions):
+        return as_stored(model, workspace)
+    inline = workspace.helpers.converter(_CONVERTER).inline_functions
+    conversion = Conversion("inlined", "local functions inlined", size_ratio=1, convert=inline)
+    return converted(model, conversion, workspace)
+
+
 def converted(model: Model, conversion: Conversion, workspace: Workspace) -> Artifact:
     """Return the cached result of a conversion, which runs when the file is first needed."""
     source, kind, text = as_stored(model, workspace), conversion.kind, conversion.description

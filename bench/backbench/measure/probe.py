@@ -15,7 +15,7 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import DEFAULT_LIMITS, Limits, Workspace
 from backbench.errors import CaseError
 from backbench.measure.helpers import open_workspace, preload_runner, release_runner, start_runner
-from backbench.measure.readback import shares
+from backbench.measure.shares import shares
 from backbench.measure.worker import Worker
 from backbench.records.schema import Selection
 from backbench.scenario.loading import LoadedScenario

@@ -12,6 +12,7 @@ _PLAIN = re.compile(r"boolean|f(16|32|64)|[iu](8|16|32|64)")
 _NOT_A_TENSOR = re.compile(
     r"Unsupported value_info type: (.*)|found for operations: (.*(?:Sequence|Optional).*)"
 )
+_NO_OPERATOR = re.compile(r"No conversion rule found for operations: (.*)")
 
 
 def read_model(core: Any, path: str) -> Any:
@@ -19,6 +20,8 @@ def read_model(core: Any, path: str) -> Any:
         return core.read_model(path)
     except RuntimeError as error:
         if not (found := _NOT_A_TENSOR.search(str(error))):
+            if unknown := _NO_OPERATOR.search(str(error)):
+                raise UnsupportedError(f"OpenVINO has no operator {unknown[1].strip()}") from error
             raise
         where = (found[1] or found[2]).strip()
         problem = "OpenVINO has only tensors, and the model has a sequence, a map or an optional"

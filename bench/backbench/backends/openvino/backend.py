@@ -52,6 +52,8 @@ class OpenVinoBackend(Backend):
 
     def prepare(self, recipe: str, case: Case, workspace: Workspace) -> Artifact:
         model = case.model
+        if recipe == "source":
+            return recipes.with_functions_inlined(model, workspace)
         is_float_ir = model.format == OpenVinoFormat.name and model.stored_precision != "int8"
         if not (is_float_ir and recipe in recipes.INT8_RECIPES):
             return recipes.apply(recipe, case, workspace)

@@ -1,5 +1,6 @@
 """Graph edits that the conversions share."""
 
+import graphlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,30 @@ def load(path: Path, least_opset: int = 1) -> onnx.ModelProto:
 def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """Put each local function's nodes in place of its calls, where a conversion can reach them."""
     return inliner.inline_local_functions(model) if model.functions else model
+
+
+def sort_nodes(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads, or that the nodes in its bodies read."""
+    nodes = list(graph.node)
+    sources = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+    needs = {}
+    for at, node in enumerate(nodes):
+        reads = list(node.input)
+        for body in weights.bodies(node):
+            sort_nodes(body)
+            reads += _outer_reads(body)
+        needs[at] = [sources[name] for name in reads if name in sources]
+    replace(graph.node, [nodes[at] for at in graphlib.TopologicalSorter(needs).static_order()])
+
+
+def _outer_reads(body: onnx.GraphProto) -> list[str]:
+    """List the tensors that a body takes from the graphs around it."""
+    own = {value.name for value in body.input} | {tensor.name for tensor in body.initializer}
+    own.update(name for node in body.node for name in node.output)
+    reads = [value.name for value in body.output]
+    for node in body.node:
+        reads += [*node.input, *(n for inner in weights.bodies(node) for n in _outer_reads(inner))]
+    return [name for name in reads if name not in own]
 
 
 def opset(model: onnx.ModelProto) -> int:

@@ -21,17 +21,19 @@ class ConvertService:
     def name_dims(self, source: Path, destination: Path) -> None:
         weights.ModelWriter(destination).save(editing.load(source), source.parent)
 
+    def inline_functions(self, source: Path, destination: Path) -> None:
+        weights.ModelWriter(destination).save(editing.inlined(editing.load(source)), source.parent)
+
     def to_fp16(self, source: Path, destination: Path) -> None:
         """Convert the whole graph to fp16, between fp32 inputs and outputs."""
         from onnxruntime.transformers.float16 import convert_float_to_float16
-        from onnxruntime.transformers.onnx_model import OnnxModel
 
         # Inferred before the weights come in: past 2 GiB, protobuf can't carry them.
         model = onnx.shape_inference.infer_shapes(editing.inlined(editing.load(source)))
         for tensor in weights.tensors(model):
             weights.embed(tensor, source.parent)
         model = convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=True)
-        OnnxModel.graph_topological_sort(model.graph)
+        editing.sort_nodes(model.graph)
         weights.ModelWriter(destination).save(model, source.parent)
 
     def to_bf16(self, source: Path, destination: Path) -> None:
