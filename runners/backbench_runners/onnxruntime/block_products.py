@@ -10,6 +10,8 @@ from typing import Any
 
 from backbench_runners.protocol import LoadSpec
 
+COMPUTED_IN = "computed_in"
+"""The key that is added to an event's `args`. Its value is a precision, or None if unknown."""
 _FUSED_LEVEL = "session.qdq_matmulnbits_accuracy_level"
 _INT8_LEVEL = 4
 _MOST_BLOCK_ELEMENTS = 256  # for a larger block, the CPU provider unpacks the weights to float
@@ -19,7 +21,7 @@ _UNKNOWN = "unknown"
 
 
 def show_compute_types(events: list[dict[str, Any]], spec: LoadSpec) -> None:
-    """Give the first input of each MatMulNBits event the type that it is multiplied in."""
+    """Note the precision of each MatMulNBits event, where it may differ from its input's type."""
     levels: Mapping[str, int | None] = spec.model_facts.get("accuracy_levels", {})
     fused = int(spec.options.get(_FUSED_LEVEL, _INT8_LEVEL))
     for event in events:
@@ -27,16 +29,15 @@ def show_compute_types(events: list[dict[str, Any]], spec: LoadSpec) -> None:
         if details.get("op_name") != "MatMulNBits" or not details.get("input_type_shape"):
             continue
         level = levels.get(event["name"].removesuffix("_kernel_time"), levels.get("", fused))
-        inputs = details["input_type_shape"]
-        shapes = [next(iter(tensor.values())) for tensor in inputs]
+        shapes = [next(iter(tensor.values())) for tensor in details["input_type_shape"]]
         if kind := _compute_type(details.get("provider", ""), level, shapes):
-            inputs[0] = {kind: shapes[0]}
+            details[COMPUTED_IN] = None if kind == _UNKNOWN else kind
 
 
 def _compute_type(provider: str, level: int | None, shapes: list[list[int]]) -> str | None:
     """Return the type that the kernel converts its input to, or None if it leaves it as it is."""
     on_cpu = provider == "CPUExecutionProvider"
-    in_float = "float" if on_cpu and platform.machine().lower() in _WITHOUT_FP16 else None
+    in_float = "fp32" if on_cpu and platform.machine().lower() in _WITHOUT_FP16 else None
     if provider == "CUDAExecutionProvider" or level not in (_INT8_LEVEL, None):
         return in_float
     if not on_cpu or level is None:

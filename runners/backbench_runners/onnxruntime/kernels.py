@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from backbench_runners.macs import count_elements, count_macs
+from backbench_runners.onnxruntime.block_products import COMPUTED_IN
 from backbench_runners.protocol import Kernel, Operation, Step
 
 Event = dict[str, Any]
@@ -77,6 +78,8 @@ def _kernel(event: Event, allows_tf32: bool) -> Kernel | None:
         elements = count_elements(op, (shape for _, shape in (*inputs, *outputs)))
         light = Kernel(device=device, precision=precision, macs=0, elements=elements)
         return light if precision else None
+    if COMPUTED_IN in event["args"]:
+        return Kernel(device=device, precision=event["args"][COMPUTED_IN], macs=macs)
     if allows_tf32 and (device, precision) == ("cuda", "fp32"):
         precision = "tf32"
     # A product of wide integers is exact, as in the fp32 model. An Einsum's equation is not told.

@@ -130,6 +130,8 @@ def find_roof(case: Case, profile: OperatorProfile, probe: Probe) -> Roof | None
         return backend.roof(case)
     if case.precision == AS_BUILT or "onnx" not in probe.runtime(case.target).facts.formats:
         return None
+    if case.precision != case.arithmetic:  # it names a kind of file, which has no one peak rate
+        return None
     unit = device_of(case.target)
     side = 960 if unit == "cpu" else 4096  # at a power of two, rows can collide in a CPU's caches
     widest, size = ("fp16", 2) if unit.startswith(_WITHOUT_FP32) else ("fp32", 4)
@@ -152,7 +154,7 @@ def find_roof(case: Case, profile: OperatorProfile, probe: Probe) -> Roof | None
 
 def _product_ms(case: Case, sizes: tuple[int, int, int], machine_id: str, probe: Probe) -> float:
     """Time a matrix product, once for each machine, runtime and precision."""
-    workspace, target, precision = probe.workspace, case.target, case.arithmetic
+    workspace, target, precision = probe.workspace, case.target, case.precision
     selection = Selection(targets=[target], precisions=[precision], threads=case.threads)
 
     def build(folder: Path) -> None:

@@ -34,7 +34,7 @@ def shift_signed_operands(model: onnx.ModelProto) -> None:
 
 
 def _element_types(model: onnx.ModelProto) -> dict[str, int]:
-    types = {}
+    types: dict[str, int] = {}
     for graph in weights.graphs(onnx.shape_inference.infer_shapes(model).graph):
         types |= {v.name: v.type.tensor_type.elem_type for v in (*graph.input, *graph.value_info)}
         types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
