@@ -13,7 +13,7 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
 from backbench.files import content_key
-from backbench.machine import describe_machine
+from backbench.machine import hardware_id
 from backbench.measure.loadable import make_loadable
 from backbench.measure.probe import Probe
 from backbench.models.model import Model
@@ -99,7 +99,7 @@ class References:
             inputs = workspace.sample_files(case.samples)
             loadable.infer(zip(inputs, outputs(folder), strict=True), workspace.limits)
 
-        identity = (model.digest, target, version, describe_machine(workspace.cache).hardware_id)
+        identity = (model.digest, target, version, hardware_id(workspace.cache))
         samples = [sample.key for sample in case.samples]
         key = content_key(*identity, samples, workspace.versions["numpy"], options, _REVISION)
         folder = workspace.cache.get("reference", key, f"{model.source} at {case.shape}", build)

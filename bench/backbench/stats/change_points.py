@@ -7,8 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from ruptures import KernelCPD
-from scipy.ndimage import median_filter
 from scipy.special import bdtrc, stdtrit
 
 from backbench.stats.run_to_run import STEEPEST
@@ -105,6 +103,8 @@ def _find(values: Values, criteria: _Criteria, anchors: Values | None) -> Segmen
     corrected = values - _slope(values, drift) * drift
     starts: list[int] = []
     if criteria.admit(corrected):
+        from scipy.ndimage import median_filter
+
         noise = _noise(corrected)
         local = median_filter(corrected, 2 * LEAST_RUNS - 1, mode="mirror")
         smoothed = np.where(np.abs(corrected - local) > _OUTLYING * noise, local, corrected)
@@ -155,6 +155,8 @@ def _search(scaled: Values) -> list[int]:
         window, penalty = window - window.mean(), 3 * math.log(len(window))
         if len(window) > _WINDOW // 4 and _is_flat(window, penalty):
             continue
+        from ruptures import KernelCPD  # slow to import, and most reports have no series to search
+
         search = KernelCPD("linear", min_size=LEAST_RUNS).fit(window)
         found = (low + int(end) for end in search.predict(pen=penalty)[:-1])
         # A step at a window's edge may be found on both sides of it. `_confirm` drops one.
