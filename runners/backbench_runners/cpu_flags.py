@@ -20,7 +20,7 @@ Flags = Mapping[str, bool]
 """Whether the CPU has each flag. A flag that the system doesn't tell of is left out."""
 
 # F16C and AVX-NE-CONVERT don't count: they convert to fp32, and do no arithmetic.
-_NEEDED = {
+_NEEDED: dict[str, dict[str, tuple[str, ...]]] = {
     "x86": {"bf16": ("avx512_bf16", "amx_bf16"), "fp16": ("avx512_fp16", "amx_fp16")},
     "arm": {"bf16": ("bf16",), "fp16": ("asimdhp",)},
 }
@@ -101,7 +101,7 @@ def from_cpuinfo(family: str, text: str) -> Flags:
 
 def from_numpy(features: Mapping[str, bool]) -> Flags:
     """Read an x86 CPU's flags from what NumPy found with CPUID, which varies with its version."""
-    found = {}
+    found: dict[str, bool] = {}
     for precision, needed in _NEEDED["x86"].items():
         # Every CPU with these instructions has AVX-512, and one with AMX has the AVX-512 form too.
         has = features.get(f"AVX512{precision.upper()}", features.get("AVX512F") and None)

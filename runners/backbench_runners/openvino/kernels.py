@@ -122,6 +122,8 @@ def _by_origin(runtime: Any, device: str) -> tuple[dict[str, str], dict[str, str
         if _kind(layer) in _NO_KERNEL or not (precision := _layer_precision(layer, device)):
             continue
         origins = layer.get_rt_info()["originalLayersNames"].astype(str).split(",")
+        if _is_matrix_layer(layer):  # a quantized one may bear only the name of its scaling
+            origins += [name.removesuffix("/DequantizationMultiply") for name in origins]
         names = dict.fromkeys([layer.get_friendly_name(), *origins], precision)
         every |= names
         if _is_matrix_layer(layer):

@@ -92,3 +92,11 @@ def test_a_decoder_runs_with_a_valid_beam_and_its_row_says_that_it_is_reset(meas
     saved = read_tensors(row.outputs_file)
     assert saved[beam].tolist() == [0]
     np.testing.assert_allclose(saved["y"], models.first_of_decoder(saved["input_ids"]), atol=1e-5)
+
+
+def test_a_quantized_decoder_is_read_back_as_int8(measure):
+    shapes = "inputs.input_ids.shape = [2, 8]\ninputs.beam_idx.shape = [2]\naccuracy.samples = 2"
+    Path("s.toml").write_text(f"model = '{models.decoder()}'\n{shapes}")
+    (row,) = measure("s.toml", ["openvino:cpu"], ["int8"])
+    assert (row.ran_precision, row.resets_state) == ("int8", True)
+    assert row.precision_share > 0.9 and row.sqnr_db > 20
