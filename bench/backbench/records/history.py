@@ -150,9 +150,9 @@ class _Results:
             if row.anchor_ms and row.anchor_ms > 0:
                 kind = AnchorKind(workloads.get(row.group), *setting)
                 kind = self._kinds.setdefault(kind, kind)
-            timed = case.timed_inputs_hash
-            hashes = (timed, case.inputs_hash) if timed else (case.inputs_hash, None)
-            results[row.case_id] = PastResult(run, row, *hashes, kind)
+            timed = case.timed_inputs_hash or case.inputs_hash
+            samples = case.inputs_hash if case.timed_inputs_hash else None
+            results[row.case_id] = PastResult(run, row, timed, samples, kind)
         return list(results.values())
 
     def _circumstances(self, header: Header) -> tuple[Machine, dict[str, str]]:
