@@ -95,7 +95,7 @@ class Inputs:
             files = self._calibration_files(point)
             step = -(-len(files) // _REAL_CALIBRATION_SAMPLES) or 1
             return [
-                self._sample(self._signature.shapes(usual | sizes), _CALIBRATES, index, file)
+                self._sample(self._signature.shapes_of(sizes, usual), _CALIBRATES, index, file)
                 for index, (file, sizes) in enumerate(files[::step])
             ]
         if setup:

@@ -49,6 +49,13 @@ class Signature:
             for name, one in self.inputs.items()
         }
 
+    def shapes_of(self, sample: Sizes, others: Sizes) -> Shapes:
+        """Give a sample's shapes. An axis that it lacks is computed, or else is as in `others`."""
+        follows = {n for n, one in self.expressions.items() if others.keys() >= {*one.parts}}
+        kept = {dim: size for dim, size in others.items() if dim not in follows}
+        lacked = {name: self.expressions[name] for name in follows - sample.keys()}
+        return self.shapes(completed(kept | sample, lacked))
+
     def match(self, shapes: Mapping[str, Sequence[int]], where: str) -> Sizes:
         """Find the dimensions' sizes that some concrete input shapes imply."""
         sizes: Sizes = {}

@@ -155,7 +155,7 @@ class _Reader:
         return Cut(axes[0], index, parts=len(outputs)) if axes else None
 
     def _cut(self, kind: str, data: dict[str, str], inputs: list[str]) -> Cut | None:
-        first, second, _, axes, *_ = (*map(self._values, inputs[1:]), [], [], [], [])
+        first, second, _, axes = map(self._values, [*inputs, "", "", "", ""][1:5])
         if not first or not second:
             return None
         if kind == "Gather":
