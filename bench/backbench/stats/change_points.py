@@ -105,8 +105,6 @@ def _find(values: Values, criteria: _Criteria, anchors: Values | None) -> Segmen
     if criteria.admit(corrected):
         from scipy.ndimage import median_filter
 
-        from scipy.ndimage import median_filter  # slow to import, and most reports don't need it
-
         noise = _noise(corrected)
         local = median_filter(corrected, 2 * LEAST_RUNS - 1, mode="mirror")
         smoothed = np.where(np.abs(corrected - local) > _OUTLYING * noise, local, corrected)
@@ -150,8 +148,6 @@ def _noise(values: Values) -> float:
 
 def _search(scaled: Values) -> list[int]:
     """Search for steps with PELT, in overlapping windows."""
-    from ruptures import KernelCPD  # slow to import, and most reports don't need it
-
     starts: set[int] = set()
     for first in range(0, len(scaled), _WINDOW):
         low = max(first - _MARGIN, 0)
