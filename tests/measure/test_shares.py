@@ -44,6 +44,7 @@ def test_other_arithmetic_counts_where_it_outweighs_the_matrix_work():
     assert in_int8(kernel("int8", 100), kernel("fp32", 0, elements=30, runs=10)) == ("fp32", 0.25)
     endless = kernel("fp32", 0, elements=30, runs=None)
     assert in_int8(kernel("int8", 100), endless, total=100) == (None, None)
+    assert in_int8(kernel("int8", 100), endless, kernel("fp32", None), total=300) == ("fp32", None)
 
 
 def test_a_cost_within_a_loop_does_not_tell_the_devices_share():

@@ -19,13 +19,15 @@ def shares(
     """Return the read-back and each device's share. Weigh by the runtime's cost, or by work."""
     work = effort = _work(kernels)
     rest = None
+    # The model's total tells nothing of arithmetic that is not matrix work.
+    is_all = not any(kernel.runs is None and kernel.elements for kernel in kernels)
     if any(kernel.cost for kernel in kernels):
         effort = [_in_all(kernel, kernel.cost or 0.0) for kernel in kernels]
         work = [0.0 if own == 0 else cost for cost, own in zip(effort, work, strict=True)]
-    elif model_macs and not any(k.runs is None and k.macs == 0 and k.elements for k in kernels):
+    elif model_macs:
         rest = max(model_macs - sum(filter(None, work)), 1)
-    devices = _Split.of([kernel.device for kernel in kernels], effort, rest)
-    precisions = _Split.of([kernel.precision for kernel in kernels], work, rest)
+    devices = _Split.of([kernel.device for kernel in kernels], effort, rest, is_all)
+    precisions = _Split.of([kernel.precision for kernel in kernels], work, rest, is_all)
     found = ReadBack(
         ran_device=devices.most(device),
         ran_precision=precisions.most(precision),
@@ -79,8 +81,10 @@ class _Split:
     total: float | None
 
     @staticmethod
-    def of(labels: Sequence[str | None], weights: Weights, rest: float | None) -> "_Split":
-        """`rest` is what the kernels whose work is unknown do together."""
+    def of(
+        labels: Sequence[str | None], weights: Weights, rest: float | None, is_all: bool
+    ) -> "_Split":
+        """`rest` is what the kernels whose work is unknown do together: all, or the least."""
         sums: dict[str | None, float] = defaultdict(float)
         pairs = [pair for pair in zip(labels, weights, strict=True) if pair[1] != 0]
         for label, weight in pairs:
@@ -89,11 +93,13 @@ class _Split:
         if len(sums) == 1:
             return _Split(dict.fromkeys(sums, 1.0), frozenset(), 1.0)
         if len(unknown) == 1 and rest is not None:
-            sums[unknown.pop()] += rest
+            sums[next(iter(unknown))] += rest
+            if is_all:
+                unknown.clear()
         total = sum(sums.values())
-        if unknown:
-            return _Split(dict(sums), frozenset(unknown), None if rest is None else total + rest)
-        return _Split(dict(sums), frozenset(), total)
+        if not unknown:
+            return _Split(dict(sums), frozenset(), total)
+        return _Split(dict(sums), frozenset(unknown), total + rest if rest and is_all else None)
 
     def share(self, label: str) -> float | None:
         hidden = self.sums.get(None, 0)

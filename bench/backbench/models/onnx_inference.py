@@ -194,7 +194,7 @@ class _Scope:
         kept = _common(state, results[:carried])
         is_steady = [each.shape for each in kept] == [each.shape for each in state]
         if is_steady and goes_on and again.scalar and limit not in (None, math.inf):
-            trips = max(limit, 0)
+            trips = max(int(limit), 0)
             if work.macs is not None:
                 stacked = (_stacked(each, trips, 0) for each in results[carried:])
                 return [*kept, *stacked], work.times(trips)

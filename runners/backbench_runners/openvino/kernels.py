@@ -51,7 +51,10 @@ class KernelReader:
             found = work.constant(port)
             return self._computed(port, source, inputs) if found is None else found
 
-        found = list(self._arithmetic(source, runtime, 1, evaluate))
+        found = list(self._arithmetic(source, runtime, 1, work.constant))
+        # Running a part of the model is costly, and tells nothing if there is only one precision.
+        if len({kernel.precision for kernel in found}) > 1 and None in (k.runs for k in found):
+            found = list(self._arithmetic(source, runtime, 1, evaluate))
         if found:
             return found
         layers = (op for op in runtime.get_ordered_ops() if _kind(op) not in _NO_KERNEL)

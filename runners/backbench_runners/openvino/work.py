@@ -39,7 +39,7 @@ def elements(op: Any) -> int:
 
 def live(model: Any) -> Iterator[Any]:
     """Yield the operations that depend on the inputs' values. The others are computed once."""
-    flowing = set()
+    flowing: set[str] = set()
     for op in model.get_ordered_ops():
         kind, sources = op.get_type_name(), (v.get_node().get_name() for v in op.input_values())
         if kind in _VARIES or (kind != "ShapeOf" and not flowing.isdisjoint(sources)):
