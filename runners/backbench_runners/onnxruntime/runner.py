@@ -96,7 +96,10 @@ class OnnxRuntimeRunner(protocol.Runner):
             # The profile leaves out the shapes of packed weights. Packing doesn't choose kernels.
             options.add_session_config_entry("session.disable_prepacking", "1")
             self._session = self._open(options)
-            raw_outputs.bind(self._session, inputs, self._spec.output_names)()
+            if raw_outputs.has_any(self._session):
+                raw_outputs.bind(self._session, inputs, self._spec.output_names)()
+            else:
+                self._session.run(None, inputs)
             events, allows_tf32 = self._end_profiling()
         device, adapter = self._spec.device, None
         if device == "webgpu":
