@@ -68,7 +68,7 @@ def _add_process(
     ]
     load_ms, first_call_ms = 100 * factor * np.exp(3 * _noise(rng, 2))
     mib = 500 * math.exp(machine.draw_offset(rng) / 4)
-    sizes = {"peak_rss_mib": mib, "steady_rss_mib": mib, "device_mem_mib": None}
+    sizes: dict[str, Any] = {"peak_rss_mib": mib, "steady_rss_mib": mib, "device_mem_mib": None}
     side.processes.append(
         Process(load_ms=load_ms, first_call_ms=first_call_ms, cache_hit=False, **sizes)
     )

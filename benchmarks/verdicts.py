@@ -45,7 +45,7 @@ def slow_model(folder: Path) -> Iterator[Finding]:
     assert trial_ms
     count = round(4 * _SLOW_CALL_MS / trial_ms)
     sides = _products(folder / "base.onnx", count), _products(folder / "head.onnx", 2 * count)
-    command = [sys.executable, "-m", "backbench", "ab", *sides, "--json"]
+    command = [sys.executable, "-m", "backbench", "ab", *map(str, sides), "--json"]
     started = time.perf_counter()
     done = subprocess.run([*command, "-p", "fp32"], cwd=folder, capture_output=True, text=True)
     seconds = time.perf_counter() - started

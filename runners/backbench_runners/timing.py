@@ -33,7 +33,8 @@ def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> 
     samples_ns = []
     repeats: Iterable[object] = range(max_calls)
     if isinstance(call, StatefulCall):
-        call, repeats = call.run, _resets(call, max_calls)
+        repeats = _resets(call, max_calls)
+        call = call.run
     collecting = gc.isenabled()
     gc.disable()
     try:
