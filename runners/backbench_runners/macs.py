@@ -3,6 +3,7 @@
 Matrix work is counted in multiply-accumulates (MACs), and other arithmetic in elements.
 """
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -64,6 +65,12 @@ def count_macs(
     except (LookupError, ZeroDivisionError):
         return None
     return 0
+
+
+@functools.cache
+def may_multiply(op_type: str) -> bool:
+    """Say whether an operator can have matrix work. If not, its shapes need not be looked up."""
+    return count_macs(op_type, [], None) != 0
 
 
 def count_elements(op_type: str, shapes: Iterable[Shape | None]) -> int:

@@ -5,10 +5,10 @@ node by node and evaluates the small constant tensors on the way.
 """
 
 import contextlib
+import functools
 import math
-from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +61,9 @@ class Known(NamedTuple):
         return Known(helper.make_tensor_type_proto(element, shape) if element else self.type)
 
 
+_NOTHING = Known()
+
+
 def static_shape(kind: TypeProto) -> Shape | None:
     tensor = kind.tensor_type
     if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
@@ -71,7 +74,7 @@ def static_shape(kind: TypeProto) -> Shape | None:
 def infer(model: onnx.ModelProto, inputs: Shapes) -> tuple[dict[str, TypeProto], list[Work]]:
     """Give each tensor's type and each node's work, as far as the inputs' shapes tell them."""
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    scope = _Scope(_Shared(model.ir_version, functions), model.opset_import, ChainMap())
+    scope = _Scope(_Shared(model.ir_version, functions), list(model.opset_import), {})
     scope.add_weights(model.graph)
     for value in model.graph.input:
         if value.name in inputs:
@@ -93,12 +96,16 @@ class _Scope:
     """The tensors that the nodes of one graph can read."""
 
     shared: _Shared
-    opsets: Sequence[onnx.OperatorSetIdProto]
-    known: ChainMap[str, Known] = field(default_factory=ChainMap)
+    opsets: list[onnx.OperatorSetIdProto]
+    known: dict[str, Known]
     depth: int = 0
 
     def __getitem__(self, name: str) -> Known:
-        return self.known.get(name, Known())
+        return self.known.get(name, _NOTHING)
+
+    @functools.cached_property
+    def _versions(self) -> dict[str, int]:
+        return {opset.domain: opset.version for opset in self.opsets}
 
     def add_weights(self, graph: GraphProto) -> None:
         for tensor in graph.initializer:
@@ -123,17 +130,19 @@ class _Scope:
 
     def _infer(self, node: NodeProto) -> None:
         names = [name for name in node.input if name]
-        opsets = {opset.domain: opset.version for opset in self.opsets}
         values = {name: value for name in names if (value := self[name].value) is not None}
         types = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain),
+            onnx.defs.get_schema(node.op_type, self._versions[node.domain], node.domain),
             node,
             {name: kind for name in names if (kind := self[name].type) is not None},
             values,
-            opset_imports=list(self.opsets),
+            opset_imports=self.opsets,
             ir_version=self.shared.ir_version,
         )
         self.known.update({name: Known(kind) for name, kind in types.items() if name})
+        is_computable = node.op_type in _SHAPE_ARITHMETIC and all(name in values for name in names)
+        if not is_computable and node.op_type not in ("Shape", "Size"):
+            return
         shapes = [self[name].shape for name in node.output]
         if any(shape is None or math.prod(shape) > weights.SMALL_ELEMENTS for shape in shapes):
             return
@@ -143,11 +152,11 @@ class _Scope:
             return
         if node.op_type in ("Shape", "Size") and (shape := self[names[0]].shape):
             feeds = {names[0]: np.broadcast_to(np.float32(0), shape)}
-        elif node.op_type in _SHAPE_ARITHMETIC and all(name in values for name in names):
+        elif is_computable:
             feeds = {name: numpy_helper.to_array(values[name]) for name in names}
         else:
             return
-        for name, result in zip(node.output, _evaluate(node, feeds, opsets), strict=True):
+        for name, result in zip(node.output, _evaluate(node, feeds, self._versions), strict=True):
             self.known[name] = self[name]._replace(value=Known.of(result).value)
 
     def _visit_nested(self, nodes: Sequence[NodeProto]) -> Work:
@@ -158,7 +167,7 @@ class _Scope:
 
     def _enter(self, body: GraphProto, inputs: Iterable[Known]) -> tuple[list[Known], Work]:
         """Go through a body once. Return its outputs and its work."""
-        inner = replace(self, known=self.known.new_child(), depth=self.depth + 1)
+        inner = replace(self, known=dict(self.known), depth=self.depth + 1)
         inner.add_weights(body)
         inner.known.update(zip((value.name for value in body.input), inputs, strict=False))
         work = inner._visit_nested(body.node)
@@ -166,7 +175,7 @@ class _Scope:
 
     def _call(self, node: NodeProto, function: onnx.FunctionProto) -> tuple[list[Known], Work]:
         given = dict(zip(function.input, map(self.__getitem__, node.input), strict=False))
-        inner = _Scope(self.shared, function.opset_import, ChainMap(given), self.depth + 1)
+        inner = _Scope(self.shared, list(function.opset_import), given, self.depth + 1)
         work = inner._visit_nested(_instantiated(function, node))
         return [inner[name] for name in function.output], work
 

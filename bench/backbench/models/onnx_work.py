@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from onnx import NodeProto
 
 from backbench.models import weights
-from backbench_runners.macs import Shape, count_macs, times, total_macs
+from backbench_runners.macs import Shape, count_macs, may_multiply, times, total_macs
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ def work_of_unknown_runs(node: NodeProto) -> Work:
 
 def node_macs(node: NodeProto, shape_of: Callable[[str], Shape | None]) -> int | None:
     """Count a node's own multiply-accumulates, going by its operator's name."""
+    if not may_multiply(node.op_type):
+        return 0
     equations = (a.s.decode(errors="replace") for a in node.attribute if a.name == "equation")
     operands = [shape_of(name) if name else () for name in node.input]
     output = shape_of(next(iter(node.output), ""))

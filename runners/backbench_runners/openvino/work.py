@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from backbench_runners.macs import count_elements, count_macs, times, total_macs
+from backbench_runners.macs import count_elements, count_macs, may_multiply, times, total_macs
 
 HAS_BODY = ("Loop", "TensorIterator", "If")
 _KEEPS_A_SCALAR = ("Convert", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -21,6 +21,8 @@ def macs(op: Any) -> int | None:
     """Count an operation's multiply-accumulates, with those in its loop or branch."""
     kind = op.get_type_name()
     if kind not in HAS_BODY:
+        if not may_multiply(kind):
+            return 0
         output = static_shape(op.output(0)) if op.outputs() else None
         equation = op.get_attributes()["equation"] if kind == "Einsum" else ""
         return count_macs(kind, list(map(static_shape, op.input_values())), output, equation)
