@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from backbench.analysis.verdicts import judge
 from backbench.records.metrics import LATENCY, THROUGHPUT
-from backbench.stats.intervals import Estimate, sequential_ratio
+from backbench.stats.intervals import Estimate, mean_ratio
 
 OPPOSITE = {"regressed": "improved", "improved": "regressed"}
 
@@ -24,10 +24,10 @@ def test_a_verdict_needs_the_whole_interval(lo, hi, verdict):
     assert judge(Estimate(1.3, lo, hi), 0.02, LATENCY) == verdict
 
 
-@given(st.lists(st.floats(-1, 1), min_size=1, max_size=30), st.booleans())
-def test_swapping_the_sides_swaps_the_verdict(logs, is_last):
+@given(st.lists(st.floats(-1, 1), min_size=1, max_size=30))
+def test_swapping_the_sides_swaps_the_verdict(logs):
     forward, backward = (
-        judge(sequential_ratio([sign * log for log in logs], 0.05, is_last), 0.02, LATENCY)
+        judge(mean_ratio([sign * log for log in logs]), 0.02, LATENCY)
         for sign in (1, -1)
     )
     assert backward == OPPOSITE.get(forward, forward)

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
     [
         (["run", "vae-decodr"], "did you mean 'vae-decoder'"),
         (["run", "vae-decoder", "--dim", "side=65"], "outside the profile"),
-        (["run", "-p", "fp8"], "unknown precision"),
+        (["run", "-p", "fp9"], "unknown precision"),
         (["run", "--timeout", "nan"], "expected seconds above 0"),
         (["run", "--resume"], "no run to resume"),
         (["run", "--quick", "--report", "file/in"], "file: found a file"),

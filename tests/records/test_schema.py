@@ -65,7 +65,7 @@ def test_the_record_gives_the_same_findings():
     files.write(content.Report(runs), Path("out"))
     text = Path("out/report.md").read_text(encoding="utf-8")
     for said in (
-        "**onnxruntime:cpu int8** | 3.95 ms (1.77–12.5) | 1.81× (1.43–2.28)",
+        "**onnxruntime:cpu int8** | 3.95 ms (too few samples) | 1.81× (1.43–2.28)",
         "npu:emulated int8 passes the gate, in ≥ 0.0604 ms (estimated).",
         "under load: The most items per second within a p99 of 500 ms are 140 (130–150)",
         "first has the largest error alone: SQNR 37.0 dB.",

@@ -26,7 +26,7 @@ def test_rivals_within_noise_are_named():
 
 def test_one_process_claims_no_interval():
     found = answer(case("fp32", [100]), case("bf16", [95]))
-    assert (found.latency, found.speedup) == ("95.0 ms (1 sample)", "1.05× (no interval)")
+    assert (found.latency, found.speedup) == ("95.0 ms (too few samples)", "1.05× (no interval)")
     assert found.notes == ["Too few processes to tell it from openvino:cpu fp32."]
 
 

@@ -10,8 +10,8 @@ def test_machines_are_kept_apart_and_the_latest_run_counts():
     ]
     report = content.Report(runs)
     assert [(a.scenario, a.latency) for a in report.answers] == [
-        ("model on A CPU (m1)", "70.0 ms (1 sample)"),
-        ("model on A CPU (m2)", "5.00 ms (1 sample)"),
+        ("model on A CPU (m1)", "70.0 ms (too few samples)"),
+        ("model on A CPU (m2)", "5.00 ms (too few samples)"),
     ]
     assert len(report.problems) == 1
 

@@ -25,7 +25,7 @@ def test_dynamic_shapes_and_machines_are_set_side_by_side():
             "model",
             "n=8",
             "100 ms (97.5–103), openvino:cpu fp32",
-            "5.00 ms (1 sample), openvino:cpu int8",
+            "5.00 ms (too few samples), openvino:cpu int8",
         ]
     ]
 

@@ -153,7 +153,8 @@ class History:
         rows = [entry for case in series if case.changes for entry in _entries(case)]
         rows.sort(key=lambda row: row.change.started, reverse=True)
         self._leading = {id(row.change) for row in rows}
-        self.by_machine = group_by(rows[:_MOST_ROWS], lambda row: row.change.machine)
+        self.listed = rows[:_MOST_ROWS]
+        self.by_machine = group_by(self.listed, lambda row: row.change.machine)
         total, worse = len(self.changes), sum(one.verdict == "regressed" for one in self.changes)
         lead = f"{count(total, 'change point')}, {worse} for the worse,"
         runs = count(len({result.run.run_id for case in series for result in case.results}), "run")
