@@ -102,7 +102,7 @@ def of_run(machine: Machine, trials: int) -> Hits:
     rng, hits = np.random.default_rng(1), defaultdict(list)
     true_rate = 1e9 / _CALL_NS * float(np.mean(1 / np.exp(_noise(rng, 10**5, _CALLS)).mean(axis=1)))
     for _ in range(trials):
-        fast, slow = _sample(Budget(10, 0.02), machine, 2, rng)
+        fast, slow = _sample(Budget(8, 0.02), machine, 2, rng)
         paired = speedup(_record(fast, "a"), _record(slow, "a")).ratio
         unpaired = speedup(_record(fast, "a"), _record(slow, "b")).ratio
         found = {

@@ -173,10 +173,10 @@ class SuiteFilter(StrictTable):
 
 
 class Sampling(StrictTable):
-    budget_s: Annotated[float, Field(gt=0, le=86_400)] = 12.0
-    """Seconds per case after which no more than three processes are started."""
+    budget_s: Annotated[float, Field(gt=0, le=86_400)] = 8.0
+    """Each case's own seconds of sampling. A slow case goes over them to get three processes."""
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.02
-    """Sampling ends once every interval is within this share of its median."""
+    """A case stops early if, at a planned look, its interval is within this share of it."""
 
 
 class Scenario(StrictTable):
