@@ -47,7 +47,8 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     notes = storage_notes.for_answer(best.row)
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
-        notes.append(f"The input {guessed} was filled with {filled}; the time may depend on that.")
+        named = f"inputs {guessed} were" if ", " in guessed else f"input {guessed} was"
+        notes.append(f"The {named} filled with {filled}; the time may depend on that.")
     if best.row.resets_state:
         notes.append("The model's state is reset before each call, so this is its first step.")
     if close := [rival for rival in rivals if rankings.indistinct(best, rival)]:

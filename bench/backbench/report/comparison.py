@@ -55,8 +55,12 @@ def _figures(row: Comparison) -> str:
     return text
 
 
+def _has_useless_interval(row: Comparison) -> bool:
+    return row.verdict == "inconclusive" and is_too_wide(row.ratio_lo, row.ratio_hi)
+
+
 def _change(row: Comparison) -> str:
-    if row.verdict == "inconclusive" and is_too_wide(row.ratio_lo, row.ratio_hi):
+    if _has_useless_interval(row):
         return f"{change(row.ratio)} ({TOO_FEW})"
     return change(row.ratio, row.ratio_lo, row.ratio_hi)
 
@@ -248,7 +252,7 @@ def _bar(row: Comparison, end: float) -> str:
         if 0 <= place(bound) <= 2 * _HALF:
             mark(place(bound), ":")
     mark(_HALF, "|")
-    if row.ratio_lo and row.ratio_hi:
+    if row.ratio_lo and row.ratio_hi and not _has_useless_interval(row):
         low, high = place(row.ratio_lo), place(row.ratio_hi)
         for at in range(max(low, 0), min(high, 2 * _HALF)):
             mark(at, "|" if at == _HALF else "=")

@@ -21,7 +21,8 @@ class Report:
 
     LEGEND = (
         "Brackets hold the 95% interval. Each process is one sample of it, and it takes three or "
-        "more that roughly agree. A speed-up is over fp32 on the same target; an unpaired one "
+        "more that roughly agree; --quick starts one, and a larger sampling.budget_s starts more. "
+        "A speed-up is over fp32 on the same target; an unpaired one "
         "compares cases that were not interleaved, so it includes any drift between them. "
         f"{UNKNOWN} means not known."
     )
