@@ -12,8 +12,9 @@ _WINDOWS = 4  # in the shortest warm-up
 _GAIN = 0.05
 _STEADY_GAIN = 0.01  # noise seldom makes several windows in a row each faster than the last
 _FIRST_GAIN = 0.10  # the first call also has costs that it alone pays, such as page faults
-_SLOW_START = 2  # a runtime that was slow to start is often slow to settle too
-_MOST_FOR_SLOW_START_NS = 2 * 10**9
+_STALL = 2
+_SLOW_START = 5  # a runtime that was slow to start is often slow to settle too
+_MOST_FOR_SLOW_START_NS = 3 * 10**9
 _PATIENCE_NS = 10 * 10**9
 _PATIENCE_WINDOWS = 6
 
@@ -55,9 +56,13 @@ def _has_settled(medians_ns: list[float]) -> bool:
 
     Looking half-way back shows a gradual gain, which neighbouring windows would hide.
     """
+    now_ns, latest = medians_ns[-1], medians_ns[-_WINDOWS:]
     if len(medians_ns) == 2:
-        return medians_ns[1] >= medians_ns[0] * (1 - _FIRST_GAIN)
-    gain = 1 - medians_ns[-1] / max(medians_ns[(len(medians_ns) - 1) // 2], 1)
-    latest = medians_ns[-_WINDOWS:]
+        return abs(now_ns - medians_ns[0]) <= _FIRST_GAIN * medians_ns[0]
+    # Some runtimes compile or tune in a later call, which is then far slower than one before it.
+    compared = medians_ns if len(medians_ns) <= _PATIENCE_WINDOWS else latest
+    if now_ns > _STALL * min(compared):
+        return False
+    gain = 1 - now_ns / max(medians_ns[(len(medians_ns) - 1) // 2], 1)
     keeps_falling = len(latest) == _WINDOWS and all(a > b for a, b in itertools.pairwise(latest))
     return gain <= (_STEADY_GAIN if keeps_falling else _GAIN)

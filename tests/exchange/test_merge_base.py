@@ -90,6 +90,22 @@ def test_a_change_to_inputs_gate_or_options_is_timed(cli, repository, setting):
     assert stop_reasons(done) in (["decided"], ["budget"])
 
 
+def test_a_link_into_the_checkout_leads_to_the_bases_model(cli, git, repository):
+    Path("link.onnx").symlink_to(Path("model.onnx").absolute())
+    git("add", "link.onnx"), git("commit", "-m", "link")
+    models.chain("model.onnx", 2)
+    done = cli("ab", "link.onnx", "--base-ref", "HEAD", *BRIEF, "--threshold", "900%")
+    assert stop_reasons(done) in (["decided"], ["budget"])
+
+
+def test_an_emulated_case_is_identical_unless_its_program_differs(cli, repository):
+    flags = ("bench/kept.toml", "--base-ref", "main", "-t", "npu:emulated", "-p", "int8", "--json")
+    assert stop_reasons(cli("ab", *flags)) == ["identical"]
+    setting = 'target."npu:emulated".calibration_samples = 2'
+    Path("bench/kept.toml").write_text(f'model = "../model.onnx"\n{setting}')
+    assert stop_reasons(cli("ab", *flags)) == [None]
+
+
 def test_an_identical_case_that_fails_still_fails_the_command(cli, git, repository):
     models.save("nan.onnx", "m (float[8] x) => (float[8] y) { y = Log(x) }")
     git("add", "nan.onnx"), git("commit", "-m", "broken")

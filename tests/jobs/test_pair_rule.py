@@ -28,21 +28,23 @@ def judged(plan):
     parts = case.names, Status(status="ok")
     prepared = PreparedCase(case=case, parts=parts, first_outputs=Path())
 
-    def add_process(side, factors, process_s, mib):
+    def add_process(side, factors, process_s, mib, calls):
         number = len(side.processes)
         of = {name: values[number % len(values)] for name, values in factors.items()}.get
-        samples_ns = [round(1e6 * of("latency", 1))] * 80 + [round(9e6 * of("tail", 1))] * 20
+        samples_ns = [round(1e6 * of("latency", 1))] * calls[0] + [
+            round(9e6 * of("tail", 1))
+        ] * calls[1]
         side.blocks.append(Block(number, 0, samples_ns, calls_per_s=of("rate", 1)))
         sizes = {"peak_rss_mib": mib * of("memory", 1), "steady_rss_mib": 1, "device_mem_mib": None}
         times = {"load_ms": 100 * of("load", 1), "first_call_ms": 100 * of("first_call", 1)}
         side.processes.append(Process(cache_hit=bool(of("cached")), **times, **sizes))
         side.process_s.append(process_s)
 
-    def run(rule=RULE, process_s=1, mib=500, **factors):
+    def run(rule=RULE, process_s=1, mib=500, calls=(80, 20), **factors):
         base, head = Measurement(prepared, "g"), Measurement(prepared, "g")
         for _ in itertools.takewhile(lambda _: not head.stop_reason, range(99)):
-            add_process(base, {}, process_s, mib)
-            add_process(head, factors, process_s, mib)
+            add_process(base, {}, process_s, mib, calls)
+            add_process(head, factors, process_s, mib, calls)
             head.stop_reason = rule.finished([base, head]).get(head)
         pair = verdicts.Pair(to_record(base, NO_RUN), to_record(head, NO_RUN))
         rows = verdicts.compare(pair, lambda m: rule.evidence(base, head, m), rule.thresholds)
@@ -89,6 +91,12 @@ def test_any_metric_can_regress_alone(judged, factors, metric):
     assert verdict == rows[metric].verdict == "regressed"
     assert rows["latency"].verdict == "unchanged"
     assert rows[metric].head / rows[metric].base == pytest.approx(rows[metric].ratio)
+
+
+def test_a_tail_that_looks_worse_is_sampled_until_it_carries_a_p99(judged):
+    assert judged(calls=(20, 1), latency=STEADY)[0] == ("unchanged", 4, "decided")
+    outcome, rows = judged(calls=(20, 1), tail=[20, 21])
+    assert outcome == ("regressed", 17, "decided") and rows["p99"].verdict == "regressed"
 
 
 def test_a_model_too_slow_for_the_budget_is_judged_all_the_same(judged):

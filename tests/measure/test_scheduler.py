@@ -31,7 +31,8 @@ class Pairs(StopRule):
     turn_ns, max_rounds, is_paired = 30 * MS, 15, True
 
     def finished(self, members):
-        return {member: "decided" for member in members if len(member.processes) == 3}
+        is_done = len(members) < 2 or len(members[0].processes) == 3
+        return dict.fromkeys(members, "decided") if is_done else {}
 
 
 @dataclass(eq=False)
@@ -203,6 +204,13 @@ def test_a_pair_that_does_not_fit_in_memory_is_measured_one_side_after_the_other
     assert base.group == head.group and len(base.processes) == len(head.processes) == 3
     steps = [step for step, _ in machine.events if step in ("load", "finish")]
     assert steps == ["load", "finish"] * 6
+
+
+def test_a_pair_that_runs_out_of_memory_together_starts_again_apart():
+    machine, large = Machine(), FakeCase("large", fails={("turn", 1): "out_of_memory"})
+    base, head = machine.measure(Pairs(), large, FakeCase("small"))
+    assert not (base.error or head.error) and base.group == head.group
+    assert len(base.processes) == len(head.processes) == 3
 
 
 @pytest.mark.parametrize(("call_ms", "processes"), [(6000, 3), (7000, 1)])

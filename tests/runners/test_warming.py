@@ -36,6 +36,17 @@ def test_a_slow_first_call_lengthens_the_warm_up_past_a_plateau(warm_up):
     assert (found.call_ns, found.is_steady) == (2 * MS, True)
 
 
+def test_a_plateau_of_long_calls_after_a_slow_start_is_outlasted(warm_up):
+    found, _ = warm_up(500, lambda number: 150 if number < 9 else 10)
+    assert found.call_ns == 10 * MS
+
+
+@pytest.mark.parametrize("slow_calls", [1, 2, 4])
+def test_later_calls_that_compile_are_not_taken_for_the_steady_ones(warm_up, slow_calls):
+    found, _ = warm_up(10, lambda number: 700 if number < slow_calls else 10)
+    assert (found.call_ns, found.is_steady) == (10 * MS, True)
+
+
 def test_a_gradual_gain_is_waited_for(warm_up):
     found, _ = warm_up(20, lambda number: 10 + 10 * 0.98**number)
     assert found.call_ns < 10.5 * MS

@@ -20,7 +20,7 @@ def test_the_looks_of_ab_spend_its_whole_error_rate(in_budget):
 
 
 def test_the_intervals_of_a_run_hold_when_it_often_stops_early():
-    hits = interval_coverage.of_run(Machine(0.01, True, 1.0), 300)
+    hits = interval_coverage.of_run(Machine(0.01, True, 0.8), 300)
     assert 50 < len(hits["latency, stopped early"]) < 290
     assert min(map(np.mean, hits.values())) >= 0.94
 

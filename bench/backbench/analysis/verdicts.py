@@ -21,6 +21,8 @@ from backbench.wording import listing
 if TYPE_CHECKING:
     from backbench.scenario.cases import Case
 
+_PASSING_FAULTS = ("crash", "timeout", "out_of_memory", "error")
+"""The failures that need not recur, so that head's success shows no fix."""
 _Named = TypeVar("_Named", bound="Case | OfCase")
 
 
@@ -215,6 +217,8 @@ def _status(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | N
         if base.status == "failed":
             return "unchanged", f"base failed, and head {head.status}: {head.reason}"
         return "regressed", f"newly {head.status}: {head.reason}"
+    if base.status == "failed" and base.ran_device and base.reason_code in _PASSING_FAULTS:
+        return "inconclusive", f"base ran, and then failed: {base.reason}"
     if not ran_before:
         return "improved", f"it runs now; base {base.status}: {base.reason}"
     for what in "device", "precision":

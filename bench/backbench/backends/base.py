@@ -64,6 +64,8 @@ class Backend(BackendTraits):
 class Compiled:
     program: Path
     """What the runner loads."""
+    digest: str
+    """A hash of all that the program does with its model, wherever that model lies."""
     description: str
     details: dict[str, Any]
     """What the case's record keeps as `emulation`."""

@@ -66,7 +66,7 @@ class ProgressBar(Progress):
         self._bar.update(self._task, advance=1, refresh=True)
         task = self._bar.tasks[0]
         if row.status != "skipped":
-            outcome = row.reason if row.latency_ms is None else latency_text(row)
+            outcome = latency_text(row) if row.latency_ms else row.reason or "not timed"
             if row.is_software:
                 outcome = f"{outcome} on a software adapter"
             self._log(f"[{task.completed}/{task.total}] {row.case_id}: {row.status}, {outcome}")

@@ -36,6 +36,7 @@ def checked_out(ref: str, selection: Selection, heads: list[LoadedScenario]) -> 
         index = {"GIT_INDEX_FILE": str(scratch / "index")}
         git("-C", root, "read-tree", commit, env=index)
         git("-C", root, "checkout-index", "--all", f"--prefix={tree.copy.as_posix()}/", env=index)
+        tree.redirect_links()
         try:
             scenarios = tree.scenarios(selection, heads)
             if config := selection.quant_config:
@@ -79,6 +80,14 @@ class _Tree:
                     found[place] = replace(loaded, name=names.get(place, loaded.name))
         moved = [loaded.moved(self.move, installed()) for loaded in found.values()]
         return loading.told_apart(moved)
+
+    def redirect_links(self) -> None:
+        """Point the copy's links at the base's files, where they lead back into the checkout."""
+        for link in [path for path in self.copy.rglob("*") if path.is_symlink()]:
+            target = link.readlink()
+            if target.is_absolute() and (old := self._in_base(target)):
+                link.unlink()
+                link.symlink_to(old, target.is_dir())
 
     def move(self, key: str, path: Path) -> str:
         old = self._in_base(path)

@@ -137,7 +137,7 @@ def _ingredients(prepared: PreparedCase) -> list[object]:
         [[sample.key for sample in samples] for samples in (case.samples, case.calibration)],
         (case.workload, case.of_workload, case.gate),
         (prepared.parts, prepared.estimate),
-        prepared.compiled and prepared.compiled.program,
+        prepared.compiled and prepared.compiled.digest,
     ]
 
 

@@ -109,6 +109,8 @@ def measure(
     """Make `count` trials of each condition. They take turns, so Ctrl-C leaves some of each."""
     if selection.targets[1:] or selection.precisions[1:]:
         raise BackbenchError("--calibrate takes one target and one precision")
+    if LATENCY not in rule.thresholds.judged():
+        raise BackbenchError("--calibrate judges latency, so that metric can't be turned off")
     targets, precisions = selection.targets or ["onnxruntime:cpu"], selection.precisions or ["fp32"]
     selection = selection.replace(targets=targets, precisions=precisions)
     most_minutes = count * len(CONDITIONS) * (rule.budget_s + 4) / 60

@@ -1,5 +1,6 @@
 """Says when base and head have been sampled enough, and what their samples show."""
 
+import enum
 import itertools
 import math
 from collections.abc import Sequence
@@ -21,6 +22,17 @@ _OVERTIME_PAIRS = 7
 """How many pairs a slow model may take in spite of the budget. It is a planned look."""
 _PAIRS_FOR_A_DOUBT = 11
 """Until this look, sampling also waits for a tail or a load time that only seems worse."""
+
+
+class _State(enum.Enum):
+    """What one metric shows at a look."""
+
+    SETTLED = "it needs no more samples"
+    REGRESSED = "it has regressed"
+    OPEN = "a main metric is inconclusive"
+    OPEN_AND_WORSE = "a main metric is inconclusive, and seems worse than its threshold"
+    SUSPECT = "another metric is surely worse, and may be so by more than its threshold"
+    DOUBT = "another metric seems worse than its threshold, but may not have changed"
 
 
 @dataclass(frozen=True)
@@ -47,10 +59,8 @@ class PairRule(StopRule):
 
     def evidence(self, base: Measurement, head: Measurement, metric: Metric) -> Evidence:
         """Estimate head over base, once sampling has stopped. Both sides must have the metric."""
-        plain = Estimate((_figure(metric, head) or 0) / (_figure(metric, base) or 0))
-        if base.group != head.group:
-            return Evidence(plain, "one side ran out of memory beside the other, so took no turns")
         if not (found := _paired(metric, base, head, self.alpha_at(_pair_s(base, head)))):
+            plain = Estimate((_figure(metric, head) or 0) / (_figure(metric, base) or 0))
             return Evidence(plain, "only one side loaded a compiled model from its cache")
         return Evidence(found.ratio, figures=(found.base, found.head))
 
@@ -74,21 +84,30 @@ class PairRule(StopRule):
         pair_s = _pair_s(base, head)
         if not (alpha := self.alpha_at(pair_s)):
             return None
-        is_open = has_doubt = seems_regressed = False
-        for metric in self.thresholds.judged():
-            if not (found := _paired(metric, base, head, alpha)):
-                continue  # more processes would not help
-            ratio, threshold = found.ratio, self.thresholds.of(metric, found.base)
-            if judge(ratio, threshold, metric) != "inconclusive":
-                continue
-            is_worse = seems_worse(metric, threshold, ratio.value)
-            if metric.is_main or is_suspect(metric, threshold, ratio.value, ratio.lo, ratio.hi):
-                is_open, seems_regressed = True, seems_regressed or is_worse
-            has_doubt |= is_worse and len(pair_s) < _PAIRS_FOR_A_DOUBT
-        if self.is_out_of_time(pair_s, seems_regressed):
-            return "budget" if is_open else "decided"
-        is_in_budget = self._pairs_in_budget(pair_s) is None
-        return None if is_open or (has_doubt and is_in_budget) else "decided"
+        states = {self._state(metric, base, head, alpha) for metric in self.thresholds.judged()}
+        if _State.REGRESSED in states:
+            states -= {_State.SUSPECT, _State.DOUBT}  # they can't change the case's verdict
+        if len(pair_s) >= _PAIRS_FOR_A_DOUBT or self._pairs_in_budget(pair_s):
+            states.discard(_State.DOUBT)
+        if states <= {_State.SETTLED, _State.REGRESSED}:
+            return "decided"
+        seems_regressed = bool(states & {_State.OPEN_AND_WORSE, _State.SUSPECT})
+        return "budget" if self.is_out_of_time(pair_s, seems_regressed) else None
+
+    def _state(self, metric: Metric, base: Measurement, head: Measurement, alpha: float) -> _State:
+        if not (found := _paired(metric, base, head, alpha)):
+            return _State.SETTLED  # more processes would not help
+        ratio, threshold = found.ratio, self.thresholds.of(metric, found.base)
+        verdict = judge(ratio, threshold, metric)
+        # A percentile gets no verdict from too few calls, but they show whether it needs more.
+        if verdict != "inconclusive" and _figure(metric, base) and _figure(metric, head):
+            return _State.REGRESSED if verdict == "regressed" else _State.SETTLED
+        is_worse = seems_worse(metric, threshold, ratio.value)
+        if metric.is_main:
+            return _State.OPEN_AND_WORSE if is_worse else _State.OPEN
+        if is_suspect(metric, threshold, ratio.value, ratio.lo, ratio.hi):
+            return _State.SUSPECT
+        return _State.DOUBT if is_worse else _State.SETTLED
 
 
 def _pair_s(base: Measurement, head: Measurement) -> list[float]:
@@ -97,8 +116,6 @@ def _pair_s(base: Measurement, head: Measurement) -> list[float]:
 
 def _paired(metric: Metric, base: Measurement, head: Measurement, alpha: float) -> Paired | None:
     """Compare a metric over the pairs of processes, if both sides have it."""
-    if not (_figure(metric, base) and _figure(metric, head)):
-        return None
     if metric.summary is Summary.MEDIAN:
         return pairs.of_logs(pairs.median_logs(base.blocks, head.blocks), alpha)
     if metric.summary is Summary.PERCENTILE:

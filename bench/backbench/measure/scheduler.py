@@ -9,7 +9,7 @@ import secrets
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
@@ -68,10 +68,20 @@ class Scheduler:
     def measure(self, cases: Iterable[PreparedCase]) -> Generator[Measurement | AnchorRecord]:
         """Yield each case as it ends. Those that don't fit in memory together go in groups."""
         waiting, retry_alone = deque(cases), deque[PreparedCase]()
+        if self.rule.is_paired:
+            yield from self._measure_pair(list(waiting))
+            return
         while waiting:
             yield from _Group(self, retry_alone).run(waiting)
         for prepared in retry_alone:
             yield from _Group(self, None).run(deque([prepared]))
+
+    def _measure_pair(self, sides: list[PreparedCase]) -> Iterator[Measurement | AnchorRecord]:
+        """If a side runs out of memory beside the other, start again with one side at a time."""
+        out_of_memory = deque[PreparedCase]()
+        ends = list(_Group(self, out_of_memory).run(deque(sides)))
+        apart = replace(self, room_mib=lambda: 0)
+        yield from _Group(apart, None).run(deque(sides)) if out_of_memory else ends
 
 
 class _Group:

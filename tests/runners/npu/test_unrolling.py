@@ -25,7 +25,7 @@ def emulated(text):
 
 def estimate(audit):
     emulation = Emulation(**dict(audit), device={}, matched={}, unmatched=[], notes=[])
-    return NpuBackend().estimate(Compiled(None, "", emulation.model_dump()))
+    return NpuBackend().estimate(Compiled(None, "", "", emulation.model_dump()))
 
 
 @pytest.mark.parametrize("name", [name for name in NESTED if name not in NEED_SHAPES])

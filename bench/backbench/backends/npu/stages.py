@@ -42,7 +42,8 @@ def compile_case(case: Case, source: Artifact, version: str, workspace: Workspac
     histograms, search_samples = settings.activation.needs_histograms, _search_samples(case)
     keys = [sample.key for sample in case.calibration]
     ranges_key = content_key(case.model.digest, keys, histograms, version, workspace.versions)
-    program_key = content_key(ranges_key, model, document, sum_bits, search_samples, _SPEC_FILE)
+    digest = content_key(ranges_key, document, sum_bits, search_samples)
+    program_key = content_key(digest, model, _SPEC_FILE)  # the program names its model's file
 
     def entry(stage: str, key: str, build: Callable[[Path], None]) -> Path:
         return workspace.entry(f"npu-{stage}", key, f"{case.model.source}: NPU {stage}", build)
@@ -79,7 +80,7 @@ def compile_case(case: Case, source: Artifact, version: str, workspace: Workspac
         unmatched=assignment.unmatched,
         notes=assignment.notes + notes,
     )
-    return Compiled(program, f"{method}, {origin}", emulation.model_dump())
+    return Compiled(program, digest, f"{method}, {origin}", emulation.model_dump())
 
 
 def _search_samples(case: Case) -> int:
