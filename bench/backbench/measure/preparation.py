@@ -48,7 +48,7 @@ class Preparer:
         if recipe in recipes.INT8_RECIPES:
             if is_quantized:
                 recipe = "named-dims"
-            elif model.storage and model.storage.has_quantized_weights:
+            elif model.storage and model.storage.is_past_quantizing:
                 reason = f"the model is stored as {model.storage.label}; convert from fp32"
                 raise CaseError("unsupported", reason)
         catalog = installed()

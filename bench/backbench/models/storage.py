@@ -26,14 +26,17 @@ class Storage:
     """The type that its weights are stored in, without regard to the sign."""
     is_default: bool = False
     """Whether the format stores float weights so unless told otherwise. Its cases keep `fp32`."""
+    has_float_products: bool = False
+    """Whether it has products with weights, and those are floats, whatever its tables are."""
     has_narrow_arithmetic: bool = False
     """Whether any part of it, however small, asks for 16-bit floats or for integer products."""
     accuracy_levels: Mapping[str, int | None] = field(default_factory=dict)
     """Each MatMulNBits node's `accuracy_level`. The key "" stands for those with no usable name."""
 
     @property
-    def has_quantized_weights(self) -> bool:
-        return is_quantized(self.weights)
+    def is_past_quantizing(self) -> bool:
+        """Whether a conversion to int8 would find its weights quantized already."""
+        return is_quantized(self.weights) and not self.has_float_products
 
     @property
     def is_plain(self) -> bool:
@@ -210,7 +213,11 @@ class WeightTracer:
             for pool in (products, counted)
         )
         weights = next(filter(None, kinds), "fp32" if counted else computed)
-        return Storage(precision=precision or computed, weights=weights)
+        return Storage(
+            precision=precision or computed,
+            weights=weights,
+            has_float_products=bool(products) and not _main_kind(products, _quantized_type),
+        )
 
 
 def _current_types(uses: Sequence[_Use]) -> list[str]:

@@ -140,7 +140,7 @@ class Expander:
         if not model.is_native:
             if model.stored_precision in QUANTIZED:
                 return asked or ["int8"]
-            is_quantized = model.storage and model.storage.has_quantized_weights
+            is_quantized = model.storage and model.storage.is_past_quantizing
             return asked or [one for one in defaults if not (is_quantized and one == "int8")]
         # A compiled model has one precision. The user's word counts only where the model hides it.
         if model.stored_precision != AS_BUILT:

@@ -49,3 +49,26 @@ def test_activation_parameters_cover_the_range(a, b):
     )
     for value in a, b, 0:
         assert -0.501 <= value / float(scale) + int(zero) <= 255.501
+
+
+@pytest.mark.runtime
+@pytest.mark.parametrize("weights", ["", "w = Transpose(v)"], ids=["stored", "folded"])
+def test_a_model_with_only_an_int8_table_gets_accurate_int8_products(measure, weights):
+    """The table has no zero point, so ONNX Runtime's rewrites would take it for unsigned."""
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 10, opset_import: ["": 17]>
+        m (int64[32] ids) => (float[64, 32] y) <int64[2] shape = {{64, 32}}, float s = {{0.01}}> {{
+            rows = Gather(table, ids)
+            wide = DequantizeLinear(rows, s)
+            x = Reshape(wide, shape)
+            {weights}
+            y = MatMul(x, {"w" if weights else "v"})
+        }}"""
+    )
+    table = np.random.default_rng(0).integers(-127, 128, (100, 64), dtype=np.int8)
+    tensors = {"table": table, "v": small_models.normal(32, 32)}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in tensors.items())
+    onnx.save(model, "table.onnx")
+    (row,) = measure("table.onnx", ["openvino:cpu"], ["int8"])
+    assert (row.status, row.precision, row.ran_precision) == ("ok", "int8", "int8")
+    assert row.sqnr_db > 30

@@ -85,7 +85,9 @@ def fold(model: onnx.ModelProto, folder: Path, destination: Path) -> None:
     options.optimized_model_filepath = str(destination)
     key = "session.optimized_model_external_initializers_file_name"
     options.add_session_config_entry(key, weights.WEIGHTS_FILE)
-    open_session(model, folder, options, disabled_optimizers=["MatMulAddFusion"])
+    # Moving a DequantizeLinear with no zero point past a Reshape clips a signed tensor at zero.
+    disabled = ["MatMulAddFusion", "QDQPropagationTransformer"]
+    open_session(model, folder, options, disabled_optimizers=disabled)
 
 
 def open_session(model: onnx.ModelProto, folder: Path, options: Any, **arguments: Any) -> Any:

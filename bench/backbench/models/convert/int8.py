@@ -105,6 +105,8 @@ def measure_ranges(
     options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
     options.enable_mem_pattern = False
     options.add_session_config_entry("session.disable_prepacking", "1")
+    # Its rewrites of DequantizeLinear round activations, and can clip a signed one at zero.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     session = editing.open_session(model, folder, options)
     ranges = {name: np.zeros((2, size), np.float32) for name, size in channels.items()}
     for sample in samples:
