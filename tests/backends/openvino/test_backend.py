@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import onnx
 import openvino as ov
 
 import small_models
@@ -47,3 +48,19 @@ def test_a_compiled_model_is_reused_only_when_asked(measure):
         measure(name, ["openvino:cpu"])[0].cache_hit for name in ("s.toml", "s.toml", "cnn.onnx")
     ]
     assert hits == [False, True, False]
+
+
+def test_int8_of_an_ir_is_skipped_where_no_sample_takes_a_branch(measure):
+    branch = "g () => (float[8, 64] r) { r = MatMul(x, w) }"
+    model = onnx.parser.parse_model(
+        '<ir_version: 10, opset_import: ["": 17]>\n'
+        "m (float[8, 64] x, bool flag) => (float[8, 64] y) "
+        f"{{ y = If<then_branch = {branch}, else_branch = {branch}>(flag) }}"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(small_models.normal(64, 64), "w"))
+    onnx.save(model, "m.onnx")
+    ov.save_model(ov.Core().read_model("m.onnx"), "m.xml")
+    rows = by_case(measure("m.xml", ["openvino:cpu"], ["fp32", "int8"]))
+    assert rows["openvino:cpu", "fp32"].status == "ok"
+    assert rows["openvino:cpu", "int8"].status == "skipped"
+    assert "no calibration sample takes" in rows["openvino:cpu", "int8"].reason
