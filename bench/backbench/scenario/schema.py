@@ -173,7 +173,7 @@ class SuiteFilter(StrictTable):
 
 
 class Sampling(StrictTable):
-    budget_s: Annotated[float, Field(gt=0, le=86_400)] = 8.0
+    budget_s: Annotated[float, Field(gt=0, le=86_400)] = 12.0
     """Each case's own seconds of sampling. A slow case goes over them to get three processes."""
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.02
     """A case stops early if, at a planned look, its interval is within this share of it."""
