@@ -12,7 +12,7 @@ from backbench.records.comparisons import Comparison, Outcome
 from backbench.records.history import PastResult
 from backbench.records.metrics import Metric, Thresholds
 from backbench.records.schema import Run
-from backbench.stats.intervals import ALPHA
+from backbench.stats.looks import ALPHA
 from backbench.wording import count
 
 

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from backbench.grouping import group_by
-from backbench.stats.looks import ALPHA as ALPHA
-from backbench.stats.looks import MIN_PROCESSES
+from backbench.stats.looks import ALPHA, MIN_PROCESSES
 from backbench_runners.timing import Block
 
 _FARTHEST = 50.0
