@@ -20,6 +20,7 @@ from backbench.measure.worker import Worker
 from backbench.records.schema import Selection
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.plan import Plan, Planner
+from backbench.services import StartService
 from backbench.targets import backend_of, device_of
 from backbench_runners.protocol import Interface, LoadSpec
 from backbench_runners.service import RunnerService, RuntimeFacts
@@ -81,6 +82,10 @@ class Probe:
         named = [(backend_of(one), self._python_of(one)) for one in selection.targets]
         self._preload(named or [(name, self._python) for name in _local_backends()])
         return Planner(selection, installed(), self.workspace.cache, self).plan(loaded, whole)
+
+    @property
+    def start_service(self) -> StartService:
+        return self.workspace.helpers.converter
 
     def usable_targets(self, *, with_emulated: bool = False) -> list[str]:
         found, names = [], _local_backends(with_emulated)

@@ -101,6 +101,8 @@ class Model:
     """The shapes that a native model was made for."""
     unread: CaseError | None = None
     """Why a native model can't be read here. It then has no inputs and no outputs."""
+    config_folder: Callable[[], Path | None] = lambda: None
+    """Finds or downloads the folder with its config.json, and its tokenizer or processor."""
     _analyses: dict[str, Analysis] = field(default_factory=dict, init=False, compare=False)
 
     def analyse(self, shapes: Shapes) -> Analysis:

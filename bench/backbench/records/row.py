@@ -149,10 +149,29 @@ class Accuracy(Record):
     required: bool = False
 
 
+class TaskScore(Record):
+    """How well a case does its model's task, beside the reference on the same samples."""
+
+    task_metric: str | None = None
+    task_score: float | None = None
+    task_reference_score: float | None = None
+    task_drop: float | None = None
+    """Above 0 is worse."""
+    task_drop_lo: float | None = None
+    task_drop_hi: float | None = None
+    max_drop: float | None = None
+    agreement: float | None = None
+    psnr_db: float | None = None
+    task_samples: int | None = None
+    cut_samples: int | None = None
+    """How many of the judged texts, sounds or images were cut to fit the shape."""
+
+
 class Provenance(Record):
     """What was run, how it was prepared, and what ran beside it."""
 
     gmacs: float | None = None
+    file_mib: float | None = None
     emulation_ms: float | None = None
     float_nodes: int | None = None
     outputs_file: str | None = None
@@ -165,7 +184,19 @@ class Provenance(Record):
 
 
 # The table's columns follow the bases from right to left.
-class Row(Provenance, Accuracy, Costs, OfWorkload, Latency, Basis, ReadBack, Status, OfRun, OfCase):
+class Row(
+    Provenance,
+    TaskScore,
+    Accuracy,
+    Costs,
+    OfWorkload,
+    Latency,
+    Basis,
+    ReadBack,
+    Status,
+    OfRun,
+    OfCase,
+):
     @classmethod
     def of(cls, *parts: Record) -> Self:
         """Join the fields that each part was given. A later part overrides an earlier one."""

@@ -38,6 +38,12 @@ class Selection(Record):
     quant_config: str | None = None
     """It overrides the option of this name, for the backend that has one."""
     artifacts: str | None = None
+    reference: str | None = None
+    """The model that the others in `scenarios` are forms of."""
+    scenario_keys: dict[str, str | int | float | list[str]] = {}
+    """Flags that stand in for a scenario's keys, by the key, such as `task.max_drop`."""
+    metric: str | None = None
+    """The user's own function, as MODULE:FUNCTION."""
 
     def or_default_suite(self) -> Self:
         return self if self.scenarios or self.suite else self.replace(suite="default")
@@ -109,6 +115,19 @@ class Process(Readings):
     """Whether its calls had stopped getting faster when its warm-up ended."""
 
 
+class ChangedSample(Record):
+    """One of the samples on which a case differs most from the reference."""
+
+    place: str
+    """Where the user finds it, such as `reviews.csv, row 12`."""
+    text: str | None = None
+    label: str | None = None
+    reference_answer: str
+    answer: str
+    pictures: dict[Literal["input", "reference", "output", "difference"], str] = {}
+    """Small PNG images, in base64."""
+
+
 class CaseRecord(Record):
     kind: Literal["case"] = "case"
     row: Row
@@ -127,6 +146,8 @@ class CaseRecord(Record):
     emulation: dict[str, Any] | None = None
     """What a backend that estimates has found. Only that backend reads it."""
     off_device: list[Operation] | None = None
+    changed_samples: list[ChangedSample] = []
+    """The most changed first."""
     imported_stats: dict[str, int | float | str] | None = None
     """pytest-benchmark's own summary, which is all that most of its files keep."""
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
+from backbench.data.examples import Example
+from backbench.data.tasks import Task
 from backbench.machine import usable_cores
 from backbench.models.model import Model
 from backbench.precisions import arithmetic_of
@@ -20,6 +22,10 @@ class Sample:
     """A hash of the content."""
     real: bool
     tensors: Callable[[], Tensors]
+    examples: Sequence[Example] = ()
+    """The raw data in each row of its first axis. Any further rows only fill the batch."""
+    cut: int = 0
+    """How many of those were cut to fit the shape."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,6 +56,7 @@ class Case:
     samples: Sequence[Sample] = ()
     """Those that accuracy is judged on. The first is also the one that is timed."""
     calibration: Sequence[Sample] = ()
+    task: Task | None = None
     guessed_inputs: Sequence[str] = ()
     """The generated inputs that are filled with ones, because nothing shows what they mean."""
 
@@ -80,7 +87,11 @@ class Case:
 
     @property
     def gate(self) -> Gate:
-        return self.definition.accuracy.gate(self.precision)
+        return self.definition.accuracy.gate(self.precision, has_default=self.max_drop is None)
+
+    @property
+    def max_drop(self) -> float | None:
+        return self.definition.task.max_drop if self.definition.task else None
 
     @property
     def shortfall(self) -> str | None:

@@ -20,6 +20,7 @@ from backbench.scenario.cases import Case
 from backbench.scenario.loading import OpenedScenario
 from backbench.scenario.schema import Scenario, SuiteFilter
 from backbench.scenario.shapes import ShapeProfile
+from backbench.services import StartService
 from backbench.validation import check_names
 from backbench_runners.compiling import match_names
 from backbench_runners.protocol import Interface
@@ -29,6 +30,9 @@ _log = logging.getLogger(__name__)
 
 class Runtimes(Protocol):
     """What planning asks of the runtimes on this machine."""
+
+    @property
+    def start_service(self) -> StartService: ...
 
     def usable_targets(self) -> list[str]: ...
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, cast, get_args
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
+from backbench.data.tasks import TaskKind
 from backbench.scenario.backend import AnyCatalog
 from backbench.validation import LIST, StrictTable, folded, keys, listed
 from backbench.wording import suggest
@@ -138,10 +139,27 @@ class Accuracy(Gate):
     samples: Annotated[int, Field(ge=1, le=1000)] | None = None
     """How many samples are judged per shape: by default 1 generated, or up to 32 from `data`."""
 
-    def gate(self, precision: str) -> Gate:
+    def gate(self, precision: str, has_default: bool = True) -> Gate:
         shared = self.model_dump(include=set(Gate.model_fields), exclude_none=True)
         own = getattr(self, precision.replace("-", "_")).model_dump(exclude_none=True)
-        return Gate(**{"min_cosine": 0.999} | shared | own)
+        return Gate(**({"min_cosine": 0.999} if has_default else {}) | shared | own)
+
+
+class TaskTable(StrictTable):
+    """What the model is for, and how its data is read."""
+
+    kind: Annotated[TaskKind, BeforeValidator(folded)] | None = None
+    """By default, from the checkpoint's config."""
+    input: Annotated[list[Name], *LIST, Field(max_length=2)] | None = None
+    """The table's column, or two for pairs. By default, the only one that fits."""
+    label: str | None = None
+    """The column of labels. An empty name says that there is none."""
+    output: Name | None = None
+    """The output to score. By default, the only one that fits."""
+    processor: Name | None = None
+    """A folder or `hf://owner/repo`. By default, what lies with the model."""
+    max_drop: Annotated[float, Field(ge=0)] | None = None
+    """The gate, in place of the default cosine: 0.01 allows one point of accuracy."""
 
 
 class TargetOptions(StrictTable):
@@ -207,6 +225,7 @@ class Scenario(StrictTable):
     ] = {}
     inputs: dict[str, InputSpec] = {}
     accuracy: Accuracy = Accuracy()
+    task: TaskTable | None = None
     target: dict[str, TargetOptions] = {}
     variant: dict[Annotated[str, Field(pattern=r"^[\w.=-]+$")], Variant] = {}
     suite: Annotated[
