@@ -67,6 +67,17 @@ def fast(session: nox.Session) -> None:
     _pytest(session, "-m", "not runtime", *session.posargs)
 
 
+@nox.session(venv_backend="virtualenv")
+def checkpoints(session: nox.Session) -> None:
+    """Run the tests that need torch or download a model. Arguments go to pytest.
+
+    It installs with pip, which follows the user's pip settings and keeps a torch that is already
+    in the environment, such as a build for the CPU alone.
+    """
+    _install_project(session, *_group("tests"), extras=["export"])
+    _pytest(session, "tests/checkpoints", *session.posargs)
+
+
 def _pytest(session: nox.Session, *arguments: str) -> None:
     # The tests start hundreds of processes, and each would compile the source again.
     session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
