@@ -77,6 +77,21 @@ def _percent(text: str) -> float:
     return number / 100
 
 
+def drop(text: str) -> float:
+    """Read 1% or 0.01 as a share. A bare 1 is refused, since it may mean one point or all."""
+    from backbench.scenario.schema import share
+
+    try:
+        value = float(share(str(text)))
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise typer.BadParameter(f"found {text!r}; expected such as 1% or 0.01")
+    if value >= 1 and "%" not in str(text):
+        raise typer.BadParameter(f"found {text}; write {value:g}% or {value * 100:g}%")
+    return value
+
+
 def _metric_threshold(text: str) -> tuple[str, float | None]:
     """Read NAME=SHARE as a metric's name and its threshold, which is None for `off`."""
     from backbench.records.metrics import METRICS
@@ -123,6 +138,8 @@ RUNS: Texts = argument(
 )
 RESULTS: Path = option("DIR", "The folder of run records.", default=Path("results"))
 OUTPUT_FILE: Path | None = option("FILE", "By default, standard output.", "--output", "-o")
+SAMPLE_FLAGS = "data calibration samples task input label processor"
+"""The fields of `SelectionFlags` that decide a case's samples."""
 STRICT: bool = switch("--strict", "Fail if a target named with -t is absent.")
 JSON: bool = switch("--json", "Print one JSON document.")
 
@@ -169,6 +186,15 @@ class SelectionFlags:
     quant_config: str | None = option(
         "FILE", "A quant_config for npu:emulated, in place of the scenario's."
     )
+    data: str | None = option("PATH", "A table, a .txt, or a folder of images, sounds or .npz.")
+    calibration: str | None = option("PATH", "Calibrate on this, and not on a part of the data.")
+    samples: int | None = option("N", "How many samples to judge.", min=1, max=100_000)
+    task: str | None = option("KIND", "classification, embedding, image or generation.", "--task")
+    input: Texts = option("COLUMN", "The table's column of inputs. Twice for pairs.")
+    label: str | None = option("COLUMN", "The table's column of labels.")
+    processor: str | None = option("DIR", "The tokenizer or processor; also hf://owner/repo.")
+    max_drop: float | None = option("SHARE", "Gate on the task's score, such as 1%.", parser=drop)
+    metric: str | None = option("MODULE:FUNCTION", "Score with your own function.")
 
     def parse(
         self, scenarios: Texts = None, quick: bool = False, artifacts: str | None = None

@@ -12,7 +12,7 @@ from backbench.exchange.git import ask, git
 from backbench.models import sources
 from backbench.models.cache import Cache
 from backbench.records.schema import Git, Selection
-from backbench.scenario import loading
+from backbench.scenario import loading, overrides
 from backbench.scenario.loading import LoadedScenario
 
 
@@ -78,8 +78,8 @@ class _Tree:
             for place, loaded in self._resolve(argument):
                 if not selection.suite or selection.suite in loaded.scenario.tags:
                     found[place] = replace(loaded, name=names.get(place, loaded.name))
-        moved = [loaded.moved(self.move, installed()) for loaded in found.values()]
-        return loading.told_apart(moved)
+        flagged = (overrides.applied(one, selection, Path(), installed()) for one in found.values())
+        return loading.told_apart([loaded.moved(self.move, installed()) for loaded in flagged])
 
     def redirect_links(self) -> None:
         """Point the copy's links at the base's files, where they lead back into the checkout."""

@@ -18,7 +18,8 @@ from backbench.measure.stop_rules import Budget, Quick
 from backbench.records import store
 from backbench.records.row import Row
 from backbench.records.schema import AnchorRecord, CaseRecord, Event, Header, Run, Selection
-from backbench.scenario.loading import LoadedScenario, find
+from backbench.scenario import overrides
+from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.plan import Plan, cases_of
 
 _log = logging.getLogger(__name__)
@@ -51,6 +52,8 @@ def launch(
         return [run(selection.or_default_suite(), settings, progress)]
     if resumes or settings.save_outputs or selection.pythons or selection.artifacts:
         raise BackbenchError("--cluster takes no --resume, --save-outputs, --python or --artifacts")
+    if selection.metric:
+        raise BackbenchError("--cluster takes no --metric, since it sends no code to the workers")
     try:
         from backbench.jobs.cluster import dispatch
     except ModuleNotFoundError as error:
@@ -65,6 +68,10 @@ def _resume(selection: Selection, settings: Settings, progress: Progress) -> Run
     if earlier := _find_resumable(settings.results, wanted):
         if not earlier.missing:
             return earlier
+        if earlier.header.selection.metric != selection.metric:  # no file may name code to run
+            raise BackbenchError(
+                f"{earlier.path} was scored with --metric; add --resume to the run's own command"
+            )
         return run(earlier.header.selection, settings, progress, earlier.path)
     if not wanted:
         raise BackbenchError(f"{settings.results}: there is no run to resume")
@@ -122,7 +129,7 @@ def run(
 
 
 def find_scenarios(selection: Selection, folder: Path = Path()) -> list[LoadedScenario]:
-    return find(selection.scenarios, selection.suite, folder, installed())
+    return overrides.selected(selection, folder, installed())
 
 
 def measure_cases(

@@ -11,12 +11,12 @@ from pathlib import Path
 from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.grouping import group_by
-from backbench.scenario import shape_ranges, workloads
+from backbench.scenario import overrides, shape_ranges, workloads
 from backbench.scenario.binding import bind
 from backbench.scenario.cases import Case, CaseGroup, Sample
 from backbench.scenario.expansion import Expander
 from backbench.scenario.inputs import Inputs, guess_warning, scan_folder
-from backbench.scenario.loading import LoadedScenario, OpenedScenario, find
+from backbench.scenario.loading import LoadedScenario, OpenedScenario
 from backbench.scenario.schema import Scenario
 from backbench.scenario.shapes import ShapeProfile, Signature, resolve
 from backbench.validation import check_names
@@ -54,7 +54,7 @@ class Planner(Expander):
         Unless they are the `whole` selection, a flag that fits none may be meant for another.
         """
         if scenarios is None:
-            scenarios = find(self.selection.scenarios, self.selection.suite, Path(), self.catalog)
+            scenarios = overrides.selected(self.selection, Path(), self.catalog)
         opened, plans = [], []
         for loaded in scenarios:
             with _naming(loaded):

@@ -3,6 +3,7 @@
 Validation needs the catalog of backends as its context.
 """
 
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, cast, get_args
 
 import pydantic
@@ -14,6 +15,7 @@ from backbench.validation import LIST, StrictTable, folded, keys, listed
 from backbench.wording import suggest
 
 MAX_SIZE = 2**31 - 1
+MAX_SAMPLES = 100_000
 FILLS = ("normal", "uniform", "index", "mask", "size")
 Fill = str | int | float | list[float]
 
@@ -43,6 +45,16 @@ def _option(value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
+def share(value: Any) -> Any:
+    """Read a text such as "1%" as the number 0.01, and leave any other value as it is."""
+    if not (isinstance(value, str) and value.strip().endswith("%")):
+        return value
+    try:
+        return float(Decimal(value.strip().removesuffix("%")) / 100)
+    except ArithmeticError:
+        raise ValueError(f"found {value!r}; expected such as 1% or 0.01") from None
+
+
 def _catalog(info: pydantic.ValidationInfo) -> AnyCatalog:
     return cast(AnyCatalog, info.context)
 
@@ -56,6 +68,7 @@ Targets = Annotated[list[_Target], *LIST]
 _Precision = Annotated[str, AfterValidator(lambda text, info: _catalog(info).parse_precision(text))]
 Precisions = Annotated[list[_Precision], *LIST]
 ShapeMode = Annotated[Literal["static", "dynamic", "both"], BeforeValidator(folded)]
+_Share = Annotated[float, Field(ge=0), BeforeValidator(share, json_schema_input_type=float | str)]
 _Axis = Annotated[int | str, PlainValidator(_axis, json_schema_input_type=int | str)]
 _Option = Annotated[str, PlainValidator(_option, json_schema_input_type=str | float | bool)]
 
@@ -136,8 +149,8 @@ class Accuracy(Gate):
 
     required: Annotated[list[_Precision], BeforeValidator(listed)] = ["fp32"]
     """Precisions whose miss fails the run."""
-    samples: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """How many samples are judged per shape: by default 1 generated, or up to 32 from `data`."""
+    samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
+    """How many samples are judged per shape. The default depends on the data and the task."""
 
     def gate(self, precision: str, has_default: bool = True) -> Gate:
         shared = self.model_dump(include=set(Gate.model_fields), exclude_none=True)
@@ -158,7 +171,7 @@ class TaskTable(StrictTable):
     """The output to score. By default, the only one that fits."""
     processor: Name | None = None
     """A folder or `hf://owner/repo`. By default, what lies with the model."""
-    max_drop: Annotated[float, Field(ge=0)] | None = None
+    max_drop: _Share | None = None
     """The gate, in place of the default cosine: 0.01 allows one point of accuracy."""
 
 
@@ -201,7 +214,7 @@ class Scenario(StrictTable):
     """What to measure. Only `model` is required."""
 
     model: Name
-    """A path, `builtin:NAME` or `hf://owner/repo/path/model.onnx`."""
+    """A model's file, a checkpoint's folder, `builtin:NAME`, or `hf://owner/repo[/FILE]`."""
     name: Name | None = None
     """By default, the file's name."""
     tags: Annotated[list[Tag], BeforeValidator(listed)] = []
@@ -214,7 +227,7 @@ class Scenario(StrictTable):
     weights: Annotated[Literal["real", "synthetic"], BeforeValidator(folded)] = "real"
     """Say "synthetic" for a model file that was never trained."""
     data: Name | None = None
-    """A folder of .npz files, one per sample, keyed by input name."""
+    """A table, a .txt file, or a folder of images, of sounds, or of .npz samples."""
     calibration: Name | None = None
     """Likewise, for quantization."""
     shape_ranges: Name | None = None

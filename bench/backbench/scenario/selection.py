@@ -3,13 +3,25 @@
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from backbench.errors import BackbenchError
 from backbench.records.schema import Selection
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.schema import MAX_SIZE
 
+SCENARIO_KEYS = {
+    "data": "data",
+    "calibration": "calibration",
+    "samples": "accuracy.samples",
+    "task": "task.kind",
+    "input": "task.input",
+    "label": "task.label",
+    "processor": "task.processor",
+    "max_drop": "task.max_drop",
+}
+"""The scenario's key that each of these flags stands for."""
 _SIZE = r"\s*-?[0-9]{1,10}\s*"
 
 
@@ -26,8 +38,13 @@ def parse(
     quick: bool = False,
     quant_config: str | None = None,
     artifacts: str | None = None,
+    metric: str | None = None,
+    **keys: str | float | list[str] | None,
 ) -> Selection:
+    """`keys` are the flags of `SCENARIO_KEYS`."""
     return Selection(
+        scenario_keys=parse_keys(keys),
+        metric=metric,
         scenarios=scenarios or [],
         targets=_parse_each("--target", catalog.parse_target, targets or []),
         precisions=_parse_each("--precision", catalog.parse_precision, precisions or []),
@@ -40,6 +57,11 @@ def parse(
         quant_config=quant_config,
         artifacts=artifacts,
     )
+
+
+def parse_keys(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Name the flags that have a value by the scenario's keys that they stand for."""
+    return {SCENARIO_KEYS[flag]: value for flag, value in given.items() if value not in (None, [])}
 
 
 def parse_dims(texts: Iterable[str]) -> dict[str, list[int]]:

@@ -74,7 +74,9 @@ def tune(
         "-p",
     ),
     target: flags.Texts = typer.Option(None, "--target", "-t", hidden=True),
-    cases: flags.SelectionFlags = flags.group("dims shapes threads quant_config"),
+    cases: flags.SelectionFlags = flags.group(
+        f"dims shapes threads quant_config {flags.SAMPLE_FLAGS}"
+    ),
     max_float: int | None = option("N", "The most nodes that may run in float.", min=0),
     budget: float = option(
         "S", "When to stop refining the result.", default=180, callback=flags.finite
@@ -96,7 +98,9 @@ def tune(
 def build(
     scenarios: flags.Texts = flags.SCENARIOS,
     output: Path = flags.output_folder("artifacts"),
-    cases: flags.SelectionFlags = flags.group("targets precisions dims shapes suite pythons"),
+    cases: flags.SelectionFlags = flags.group(
+        f"targets precisions dims shapes suite pythons {flags.SAMPLE_FLAGS}"
+    ),
     quick: bool = switch("--quick", "Only the smallest shape."),
     as_json: bool = flags.JSON,
 ) -> None:

@@ -1,0 +1,35 @@
+"""Turns what the command line selects into scenarios, with its flags in place of their keys."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from backbench.models import sources
+from backbench.records.schema import Selection
+from backbench.scenario import loading
+from backbench.scenario.backend import AnyCatalog
+from backbench.scenario.loading import LoadedScenario
+from backbench.validation import validate
+
+_PATH_KEYS = ("data", "calibration", "task.processor")
+
+
+def selected(selection: Selection, folder: Path, catalog: AnyCatalog) -> list[LoadedScenario]:
+    """Read the selection's scenarios. Its relative paths start from `folder`."""
+    found = loading.find(selection.scenarios, selection.suite, folder, catalog)
+    return [applied(loaded, selection, folder, catalog) for loaded in found]
+
+
+def applied(
+    loaded: LoadedScenario, selection: Selection, folder: Path, catalog: AnyCatalog
+) -> LoadedScenario:
+    if not selection.scenario_keys:
+        return loaded
+    document: dict[str, Any] = loaded.scenario.model_dump(by_alias=True, exclude_unset=True)
+    for key, value in selection.scenario_keys.items():
+        if key in _PATH_KEYS and folder != loaded.folder and not sources.is_on_hub(str(value)):
+            value = str(folder.absolute() / Path(str(value)).expanduser())
+        table, _, name = key.rpartition(".")
+        (document.setdefault(table, {}) if table else document)[name] = value
+    scenario = validate(document, loading.scenario_type(catalog), loaded.origin, catalog)
+    return replace(loaded, scenario=scenario)
