@@ -1,0 +1,1 @@
+"""Scores a case by its model's task, beside the reference on the same samples."""
