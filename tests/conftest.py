@@ -142,6 +142,7 @@ def plan():
         runtimes = SimpleNamespace(
             usable_targets=lambda: ["onnxruntime:cpu"],
             describe=mock.Mock(side_effect=AssertionError),
+            activity=lambda text: None,
             start_service=mock.Mock(side_effect=AssertionError),
         )
         planner = Planner(chosen, installed(), Cache(), runtimes)

@@ -124,7 +124,7 @@ def test_a_format_that_a_backend_reads_needs_only_its_suffix(install_plugin):
 
 
 def test_a_file_on_the_hub_is_refused_before_it_is_downloaded(monkeypatch):
-    monkeypatch.setattr("backbench.models.sources.fetch", pytest.fail)
+    monkeypatch.setattr("backbench.models.hub.Repository.download", pytest.fail)
     for command in opened, read:
         with pytest.raises(BackbenchError, match="safetensors file"):
             command("hf://owner/repo/model.safetensors")
@@ -135,8 +135,8 @@ def test_a_folder_is_told_by_what_it_holds():
     Path("saved/saved_model.pb").write_bytes(SIGNED["SavedModel"])
     with pytest.raises(BackbenchError, match="SavedModel"):
         loading.resolve("saved", Path(), installed())
-    Path("saved/model.onnx").touch()
-    with pytest.raises(BackbenchError, match=r"name a model in it, such as \S*model.onnx"):
+    Path("saved/model.xml").touch()
+    with pytest.raises(BackbenchError, match=r"name a model in it, such as \S*model.xml"):
         read("saved")
 
 

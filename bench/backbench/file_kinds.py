@@ -89,7 +89,8 @@ _KINDS = (
     FileKind("an ExecuTorch program", _EXPORT, (".pte",), _FLATBUFFER + rb"ET\d\d"),
     FileKind(
         "a safetensors file, which holds weights and no graph",
-        f"{_EXPORT}, with `optimum-cli export onnx` or `torch.onnx.export`",
+        "name the checkpoint's folder or repository, which has a config.json; or else "
+        f"{_EXPORT}, with `torch.onnx.export`",
         (".safetensors",),
         rb'.{4}\x00{4}\{\s*"',
     ),
@@ -121,7 +122,7 @@ _KINDS = (
     ),
     FileKind(
         "a PyTorch file, which is never opened because loading it can run code",
-        f"{_EXPORT}, with `torch.onnx.export`",
+        f"{_EXPORT}, with `torch.onnx.export`, or name a transformers checkpoint's folder",
         (".pt", ".pth", ".pt2", ".ptl", ".ckpt", ".torchscript"),
         rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46",
         rb"/(data\.pkl|constants\.pkl|archive_format)|serialized_exported_program",

@@ -12,8 +12,10 @@ from unittest import mock
 import huggingface_hub
 import pytest
 
-from backbench.models import fingerprints, sources
+from backbench.models import fingerprints
 from backbench.models.cache import Cache
+from backbench.models.hub import Repository
+from backbench.models.hub_address import HubAddress
 
 CONTENT = random.Random(0).randbytes(5 * 2**20)
 UNSAMPLED = 10_000
@@ -101,7 +103,7 @@ def test_a_users_file_is_hashed_again_only_after_a_change(full_hashes):
 
 
 def test_a_damaged_download_is_fetched_again(monkeypatch):
-    def download(repo, file, revision, local_dir):
+    def download(repo, file, local_dir, **options):
         if not (path := local_dir / file).exists():
             path.write_bytes(CONTENT)
             (notes := local_dir / ".cache/huggingface/download").mkdir(parents=True, exist_ok=True)
@@ -109,5 +111,6 @@ def test_a_damaged_download_is_fetched_again(monkeypatch):
         return path
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    alter(sources.fetch("hf://a/b/m.onnx", Cache(Path("a"))), UNSAMPLED)
-    assert sources.fetch("hf://a/b/m.onnx", Cache(Path("a"))).read_bytes() == CONTENT
+    repository = Repository(HubAddress("a/b"), Cache(Path("a")), ())
+    alter(repository.download("m.onnx"), UNSAMPLED)
+    assert repository.download("m.onnx").read_bytes() == CONTENT

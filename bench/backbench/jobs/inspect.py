@@ -6,7 +6,7 @@ from backbench import file_kinds
 from backbench.backends.catalog import installed
 from backbench.errors import BackbenchError
 from backbench.models import builtin, sources
-from backbench.models.cache import Cache
+from backbench.models.checkpoints import Exporter
 from backbench.models.model import ModelFormat, NeedsRuntimeError, OnnxFormat, format_of
 from backbench.records.inspection import MAX_TEXT_MIB, Inspection, Tensor, giga
 from backbench.records.schema import Selection
@@ -27,7 +27,11 @@ def read(source: str, inputs: list[str], selection: Selection) -> Inspection:
     """Describe a file without a runtime. `inputs` picks inputs, or names unmarked ones."""
     if shape_flags.are_in(source):
         found = shape_flags.read(source, "the flags")
-    elif sources.is_builtin(source) or sources.is_on_hub(source):
+    elif (
+        sources.is_builtin(source)
+        or sources.is_on_hub(source)
+        or sources.is_model_folder(Path(source).expanduser(), installed().formats)
+    ):
         found = _read_named(source)
     else:
         found = _read_path(Path(source).expanduser(), inputs)
@@ -41,6 +45,10 @@ def read(source: str, inputs: list[str], selection: Selection) -> Inspection:
     elif selection.dims or selection.shapes:
         raise BackbenchError(f"{source}: --dim and --shape count the GMAC of ONNX models alone")
     return found.with_inputs(inputs, source)
+
+
+def _is_model_folder(source: str) -> bool:
+    return sources.is_model_folder(Path(source).expanduser(), installed().formats)
 
 
 def _read_scenario(source: str, selection: Selection) -> Inspection:
@@ -71,13 +79,15 @@ def _read_scenario(source: str, selection: Selection) -> Inspection:
 
 
 def _read_named(source: str) -> Inspection:
-    """Describe a built-in model, or an ONNX model on the hub without fetching its weights."""
+    """Describe a built-in model, a folder's, or one on the hub, without its external data."""
+    from backbench.measure.helpers import open_workspace
     from backbench.models import onnx_reader
 
     if sources.is_builtin(source):
         return onnx_reader.inspect(builtin.build(source).outline())
-    sources.check_address(source, [OnnxFormat()])
-    path = sources.fetch(source, Cache())
+    with open_workspace() as workspace:
+        exporter = Exporter(workspace.helpers.converter, workspace.activity)
+        path = sources.locate(source, Path(), workspace.cache, [OnnxFormat()], exporter).path
     with sources.naming_other_kinds(path, OnnxFormat(), []):
         proto = onnx_reader.parse(path)
     return onnx_reader.inspect(onnx_reader.without_large_tensors(proto, None))

@@ -87,6 +87,9 @@ class Probe:
     def start_service(self) -> StartService:
         return self.workspace.helpers.converter
 
+    def activity(self, text: str) -> None:
+        self.workspace.activity(text)
+
     def usable_targets(self, *, with_emulated: bool = False) -> list[str]:
         found, names = [], _local_backends(with_emulated)
         self._preload((name, self._python) for name in names)

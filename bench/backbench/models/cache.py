@@ -77,6 +77,12 @@ class Cache:
                     raise
         return path
 
+    def newest(self, kind: str, key_prefix: str) -> Path | None:
+        """Return the folder of the latest whole entry whose key starts with the prefix."""
+        paths = self._entries.glob(f"{kind}-{key_prefix}*")
+        whole = [p for p in paths if p.is_dir() and self.has(kind, p.name.rpartition("-")[2])]
+        return max(whole, key=lambda path: path.stat().st_mtime_ns, default=None)
+
     def folder(self, kind: str, key: str, label: str) -> Path:
         """Return the folder of an entry whose contents another library looks after."""
         path = self._path(kind, key)

@@ -1,19 +1,23 @@
-"""Opens what a scenario's `model` names: a path, a Hugging Face address or a built-in model."""
+"""Opens what a scenario's `model` names: a file, a folder, a hub address or a built-in model."""
 
 import contextlib
 import dataclasses
 import functools
-import glob
-import re
-from collections.abc import Iterator, Sequence
+import logging
+import posixpath
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from backbench import file_kinds
 from backbench.errors import BackbenchError, CaseError
 from backbench.file_kinds import FileKind
-from backbench.files import check_file, content_key, files_of
-from backbench.models import builtin
+from backbench.files import check_file, files_of
+from backbench.models import builtin, checkpoints, model_folders
 from backbench.models.cache import Cache
+from backbench.models.checkpoints import Exporter
+from backbench.models.hub import Repository, UnreachableError
+from backbench.models.hub_address import is_on_hub as is_on_hub
+from backbench.models.hub_address import parse_address
 from backbench.models.model import (
     Describe,
     Model,
@@ -23,18 +27,33 @@ from backbench.models.model import (
     OnnxFormat,
     format_of,
 )
+from backbench.models.model_folders import ModelFolder
+from backbench.wording import listing
 
-_HUB_PREFIX = "hf://"
-_HUB_ADDRESS = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?/(?P<file>.+)")
+_log = logging.getLogger(__name__)
 _NEVER_ONNX = (".ort", ".pt", ".pth", ".pkl", ".safetensors", ".bin", ".tflite", ".h5")
+
+
+@dataclasses.dataclass(frozen=True)
+class Located:
+    """The file on this machine that a model's name stands for."""
+
+    path: Path
+    config_folder: Callable[[], Path | None]
+    download: Callable[[str], object] | None = None
+    """Fetches a file that lies beside the model, if the model is on the hub."""
 
 
 def is_builtin(source: str) -> bool:
     return source.casefold().startswith(builtin.PREFIX)
 
 
-def is_on_hub(source: str) -> bool:
-    return source.casefold().startswith(_HUB_PREFIX)
+def is_model_folder(path: Path, formats: Sequence[ModelFormat]) -> bool:
+    """Say whether a folder stands for the ONNX file in it, or for its checkpoint's export."""
+    known = format_of(path, formats)
+    if not path.is_dir() or (known and known.folder_suffixes):
+        return False
+    return (path / "config.json").is_file() or bool(model_folders.local_folder(path).onnx_files)
 
 
 def open_model(
@@ -43,29 +62,111 @@ def open_model(
     cache: Cache,
     formats: Sequence[ModelFormat],
     describe: Describe | None = None,
+    exporter: Exporter | None = None,
 ) -> Model:
     """Read a model. A relative path starts from `folder`."""
     if is_builtin(source):
         from backbench.models import onnx_reader
 
         return onnx_reader.read_builtin(source)
-    if is_on_hub(source):
-        check_address(source, formats)
-        model_format = format_of(Path(source), formats) or OnnxFormat()
-        path = fetch(source, cache, folder_suffixes=model_format.folder_suffixes)
-        download = functools.partial(fetch, source, cache)
-    else:
-        path, download = (folder / Path(source).expanduser()).absolute(), None
-    model_format = _checked_format(path, formats)
-    file = ModelFile(source, path, model_format.name, describe, download, cache.digest)
+    located = locate(source, folder, cache, formats, exporter)
+    path, model_format = located.path, _checked_format(located.path, formats)
+    file = ModelFile(source, path, model_format.name, describe, located.download, cache.digest)
     try:
         with naming_other_kinds(path, model_format, formats):
-            return model_format.read(file)
+            model = model_format.read(file)
     except CaseError as error:
         reason = f"not a readable {model_format.name} model: {error.reason}"
         unread = error if error.skips else CaseError(error.code, reason)
         blank = file.blank_model(files_of(path))
-        return dataclasses.replace(blank, is_native=model_format.is_native, unread=unread)
+        model = dataclasses.replace(blank, is_native=model_format.is_native, unread=unread)
+    return dataclasses.replace(model, config_folder=functools.cache(located.config_folder))
+
+
+def locate(
+    source: str,
+    folder: Path,
+    cache: Cache,
+    formats: Sequence[ModelFormat],
+    exporter: Exporter | None = None,
+) -> Located:
+    """Find a model's file, and download or export it if need be."""
+    if is_on_hub(source):
+        return _locate_on_hub(source, cache, formats, exporter)
+    path = (folder / Path(source).expanduser()).absolute()
+    if is_model_folder(path, formats):
+        contents = model_folders.local_folder(path)
+        if not (name := contents.plain_onnx_file()):
+            return _export(contents, cache, formats, exporter)
+        path /= name
+    return Located(path, lambda: model_folders.local_config_folder(path.parent))
+
+
+def config_folder(source: str, folder: Path, cache: Cache) -> Path:
+    """Find a tokenizer or processor by its folder or by a file in it, here or on the hub."""
+    if is_on_hub(source):
+        repository = Repository(parse_address(source), cache, ())
+        name = repository.address.path
+        if name in repository.contents.files:
+            name = posixpath.dirname(name)
+        found = model_folders.hub_config_folder(repository, name)
+    elif (path := (folder / Path(source).expanduser()).absolute()).exists():
+        found = model_folders.local_config_folder(path if path.is_dir() else path.parent)
+    else:
+        raise BackbenchError(f"{path}: no such folder (the tokenizer or processor)")
+    if not found:
+        expected = "tokenizer.json, vocab.txt or preprocessor_config.json"
+        raise BackbenchError(f"{source}: found no tokenizer or processor; expected {expected}")
+    return found
+
+
+def _locate_on_hub(
+    source: str, cache: Cache, formats: Sequence[ModelFormat], exporter: Exporter | None
+) -> Located:
+    repository = Repository(parse_address(source), cache, suffixes(formats))
+    file = repository.address.path
+    known = format_of(Path(file), formats)
+    if not known:
+        _check_name(source, Path(file))
+    if not known and not (repository.folder / file).is_file() and repository.files_in(file):
+        contents = model_folders.hub_folder(repository, file)
+        if not (name := contents.plain_onnx_file()):
+            return _export(contents, cache, formats, exporter)
+        file = posixpath.join(file, name)
+    elif not file:
+        raise BackbenchError(f"{source}: the repository is empty")
+    is_folder = known and Path(file).suffix.casefold() in known.folder_suffixes
+    path = repository.download_folder(file) if is_folder else repository.download(file)
+    parent = posixpath.dirname(file)
+
+    def find_config() -> Path | None:
+        try:
+            return model_folders.hub_config_folder(repository, parent)
+        except UnreachableError as error:
+            if repository.is_listed:
+                raise
+            _log.warning("%s; the model is used without its config and tokenizer", error)
+            return None
+
+    return Located(
+        path, find_config, lambda name: repository.download(Path(parent, name).as_posix())
+    )
+
+
+def _export(
+    contents: ModelFolder, cache: Cache, formats: Sequence[ModelFormat], exporter: Exporter | None
+) -> Located:
+    others = [name for name in contents.names if format_of(Path(name), formats)]
+    has_weights = any(name.endswith(".safetensors") for name in contents.names)
+    if others and not has_weights:
+        raise BackbenchError(f"{contents.label}: name one of its models: {listing(others, 20)}")
+    if "config.json" not in contents.names:
+        raise BackbenchError(
+            f"{contents.label}: expected an ONNX file, or a checkpoint with a config.json; "
+            f"found {listing(others or contents.names, 20)}"
+        )
+    path = checkpoints.exported(contents, cache, exporter)
+    return Located(path, lambda: path.parent)
 
 
 def _checked_format(path: Path, formats: Sequence[ModelFormat]) -> ModelFormat:
@@ -79,13 +180,12 @@ def _checked_format(path: Path, formats: Sequence[ModelFormat]) -> ModelFormat:
     return found or OnnxFormat()
 
 
-def check_address(source: str, formats: Sequence[ModelFormat]) -> None:
+def _check_name(source: str, file: Path) -> None:
     """Refuse a file on the hub by its name, before gigabytes of it are downloaded."""
-    name = Path(source)
-    if format_of(name, formats) or name.suffix.casefold() == ".pb":  # which may be ONNX
+    if file.suffix.casefold() == ".pb":  # which may be ONNX
         return
-    if kind := file_kinds.by_name(name):
-        raise BackbenchError(f"{source}: found {kind.noun}; {kind.advise(Path(name.name))}")
+    if kind := file_kinds.by_name(file):
+        raise BackbenchError(f"{source}: found {kind.noun}; {kind.advise(Path(file.name))}")
 
 
 def suffixes(formats: Sequence[ModelFormat]) -> list[str]:
@@ -130,45 +230,3 @@ def _unsupported(path: Path, kind: FileKind, formats: Sequence[ModelFormat]) -> 
     return BackbenchError(
         f"{path}: found {kind.noun}; {advice_on(path, kind, formats)} ({expected})"
     )
-
-
-def fetch(
-    source: str, cache: Cache, sibling: str | None = None, folder_suffixes: tuple[str, ...] = ()
-) -> Path:
-    """Download a file on the hub, or one beside it. A cached copy serves when the hub is down."""
-    from huggingface_hub import errors, hf_hub_download, snapshot_download
-
-    address = _HUB_ADDRESS.fullmatch(source[len(_HUB_PREFIX) :])
-    if not address or ".." in address["file"].split("/"):
-        raise BackbenchError(f"{source}: expected hf://owner/repo/path/model.onnx")
-    repo, revision, file = address.group("repo", "revision", "file")
-    if sibling:
-        file = (Path(file).parent / sibling).as_posix()
-    # A plain folder, because runtimes refuse external data behind the hub cache's links.
-    folder = cache.folder("hub", content_key(repo, revision), f"{_HUB_PREFIX}{repo}")
-    try:
-        if file.rstrip("/").casefold().endswith(folder_suffixes):
-            contents = f"{glob.escape(file.rstrip('/'))}/*"
-            snapshot_download(repo, revision=revision, local_dir=folder, allow_patterns=contents)
-            return folder / file
-        _remove_if_damaged(folder, file, cache)
-        return Path(hf_hub_download(repo, file, revision=revision, local_dir=folder))
-    except errors.LocalEntryNotFoundError as error:
-        cause = "the hub refused or can't be reached, and the cache has no copy"
-        raise BackbenchError(f"{source}: {cause} ({error.__cause__})") from error
-    except errors.EntryNotFoundError as error:
-        raise BackbenchError(f"{source}: the repository has no file {file!r}") from error
-    except (errors.HfHubHTTPError, errors.HFValidationError) as error:
-        raise BackbenchError(f"{source}: {' '.join(str(error).split())}") from error
-
-
-def _remove_if_damaged(folder: Path, file: str, cache: Cache) -> None:
-    """Check an earlier download, which the hub's library trusts by its time alone.
-
-    The library keeps the commit, the ETag and the time. A large file's ETag is its SHA-256.
-    """
-    with contextlib.suppress(OSError):
-        metadata = (folder / ".cache/huggingface/download" / f"{file}.metadata").read_bytes()
-        etag = re.search(rb"\b[0-9a-f]{64}\b", metadata)
-        if etag and etag[0].decode() != cache.digest(folder / file):
-            (folder / file).unlink()

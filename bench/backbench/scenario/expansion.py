@@ -12,6 +12,7 @@ from backbench.errors import BackbenchError
 from backbench.machine import usable_cores
 from backbench.models import sources
 from backbench.models.cache import Cache
+from backbench.models.checkpoints import Exporter
 from backbench.models.model import Model
 from backbench.precisions import AS_BUILT, QUANTIZED, arithmetic_of, with_weights
 from backbench.records.schema import Selection
@@ -34,6 +35,9 @@ class Runtimes(Protocol):
     @property
     def start_service(self) -> StartService: ...
 
+    def activity(self, text: str) -> None:
+        """Tell the user what is going on."""
+
     def usable_targets(self) -> list[str]: ...
 
     def describe(self, targets: list[str], model_format: str, path: Path) -> Interface:
@@ -52,7 +56,9 @@ class Expander:
     def open_model(self, source: str, folder: Path, targets: list[str]) -> Model:
         """Open a model, which these targets may run."""
         describe = partial(self.runtimes.describe, targets)
-        return sources.open_model(source, folder, self.cache, self.catalog.formats, describe)
+        exporter = Exporter(self.runtimes.start_service, self.runtimes.activity)
+        formats = self.catalog.formats
+        return sources.open_model(source, folder, self.cache, formats, describe, exporter)
 
     def expand(self, opened: OpenedScenario, profile: ShapeProfile) -> Iterator[Case]:
         """Yield the cases of single calls, still without their samples."""

@@ -17,6 +17,7 @@ from backbench.data.samples import SampleFile
 from backbench.errors import BackbenchError
 from backbench.grouping import group_by
 from backbench.models import sources
+from backbench.models.hub_address import parse_address
 from backbench.models.model import Model, format_of
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.schema import Accuracy, Gate, Scenario, TargetOptions
@@ -117,13 +118,15 @@ def resolve(argument: str, folder: Path, catalog: AnyCatalog) -> list[LoadedScen
     if sources.is_builtin(argument):
         name = argument.partition(":")[2].casefold()
     elif sources.is_on_hub(argument):
-        name = "/".join(argument.split("/")[3:]).removesuffix(".onnx").removesuffix("/onnx/model")
+        name = parse_address(argument).scenario_name
     elif format_of(path, catalog.formats) or (path.is_file() and path.suffix.casefold() != ".toml"):
         name = path.stem
     elif path.is_file():
         return [read(path, catalog)]
     elif path.is_dir() and (files := [f for f in path.iterdir() if is_scenario(f)]):
         return [read(file, catalog) for file in sorted(files)]
+    elif sources.is_model_folder(path, catalog.formats):
+        name = Path(os.path.abspath(path)).name  # noqa: PTH100 (a link keeps its own name)
     elif argument.casefold() in shipped:
         return [read(shipped[argument.casefold()], catalog)]
     elif path.is_dir():
