@@ -48,6 +48,8 @@ def checked(task: Task, model: Model, shapes: Shapes, most_class_index: int | No
         raise BackbenchError(f"output {output.name!r} is random, so its task can't be scored")
     task = replace(task, output=output.name)
     if task.kind == "classification":
+        if output.rank == 1 and batch_size(shapes) == 1:  # its one axis may be that of the classes
+            output = replace(output, shape=(1, *(output.shape or ())))
         _check_classes(task, output, most_class_index)
         return replace(task, gives_probabilities=output.is_probability)
     if task.kind == "generation" and not token_input(model):
@@ -58,6 +60,12 @@ def checked(task: Task, model: Model, shapes: Shapes, most_class_index: int | No
             return replace(task, after_pooling=())
         _log.warning("%s: %s", model.source, pooling_caveat(task))
     return task
+
+
+def batch_size(shapes: Shapes) -> int:
+    """Give the first axis of the model's main input, which is the one with the most axes."""
+    shape = max(shapes.values(), key=len, default=[])
+    return shape[0] if shape else 1
 
 
 def token_input(model: Model) -> str | None:
