@@ -34,6 +34,8 @@ class LoadSpec:
     fixed_dims: dict[str, int]
     """The model's own symbolic dimensions that keep one size."""
     output_names: list[str]
+    input_types: dict[str, str] = field(default_factory=dict)
+    """The types that the worker converts a sample to, where the model's are not the sample's."""
     options: dict[str, str] = field(default_factory=dict)
     compile_cache: str | None = None
     """A folder for compiled models, where the scenario asks to reuse them."""

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from typing import Any, cast
 
 from backbench_runners import protocol
-from backbench_runners.compiling import CompilingRunner
+from backbench_runners.compiling import CompilingRunner, as_type
 from backbench_runners.output_parts import flatten
 from backbench_runners.protocol import LoadSpec, Tensors
 from backbench_runners.readings import Readings, take_readings
@@ -30,6 +30,7 @@ class RuntimeFacts:
 
 class RunnerService:
     _inputs: Tensors
+    _input_types: dict[str, str]
     _call: Callable[[], Any]
     _take_turn: Callable[[Turn], Block] | None = None
 
@@ -64,6 +65,7 @@ class RunnerService:
 
     def load(self, spec: LoadSpec) -> tuple[float, bool]:
         """Return the milliseconds taken, and whether a compiled model was reused."""
+        self._input_types = spec.input_types
         start = perf_counter_ns()
         self._runner.load(spec)
         return (perf_counter_ns() - start) / 1e6, self._runner.cache_hit()
@@ -71,6 +73,8 @@ class RunnerService:
     def infer(self, inputs: Path, outputs: Path | None = None) -> float:
         """Make one call on a new sample, keep it bound, and return the call's milliseconds."""
         self._inputs = read_tensors(inputs)
+        for name, dtype in self._input_types.items():
+            self._inputs[name] = as_type(name, self._inputs[name], dtype)
         self._call = call = self._runner.bind(self._inputs)
         if isinstance(call, protocol.StatefulCall):
             call.reset()

@@ -33,8 +33,7 @@ class PreparedCase:
 
     @property
     def weights_mib(self) -> float:
-        files = self.loadable.files if self.loadable else []
-        return sum(file.stat().st_size for file in files) / 2**20
+        return self.loadable.file_mib if self.loadable else 0
 
 
 @dataclass(eq=False)

@@ -15,6 +15,7 @@ from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
 from backbench.models.model import format_of
 from backbench.scenario.cases import Case
+from backbench.scenario.interfaces import other_input_types
 from backbench.targets import device_of
 from backbench_runners.protocol import LoadSpec
 from backbench_runners.service import RunnerService
@@ -35,6 +36,10 @@ class Loadable:
     compile_ms: float | None = None
     """The time that the run which compiled it took."""
     reused: bool | None = None
+
+    @property
+    def file_mib(self) -> float:
+        return sum(file.stat().st_size for file in self.files) / 2**20
 
     def start(self, limits: Limits, *, preloaded: bool) -> Worker[RunnerService]:
         """Start a worker for the model. Only one for a CPU is ever preloaded."""
@@ -113,6 +118,7 @@ def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
         max_shapes=high,
         fixed_dims={axis: min(seen) for axis, seen in sizes.items() if len(seen) == 1},
         output_names=list(named.outputs),
+        input_types=other_input_types(case.source, case.model),
         options=case.options.options,
         compile_cache=compile_cache,
         model_facts={"accuracy_levels": dict(levels)} if levels else {},

@@ -88,6 +88,7 @@ class Preparer:
                 parts.append(ReadBack(device_name=runtime.facts.devices[device_of(case.target)]))
                 loadable = make_loadable(case, artifact, self.probe)
                 parts.append(Costs(compile_ms=loadable.compile_ms))
+                parts.append(Provenance(file_mib=loadable.file_mib))
         except CaseError as error:
             return prepared(parts=tuple(parts), error=error)
         return prepared(

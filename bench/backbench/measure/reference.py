@@ -58,7 +58,8 @@ class References:
             return CaseError("no_reference", f"no accuracy figure for {noun} alone; {fix}")
         own = f"{backend_of(case.target)}:cpu"
         if model.format != "onnx":
-            return self._on(own, case)
+            is_owner = backend_of(own) == backend_of(usual)
+            return self._on(own if is_owner or case.model is model else usual, case)
         found = self._on(usual, case)
         # A runtime that compiles ahead of time can't run ONNX on a CPU as it is.
         if isinstance(found, Reference) or self._probe.runtime(case.target).facts.compiles:
