@@ -1,4 +1,4 @@
-"""Splits one folder's samples into those that calibrate and those that are judged."""
+"""Splits a scenario's samples into those that calibrate and those that are judged."""
 
 from collections.abc import Sequence
 
@@ -8,20 +8,35 @@ from backbench.grouping import group_by
 
 SizedFile = tuple[SampleFile, dict[str, int]]
 """A sample, and the sizes that it gives the model's dimensions."""
+ALL_JUDGED = (
+    "every sample in `calibration` is also in `data`, which would flatter the accuracy; "
+    "leave `calibration` out, and `data` is split between the two"
+)
 _LEAST_KEPT = 32
+MOST_EXAMPLES = 128
+"""The most examples of raw data that calibrate."""
+EXAMPLES_FOR_MOST = 5 * MOST_EXAMPLES
+"""Raw data with this many examples spares them all."""
 
 
-def spare(data: Sequence[SizedFile], judged: int | None) -> list[SizedFile]:
-    """Choose every second sample of each shape to calibrate on.
+def spare_count(examples: int, judged: int | None) -> int:
+    """Say how many examples of raw data calibrate: a fifth, or of a few, a quarter."""
+    usual = max(examples // 5, min(examples // 4, 16), min(examples - 1, 1))
+    return _leaving(min(usual, MOST_EXAMPLES), examples, judged)
 
-    If that leaves fewer than `judged`, the judged ones get more, as long as enough still calibrate.
-    """
+
+def _leaving(count: int, total: int, judged: int | None) -> int:
+    """Lower a count to leave `judged` of the total, as long as enough still calibrate."""
+    return min(count, max(total - (judged or 0), _LEAST_KEPT))
+
+
+def spare(data: Sequence[SizedFile], judged: int | None, seed: int) -> list[SizedFile]:
+    """Draw half the samples of each shape to calibrate on. The first is timed, so it stays."""
     distinct = {file.checksum: (file, sizes) for file, sizes in data}.values()
     chosen = []
     for alike in group_by(distinct, lambda sample: content_key(sample[1])).values():
-        half = alike[1::2]
-        lacking = (judged or 0) - (len(alike) - len(half))
-        chosen += half[max(min(lacking, len(half) - _LEAST_KEPT), 0) :]
+        shuffled = sorted(alike[1:], key=lambda sample: content_key(seed, sample[0].checksum))
+        chosen += shuffled[: _leaving(len(alike) // 2, len(alike), judged)]
     return chosen
 
 

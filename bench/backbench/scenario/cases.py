@@ -94,12 +94,18 @@ class Case:
         return self.definition.task.max_drop if self.definition.task else None
 
     @property
+    def sample_count(self) -> int:
+        """How many samples it is judged on. Each example in a batch of raw data is one."""
+        return sum(len(sample.examples) or 1 for sample in self.samples)
+
+    @property
     def shortfall(self) -> str | None:
         """Words which say that it has fewer samples than its scenario asks for, if that is so."""
-        asked, judged = self.definition.accuracy.samples, len(self.samples)
+        asked, judged = self.definition.accuracy.samples, self.sample_count
         if not asked or judged >= asked:
             return None
-        is_split = self.calibration and not self.definition.calibration
+        sets_aside = self.calibration or self.task or self.samples[0].examples
+        is_split = sets_aside and not self.definition.calibration
         cause = "that calibration leaves of `data`" if is_split else "that `data` has"
         return f"`accuracy.samples` asks for {asked}, but it is judged on the {judged} {cause}"
 

@@ -18,7 +18,7 @@ from backbench.precisions import AS_BUILT, QUANTIZED, arithmetic_of, with_weight
 from backbench.records.schema import Selection
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.cases import Case
-from backbench.scenario.loading import OpenedScenario
+from backbench.scenario.opening import OpenedScenario
 from backbench.scenario.schema import Scenario, SuiteFilter
 from backbench.scenario.shapes import ShapeProfile
 from backbench.services import StartService

@@ -13,15 +13,13 @@ from typing import Annotated, Any, Self, TypeVar
 from pydantic import Field, create_model, model_validator
 
 from backbench import file_kinds
-from backbench.data.samples import SampleFile
 from backbench.errors import BackbenchError
 from backbench.grouping import group_by
 from backbench.models import sources
 from backbench.models.hub_address import parse_address
-from backbench.models.model import Model, format_of
+from backbench.models.model import format_of
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.schema import Accuracy, Gate, Scenario, TargetOptions
-from backbench.scenario.shapes import Signature
 from backbench.scenario.workloads import WORKLOAD_TABLES
 from backbench.validation import StrictTable, check_names, keys, read_text, read_toml
 from backbench.wording import listing, suggest
@@ -32,7 +30,7 @@ _BLANK = re.compile(rf'\w+ = "{BLANK}"')
 _PACKAGE = Path(__file__).parents[1]
 _IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "shipped", _PACKAGE.parents[1] / "scenarios"
 SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
-_PATH_KEYS = ("model", "data", "calibration", "shape_ranges")
+_PATH_KEYS = ("model", "data", "calibration", "shape_ranges", "processor")
 _T = TypeVar("_T", bound=StrictTable)
 
 
@@ -60,18 +58,11 @@ class LoadedScenario:
             return table.replace(**changes)
 
         scenario = update(self.scenario)
+        if scenario.task:
+            scenario = scenario.replace(task=update(scenario.task))
         targets = {name: update(table) for name, table in scenario.target.items()}
         variants = {name: update(table) for name, table in scenario.variant.items()}
         return replace(self, scenario=scenario.replace(target=targets, variant=variants))
-
-
-@dataclass(frozen=True)
-class OpenedScenario(LoadedScenario):
-    """A scenario whose model and data have been read."""
-
-    model: Model
-    data: list[SampleFile]
-    signature: Signature
 
 
 def find(

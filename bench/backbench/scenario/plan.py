@@ -8,17 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from backbench.data.tasks import Task
 from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.grouping import group_by
-from backbench.scenario import overrides, shape_ranges, workloads
+from backbench.scenario import opening, overrides, task_outputs, workloads
 from backbench.scenario.binding import bind
 from backbench.scenario.cases import Case, CaseGroup, Sample
 from backbench.scenario.expansion import Expander
-from backbench.scenario.inputs import Inputs, guess_warning, scan_folder
-from backbench.scenario.loading import LoadedScenario, OpenedScenario
+from backbench.scenario.fills import guess_warning
+from backbench.scenario.inputs import Inputs
+from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.opening import OpenedScenario
 from backbench.scenario.schema import Scenario
-from backbench.scenario.shapes import ShapeProfile, Signature, resolve
+from backbench.scenario.shapes import ShapeProfile, Signature
 from backbench.validation import check_names
 from backbench.wording import listing
 
@@ -73,28 +76,17 @@ class Planner(Expander):
         return plans
 
     def _open(self, loaded: LoadedScenario) -> OpenedScenario:
-        scenario, folder = loaded.scenario, loaded.folder
-        targets = self.selection.targets or scenario.targets or []
-        model = self.open_model(scenario.model, folder, targets)
-        if model.unread:
-            if not model.unread.skips:
-                raise BackbenchError(f"{model.path}: {model.unread.reason}")
-            # Its cases will be skipped, and what the scenario says of its inputs can't be checked.
-            keys = "dims", "inputs", "suite", "data", "calibration", "shape_mode", "shape_ranges"
-            scenario = scenario.replace(**{key: Scenario.model_fields[key].default for key in keys})
-        scenario = shape_ranges.applied(scenario, folder, model)
-        data = scan_folder(folder, scenario.data, model) if scenario.data else []
-        ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
-        signature = resolve(scenario, model, self.selection, ranks)
-        if not model.unread:
-            for table in workloads.tables_of(scenario):
-                scenario = table.adapt(scenario, signature)
-        return OpenedScenario(loaded.name, scenario, loaded.origin, folder, model, data, signature)
+        targets = self.selection.targets or loaded.scenario.targets or []
+        model = self.open_model(loaded.scenario.model, loaded.folder, targets)
+        return opening.opened(
+            loaded, model, self.selection, self.cache, self.runtimes.start_service
+        )
 
     def _plan(self, opened: OpenedScenario) -> Plan:
         scenario, signature, inputs = opened.scenario, opened.signature, Inputs(opened)
         profile = bind(scenario, signature, self.selection, inputs.given_sizes(), opened.model)
-        cases = list(self.expand(opened, profile))
+        task = _checked_task(opened, profile)
+        cases = [replace(case, task=task) for case in self.expand(opened, profile)]
         cases_at = group_by(cases, lambda case: case.point.label)
         points = [point for point in profile.points if point.label in cases_at]
         if self.selection.quick:  # only the smallest shape for each choice of the named dimensions
@@ -103,6 +95,7 @@ class Planner(Expander):
 
         groups = [CaseGroup(point, _sampled(cases_at[point.label], inputs)) for point in points]
         _warn_of_shortfalls(opened, groups)
+        _warn_of_cuts(opened, groups)
         _warn_of_guesses(opened, inputs.guessed, groups)
         groups += self._other_workloads(scenario, groups)
 
@@ -122,6 +115,14 @@ class Planner(Expander):
                     cases += table.cases(case, backend, self.selection)
             added.append(CaseGroup(group.point, cases))
         return [group for group in added if group.cases]
+
+
+def _checked_task(opened: OpenedScenario, profile: ShapeProfile) -> Task | None:
+    if not opened.task:
+        return None
+    labels = (one.example.class_index for one in (opened.raw.judged if opened.raw else ()))
+    highest = max((label for label in labels if label is not None), default=None)
+    return task_outputs.checked(opened.task, opened.model, profile.points[0].shapes, highest)
 
 
 def _sampled(cases: list[Case], inputs: Inputs) -> list[Case]:
@@ -172,6 +173,13 @@ def _warn_of_shortfalls(loaded: LoadedScenario, groups: list[CaseGroup]) -> None
     short = (case for group in groups for case in group.cases if case.shortfall)
     for shortfall, cases in group_by(short, lambda case: case.shortfall).items():
         _log.warning("%s: %s: %s", loaded.origin, listing((c.id for c in cases), 2), shortfall)
+
+
+def _warn_of_cuts(loaded: LoadedScenario, groups: list[CaseGroup]) -> None:
+    for case in (group.cases[0] for group in groups):
+        if cut := sum(sample.cut for sample in case.samples):
+            message = "%s: %d of the %d judged samples are cut to fit %s"
+            _log.warning(message, loaded.origin, cut, case.sample_count, case.shape)
 
 
 def _warn_of_guesses(loaded: OpenedScenario, guessed: list[str], groups: list[CaseGroup]) -> None:

@@ -105,7 +105,11 @@ class Dim(StrictTable):
         return sorted(self.measure or set(self.ends().values()))
 
     def allows(self, size: int) -> bool:
-        return (self.min or 0) <= size <= (MAX_SIZE if self.max is None else self.max)
+        return self.nearest(size) == size
+
+    def nearest(self, size: int) -> int:
+        """Give the size within the profile that is nearest to this one."""
+        return min(max(size, self.min or 0), MAX_SIZE if self.max is None else self.max)
 
     def limits(self) -> str:
         return ", ".join(f"{key} {size}" for key, size in self.ends().items() if key != "opt")

@@ -1,0 +1,95 @@
+"""Reads what a scenario says of its model: the task, the data and the inputs' axes."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from backbench.data import samples
+from backbench.data.samples import SampleFile
+from backbench.data.task_config import read_task
+from backbench.data.tasks import Task
+from backbench.errors import BackbenchError
+from backbench.models import sources
+from backbench.models.cache import Cache
+from backbench.models.model import Model
+from backbench.records.schema import Selection
+from backbench.scenario import raw_data, shape_ranges, workloads
+from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.raw_data import RawData
+from backbench.scenario.schema import Scenario, TaskTable
+from backbench.scenario.shapes import Signature, resolve
+from backbench.services import StartService
+
+_log = logging.getLogger(__name__)
+_OF_INPUTS = ("dims", "inputs", "suite", "data", "calibration", "shape_mode", "shape_ranges")
+
+
+@dataclass(frozen=True)
+class OpenedScenario(LoadedScenario):
+    """A scenario whose model and data have been read."""
+
+    model: Model
+    signature: Signature
+    data: list[SampleFile]
+    calibration: list[SampleFile]
+    raw: RawData | None
+    """What `data` and `calibration` have in place of .npz files."""
+    task: Task | None
+    """None if the outputs are only compared with the reference's."""
+
+
+def opened(
+    loaded: LoadedScenario,
+    model: Model,
+    selection: Selection,
+    cache: Cache,
+    start_service: StartService,
+) -> OpenedScenario:
+    scenario, folder = loaded.scenario, loaded.folder
+    if model.unread:
+        if not model.unread.skips:
+            raise BackbenchError(f"{model.path}: {model.unread.reason}")
+        # Its cases will be skipped, and what the scenario says of its inputs can't be checked.
+        defaults = {key: Scenario.model_fields[key].default for key in _OF_INPUTS}
+        scenario = scenario.replace(**defaults, task=None)
+    scenario = shape_ranges.applied(scenario, folder, model)
+    raw_paths = raw_data.raw_paths(scenario, folder)
+
+    def scanned(key: str, name: str | None) -> list[SampleFile]:
+        if not name or key in raw_paths:
+            return []
+        return samples.scan(folder / Path(name).expanduser(), model.inputs, model.outputs)
+
+    data, calibration = scanned("data", scenario.data), scanned("calibration", scenario.calibration)
+    ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
+    signature, raw, task = resolve(scenario, model, selection, ranks), None, None
+    if not model.unread:
+        for workload in workloads.tables_of(scenario):
+            scenario = workload.adapt(scenario, signature)
+        table = scenario.task or TaskTable()
+        named = sources.config_folder(table.processor, folder, cache) if table.processor else None
+        if "data" in raw_paths or scenario.task or selection.metric:
+            task = _task(table, [model.config_folder(), named], selection.metric, loaded.origin)
+        if raw_paths:
+            processor = named or model.config_folder()
+            raw = raw_data.read(raw_paths, scenario, task, signature, processor, start_service)
+    return OpenedScenario(
+        loaded.name, scenario, loaded.origin, folder, model, signature, data, calibration, raw, task
+    )
+
+
+def _task(
+    table: TaskTable, folders: list[Path | None], metric: str | None, origin: str
+) -> Task | None:
+    """Read the task from the first of the folders that has a config."""
+    with_config = (one for one in folders if one and (one / "config.json").is_file())
+    task = read_task(next(with_config, None), table.kind, table.output, metric)
+    if task.is_scored:
+        if table.max_drop and table.max_drop >= 1 and not metric and task.kind != "generation":
+            message = "%s: a `max_drop` of %g lets every case pass; one point is 0.01"
+            _log.warning(message, origin, table.max_drop)
+        return task
+    if table.max_drop is not None or table.label:
+        raise BackbenchError(f"the task can't be scored: {task.why_no_kind}")
+    _log.warning("%s: only the outputs are compared, since %s", origin, task.why_no_kind)
+    return None
