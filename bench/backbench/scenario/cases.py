@@ -26,6 +26,8 @@ class Sample:
     """The raw data in each row of its first axis. Any further rows only fill the batch."""
     cut: int = 0
     """How many of those were cut to fit the shape."""
+    place: str | None = None
+    """The name of the .npz file that it comes from."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

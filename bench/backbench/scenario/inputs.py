@@ -155,7 +155,8 @@ class Inputs:
 
     def _of_file(self, shapes: Shapes, role: int, index: int, file: SampleFile) -> Sample:
         read = functools.partial(samples.read, file, self._model.inputs)
-        return self._sample(shapes, role, index, self._checked_hash(file), file.shapes, read)
+        sample = self._sample(shapes, role, index, self._checked_hash(file), file.shapes, read)
+        return replace(sample, place=file.path.name)
 
     def _of_examples(
         self, shapes: Shapes, role: int, index: int, raw: RawData, batch: Sequence[Drawn]
