@@ -1,5 +1,6 @@
 """Reads the JSON files that lie with a checkpoint."""
 
+import json
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from backbench.errors import BackbenchError
 from backbench.files import check_file, content_key, hash_file
 from backbench.validation import read_json, validate
 
+PREPROCESSOR_FILE = "preprocessor_config.json"
 _MAX_CONFIG_MIB = 64
 _SUFFIXES = (".json", ".txt", ".model", ".spm", ".codes")
 _C = TypeVar("_C", bound="Config")
@@ -32,6 +34,7 @@ class ModelConfig(Config):
     max_position_embeddings: int | None = None
     n_positions: int | None = None
     position_biased_input: bool = True
+    num_channels: int | None = None
     text_config: "ModelConfig | None" = None
 
 
@@ -48,6 +51,25 @@ def read_object(path: Path, max_mib: int = _MAX_CONFIG_MIB) -> dict[str, Any]:
 
 def read_config(path: Path, kind: type[_C]) -> _C:
     return validate(read_object(path), kind, path)
+
+
+def read_preprocessor(folder: Path, part: str, kind: type[_C], example: dict[str, Any]) -> _C:
+    """Read the settings for images or sounds. Without any, the message shows the example."""
+    settings = read_object(path := folder / PREPROCESSOR_FILE)
+    if not path.exists():  # transformers can also save all of a model's processors in one file
+        settings = read_object(path := folder / "processor_config.json").get(part, {})
+    if not settings:
+        raise lacking_settings(folder, f"found no settings in a {PREPROCESSOR_FILE}", example)
+    return validate(settings, kind, path)
+
+
+def lacking_settings(place: Path, problem: str, example: dict[str, Any]) -> BackbenchError:
+    return BackbenchError(
+        f"{place}: {problem}, and backbench doesn't guess how the model's data is prepared. Name "
+        f"a folder or an hf://owner/repo that has the model's {PREPROCESSOR_FILE} with "
+        "--processor, or write one like this, with the values that the model was trained with:\n"
+        + json.dumps(example)
+    )
 
 
 def hash_folder(folder: Path) -> str:

@@ -57,7 +57,7 @@ class TextProcessor:
         self._default_limit = min(limits, default=DEFAULT_MAX_TOKENS)
         pad_ids = tokenizer.pad_id, model.pad_token_id
         self._pad_id = next((one for one in pad_ids if one is not None and one >= 0), 0)
-        self._padding_warning = _padding_warning(self._inputs, model)
+        self._padding_warning = feeding.PaddingWarning(_padding_problem(self._inputs, model))
         self.identity = content_key(
             tokenizer.identity,
             (self._pad_id, tokenizer.pad_segment, tokenizer.pads_left),
@@ -88,9 +88,8 @@ class TextProcessor:
         self._check_length(length)
         tokens = self._fitted(example, length)
         spare = length - len(tokens.ids)
-        if spare and self._padding_warning:
-            _log.warning(self._padding_warning)
-            self._padding_warning = None
+        if spare:
+            self._padding_warning.give()
         sides = (spare, 0) if self._tokenizer.pads_left else (0, spare)
         rows = {
             "ids": np.pad(tokens.ids, sides, constant_values=self._pad_id),
@@ -101,9 +100,7 @@ class TextProcessor:
         tensors = {}
         for role, wanted in self._inputs.items():
             row, size = rows[role], shapes[wanted.name][1]
-            if (
-                role == "mask" and size > length
-            ):  # a decoder's also covers its past, which is unused
+            if role == "mask" and size > length:  # a decoder's also covers its unused past
                 row = np.pad(row, (size - length, 0))
             if len(row) != size:
                 raise BackbenchError(
@@ -177,12 +174,9 @@ def _positions(model: ModelConfig) -> tuple[int, int | None]:
     return first, None if is_relative or rows <= first else rows - first
 
 
-def _padding_warning(inputs: dict[str, ModelInput], model: ModelConfig) -> str | None:
+def _padding_problem(inputs: dict[str, ModelInput], model: ModelConfig) -> str | None:
     if "mask" not in inputs:
-        return (
-            "the model has no attention mask among its inputs, so it reads the padding as text, "
-            "and its answers may differ from those on each text alone"
-        )
+        return feeding.NO_MASK
     classifies = any(name.endswith("SequenceClassification") for name in model.architectures or [])
     if classifies and model.pad_token_id is None and model.model_type in ("gpt2", "llama", "qwen2"):
         return (
