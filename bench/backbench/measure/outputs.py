@@ -13,6 +13,7 @@ from backbench.grouping import group_by
 from backbench.measure.forms import PreparedCase
 from backbench.measure.reference import Reference
 from backbench.models.label_outputs import label_outputs
+from backbench.models.padding_masks import padding_of
 from backbench.records.row import Accuracy, Status
 from backbench.scenario.cases import Case
 from backbench.scenario.schema import Gate
@@ -37,18 +38,23 @@ def judge(
     """Judge the outputs for each of a case's samples. Raise a CaseError if any is unsound."""
     source = case.source
     if isinstance(reference, CaseError):
-        check_finite(next(iter(results)), None)
+        padding, first = padding_of(source, case.samples[0].tensors), next(iter(results))
+        check_finite(padding.select_outputs(first, first)[0], None)
         status = Status(status="ok", reason_code=reference.code, reason=reference.reason)
         return status, Accuracy(unjudged_outputs=", ".join(source.outputs) or None)
     fixed = source.analyse(case.point.shapes).fixed_outputs
     found = OutputErrors(source.outputs, source.random_outputs, label_outputs(source))
     repeatable = [name for name in source.outputs if name not in source.random_outputs]
-    for got, path in zip(results, reference.outputs, strict=True):
+    is_padded = False
+    for got, path, sample in zip(results, reference.outputs, case.samples, strict=True):
         stored = by_output(read_tensors(path), source.outputs)
         want = {name + part: values for name in repeatable for part, values in stored[name].items()}
-        check_finite(got, want)
+        padding = padding_of(source, sample.tensors)
+        is_padded |= padding.affects(want)
+        real = padding.select_outputs(got, want)
+        check_finite(*real)
         _check_shapes(got, {name: want[name] for name in repeatable if name in want}, fixed)
-        found.add(got, want)
+        found.add(*real)
     errors, unjudged = found.errors(), found.unjudged()
     if not case.model.is_native:  # a native model may spell the source's outputs otherwise
         added = Unjudged(Cause.EXTRA, "is not in the reference's model")
@@ -62,6 +68,7 @@ def judge(
         reference=reference.name,
         accuracy_samples=len(case.samples),
         unjudged_outputs=left_out,
+        padding_left_out=is_padded,
     )
 
 
@@ -113,7 +120,8 @@ def change(base: PreparedCase, head: PreparedCase) -> accuracy.Change | None:
     shared = [name for name in before.outputs if name in after.outputs]
     random = before.random_outputs | after.random_outputs
     found = OutputErrors(shared, random, label_outputs(before))
-    found.add(read_tensors(head.first_outputs), read_tensors(base.first_outputs))
+    got, want = read_tensors(head.first_outputs), read_tensors(base.first_outputs)
+    found.add(*padding_of(before, base.case.samples[0].tensors).select_outputs(got, want))
     errors, unjudged = found.errors(), found.unjudged()
     if not errors and all(one.cause is not Cause.DIFFERS for one in unjudged.values()):
         return None

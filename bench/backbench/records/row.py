@@ -144,6 +144,8 @@ class Accuracy(Record):
     reference: str | None = None
     accuracy_samples: int | None = None
     unjudged_outputs: str | None = None
+    padding_left_out: bool | None = None
+    """Whether the figures leave out padded positions. Older records judged those too."""
     min_cosine: float | None = None
     min_sqnr_db: float | None = None
     required: bool = False
