@@ -10,7 +10,6 @@ import pytest
 import odd_outputs
 import small_models
 from backbench.measure import outputs
-from backbench.scenario.cases import Sample
 from backbench_runners.output_parts import flatten
 from backbench_runners.tensor_files import write_tensors
 from odd_outputs import CLASSES, W
@@ -91,11 +90,11 @@ def test_a_variant_with_other_labels_misses_the_gate(measure):
 def test_a_change_between_two_sides_names_what_it_leaves_out():
     def side(name, **values):
         write_tensors(f"{name}.npz", flatten(values))
-        source = SimpleNamespace(outputs=tuple(values), random_outputs={"noise"}, outline=None)
-        return SimpleNamespace(
-            case=SimpleNamespace(samples=[Sample("", False, dict)], source=source),
-            first_outputs=f"{name}.npz",
+        source = SimpleNamespace(
+            inputs=(), outputs=tuple(values), random_outputs={"noise"}, outline=None
         )
+        case = SimpleNamespace(source=source, samples=[SimpleNamespace(tensors=dict)])
+        return SimpleNamespace(case=case, first_outputs=f"{name}.npz")
 
     base = side("base", states=[np.array([3.0, 4])], boxes=np.ones(2), noise=0.1, gone=1.0)
     head = side("head", states=[np.array([4.0, 3])], boxes=np.ones(3), noise=0.2)
