@@ -106,15 +106,26 @@ def _guesses(case: Case) -> Latency:
     )
 
 
+def _compared_file(case: Case) -> Provenance:
+    """Name the file of a comparison, with its size even if no runner gets to load it."""
+    named = Provenance(model_file=case.file_name, file_role=case.file_role)
+    if case.runs_named_file and case.model.path and installed().backend(case.target).is_timed:
+        return named.replace(file_mib=case.model.size_bytes / 2**20)
+    return named
+
+
 def planned_parts(case: Case) -> list[Record]:
     macs, gate = case.model.analyse(case.point.shapes).macs, case.gate
     is_builtin = not (case.model.path and case.source.path)
-    is_required = bool({case.precision, case.arithmetic} & {*case.definition.accuracy.required})
+    # That a quantized file misses the gate is what a comparison of files is there to find.
+    names = {case.precision} if case.file_role else {case.precision, case.arithmetic}
+    is_required = bool(names & {*case.definition.accuracy.required})
     storage = case.model.storage
     return [
         case.names,
         case.of_workload,
         Provenance(stored_weights=storage.weights if storage else None),
+        _compared_file(case),
         Basis(
             weights="synthetic" if is_builtin else case.definition.weights,
             inputs="real" if case.samples[0].real else "synthetic",

@@ -148,6 +148,13 @@ class Probe:
         target = next(name for name in candidates if backend_of(name) == owner.name)
         return self._ask(target).describe(path, device_of(target))
 
+    def lacks_arithmetic(self, target: str, precision: str) -> bool:
+        try:
+            self.recipe(target, precision)
+        except CaseError as error:
+            return error.code == "precision_unsupported"
+        return False
+
     def precisions(self, target: str) -> list[str]:
         found = []
         for precision in installed().precisions:

@@ -51,7 +51,7 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
         raise CaseError("device_fallback", reason)
     if not _names_arithmetic(case) or _is_in_doubt(ran, case):
         return
-    if case.is_as_stored and case.precision == "int8-dynamic":
+    if case.runs_named_file or (case.is_as_stored and case.precision == "int8-dynamic"):
         return
     if _is_under_half(ran.precision_share, ran.ran_precision, case.arithmetic):
         most = f"; most ran in {ran.ran_precision}" if ran.ran_precision else ""

@@ -9,6 +9,7 @@ from backbench.wording import TOO_FEW, is_too_wide, number
 
 StatusName = Literal["ok", "inaccurate", "skipped", "failed"]
 TimingName = Literal["measured", "estimated"]
+FileRole = Literal["reference", "compared", "converted"]
 
 
 class Record(BaseModel):
@@ -174,6 +175,10 @@ class Provenance(Record):
 
     gmacs: float | None = None
     file_mib: float | None = None
+    model_file: str | None = None
+    """The file's name, where `--reference` compares files."""
+    file_role: FileRole | None = None
+    """There: whether it is the reference or another file as stored, or the reference converted."""
     emulation_ms: float | None = None
     float_nodes: int | None = None
     outputs_file: str | None = None
@@ -232,7 +237,8 @@ class Row(
     @property
     def is_trusted(self) -> bool:
         """Whether it passed its gate. A reduced precision of unknown accuracy has not."""
-        return self.status == "ok" and (self.is_judged or self.precision == "fp32")
+        is_original = self.precision == "fp32" and self.file_role != "compared"
+        return self.status == "ok" and (self.is_judged or is_original)
 
     @property
     def fails_run(self) -> bool:

@@ -46,7 +46,8 @@ class Selection(Record):
     """The user's own function, as MODULE:FUNCTION."""
 
     def or_default_suite(self) -> Self:
-        return self if self.scenarios or self.suite else self.replace(suite="default")
+        is_named = self.scenarios or self.suite or self.reference is not None
+        return self if is_named else self.replace(suite="default")
 
 
 class Machine(Record):

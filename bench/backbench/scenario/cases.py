@@ -8,7 +8,7 @@ from backbench.data.tasks import Task
 from backbench.machine import usable_cores
 from backbench.models.model import Model
 from backbench.precisions import arithmetic_of
-from backbench.records.row import OfCase, OfWorkload
+from backbench.records.row import FileRole, OfCase, OfWorkload
 from backbench.scenario.backend import Setup
 from backbench.scenario.schema import Gate, Scenario, TargetOptions
 from backbench.scenario.shapes import Point
@@ -51,6 +51,9 @@ class Case:
     threads: int
     is_as_stored: bool = False
     """Whether `precision` names what the model's file already is, and no conversion of it."""
+    file_name: str | None = None
+    """The name of its model's file, where `--reference` compares files."""
+    file_role: FileRole | None = None
     setup: Setup | None = None
     workload: Workload = field(default_factory=Workload)
     of_workload: OfWorkload = field(default_factory=OfWorkload)
@@ -70,6 +73,11 @@ class Case:
     def arithmetic(self) -> str:
         """The precision that its runner is asked for."""
         return arithmetic_of(self.precision) if self.is_as_stored else self.precision
+
+    @property
+    def runs_named_file(self) -> bool:
+        """Whether it runs one of the files that `--reference` compares, without a conversion."""
+        return self.file_role in ("reference", "compared")
 
     @property
     def id(self) -> str:

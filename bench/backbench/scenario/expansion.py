@@ -8,14 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from backbench.errors import BackbenchError
 from backbench.machine import usable_cores
 from backbench.models import sources
 from backbench.models.cache import Cache
 from backbench.models.checkpoints import Exporter
 from backbench.models.model import Model
 from backbench.precisions import AS_BUILT, QUANTIZED, arithmetic_of, with_weights
+from backbench.records.row import FileRole
 from backbench.records.schema import Selection
+from backbench.scenario import interfaces
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.cases import Case
 from backbench.scenario.opening import OpenedScenario
@@ -23,7 +24,6 @@ from backbench.scenario.schema import Scenario, SuiteFilter
 from backbench.scenario.shapes import ShapeProfile
 from backbench.services import StartService
 from backbench.validation import check_names
-from backbench_runners.compiling import match_names
 from backbench_runners.protocol import Interface
 
 _log = logging.getLogger(__name__)
@@ -39,6 +39,9 @@ class Runtimes(Protocol):
         """Tell the user what is going on."""
 
     def usable_targets(self) -> list[str]: ...
+
+    def lacks_arithmetic(self, target: str, precision: str) -> bool:
+        """Say whether a target is here, and is known not to compute in a precision."""
 
     def describe(self, targets: list[str], model_format: str, path: Path) -> Interface:
         """Have a format's runtime read a model, on one of these targets if any is its own."""
@@ -63,10 +66,14 @@ class Expander:
     def expand(self, opened: OpenedScenario, profile: ShapeProfile) -> Iterator[Case]:
         """Yield the cases of single calls, still without their samples."""
         scenario, source, selection = opened.scenario, opened.model, self.selection
-        targets = self._targets(scenario, source)
+        targets = self._targets(opened)
 
         def counterpart(name: str, readers: list[str]) -> Model:
-            _check_same_interface(source, other := self.open_model(name, opened.folder, readers))
+            other = self.open_model(name, opened.folder, readers)
+            if opened.file_names:
+                interfaces.check_comparable(source, other, [one.shapes for one in profile.points])
+            else:
+                interfaces.check_same(source, other)
             return other
 
         variants = {name: counterpart(one.model, targets) for name, one in scenario.variant.items()}
@@ -75,11 +82,16 @@ class Expander:
             _log.warning("%s: no dimension has a range, so every shape is static", opened.origin)
             modes = [False]
         rules = _suite_filters(scenario, selection)
+        if opened.file_names:  # a suite narrows the targets and shapes, and drops no file
+            rules = [rule.replace(precisions=None, variants=None) for rule in rules]
 
         for target in targets:
             options = scenario.options_of(target)
             own = counterpart(options.model, [target]) if options.model else source
             models = {"": own} | variants
+            file_names = dict(opened.file_names)
+            if file_names and options.model:
+                file_names[""] = Path(options.model).name
             find_setup = self.catalog.backend(target).setups(options, opened.folder, selection)
             for point, name, dynamic in itertools.product(profile.points, models, modes):
                 model = models[name]
@@ -88,8 +100,10 @@ class Expander:
                         continue
                     dynamic = False
                 stored = self._as_stored(target, model)
-                asked = self._precisions(opened, target, model)
-                precisions = {stored if _runs_as(one, stored) else one for one in asked}
+                roles = self._roles(opened, target, model, is_variant=bool(name))
+                precisions = {
+                    stored if _runs_as(one, stored) else one: role for one, role in roles.items()
+                }
                 for precision in sorted(precisions, key=self.catalog.precision_rank):
                     if name and not self.catalog.precisions[precision].fits_variants:
                         continue
@@ -98,6 +112,8 @@ class Expander:
                         target=target,
                         precision=precision,
                         is_as_stored=precision == stored,
+                        file_name=file_names.get(name),
+                        file_role=precisions[precision],
                         point=point,
                         variant=_variant_label(name, dynamic),
                         definition=scenario,
@@ -111,11 +127,12 @@ class Expander:
                     if not rules or any(_keeps(rule, case, selection, profile) for rule in rules):
                         yield replace(case, setup=find_setup(model, precision))
 
-    def _targets(self, scenario: Scenario, model: Model) -> list[str]:
+    def _targets(self, opened: OpenedScenario) -> list[str]:
         """Take the named targets, or else this machine's. An emulated one must be asked for."""
         selection, catalog, backends = self.selection, self.catalog, self.catalog.backends.values()
+        scenario, model = opened.scenario, opened.model
         targets = selection.targets or scenario.targets
-        if not targets and model.is_native:
+        if not targets and model.is_native and not opened.file_names:
             targets = [*catalog.owner(model.format).targets, *scenario.target]
         if not targets:
             targets = [t for t in self.runtimes.usable_targets() if catalog.backend(t).is_timed]
@@ -138,6 +155,33 @@ class Expander:
             return ""
         name = with_weights(storage.weights)
         return "" if name in backend.default_precisions else name  # it builds that one its own way
+
+    def _roles(
+        self, opened: OpenedScenario, target: str, model: Model, is_variant: bool
+    ) -> dict[str, FileRole | None]:
+        """Give the precisions to ask for, each with its case's role if files are compared."""
+        if not opened.file_names:
+            if is_variant and interfaces.other_input_types(opened.model, model):
+                return {self._own_precision(target, model): None}  # the samples can't calibrate it
+            return dict.fromkeys(self._precisions(opened, target, model))
+        own, scenario = self._own_precision(target, model), opened.scenario
+        if is_variant:
+            return {own: "compared"}
+        asked = self.selection.precisions or scenario.options_of(target).precisions
+        is_asked = asked or scenario.precisions or not self.catalog.backend(target).is_timed
+        conversions = self._precisions(opened, target, model) if is_asked else []
+        others = (one for one in conversions if one != own and not _runs_as(one, own))
+        roles: dict[str, FileRole | None] = dict.fromkeys(others, "converted")
+        return roles | {own: "reference"}
+
+    def _own_precision(self, target: str, model: Model) -> str:
+        """Name the one case that runs a file as it is, in 16 bits where both can."""
+        computed = model.stored_precision
+        if model.is_native:
+            return computed
+        if computed in ("fp16", "bf16") and not self.runtimes.lacks_arithmetic(target, computed):
+            return computed
+        return self._as_stored(target, model) or ("int8" if computed in QUANTIZED else "fp32")
 
     def _precisions(self, opened: OpenedScenario, target: str, model: Model) -> Sequence[str]:
         backend, options = self.catalog.backend(target), opened.scenario.options_of(target)
@@ -187,23 +231,3 @@ def _keeps(rule: SuiteFilter, case: Case, selection: Selection, profile: ShapePr
         and (rule.variants is None or case.variant in rule.variants)
         and all(dim in profile.named or sizes[dim] in kept for dim, kept in rule.dims.items())
     )
-
-
-def _check_same_interface(model: Model, other: Model) -> None:
-    def interface(one: Model) -> str:
-        return ", ".join(sorted(f"{tensor.name} ({tensor.dtype})" for tensor in one.inputs))
-
-    if model.unread or other.unread:
-        return
-    if other.is_native:  # its runner converts the inputs' types
-        try:
-            wanted, present = ([one.name for one in m.inputs] for m in (model, other))
-            match_names(wanted, present, "input")
-            match_names(model.outputs, other.outputs, "output")
-        except ValueError as error:
-            raise BackbenchError(f"{other.source}: {error}") from error
-    elif interface(other) != interface(model):
-        found = f"{other.source} has the inputs {interface(other)}"
-        raise BackbenchError(f"{found}; expected {interface(model)}")
-    else:
-        check_names(model.outputs, other.outputs, f"{other.source} has no output")

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import GenericAlias
 from typing import Annotated, Any, Self, TypeVar
@@ -42,6 +42,8 @@ class LoadedScenario:
     """The file or model that the user named, for messages."""
     folder: Path
     """What the scenario's relative paths start from."""
+    file_names: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """With `--reference`: each file's name by its variant's label, and the reference's by ""."""
 
     def moved(self, move: Callable[[str, Path], str], catalog: AnyCatalog) -> Self:
         """Replace each local file's path by what `move` gives for its key and absolute path."""
@@ -71,11 +73,15 @@ def find(
     """Read the named scenarios, or else the shipped ones. Relative names start from `folder`."""
     named = dict.fromkeys(arguments or [str(SHIPPED)])
     found = [loaded for argument in named for loaded in resolve(argument, folder, catalog)]
-    if suite:
-        tags = sorted({tag for loaded in found for tag in loaded.scenario.tags})
-        check_names([suite], tags, "no scenario is tagged")
-        found = [loaded for loaded in found if suite in loaded.scenario.tags]
-    return told_apart(found)
+    return told_apart(in_suite(found, suite))
+
+
+def in_suite(found: list[LoadedScenario], suite: str | None) -> list[LoadedScenario]:
+    if not suite:
+        return found
+    tags = sorted({tag for loaded in found for tag in loaded.scenario.tags})
+    check_names([suite], tags, "no scenario is tagged")
+    return [loaded for loaded in found if suite in loaded.scenario.tags]
 
 
 def told_apart(found: list[LoadedScenario]) -> list[LoadedScenario]:

@@ -73,8 +73,9 @@ def opened(
         if raw_paths:
             processor = named or model.config_folder()
             raw = raw_data.read(raw_paths, scenario, task, signature, processor, start_service)
+    parts = model, signature, data, calibration, raw, task
     return OpenedScenario(
-        loaded.name, scenario, loaded.origin, folder, model, signature, data, calibration, raw, task
+        loaded.name, scenario, loaded.origin, folder, *parts, file_names=loaded.file_names
     )
 
 

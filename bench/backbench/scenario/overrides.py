@@ -6,7 +6,7 @@ from typing import Any
 
 from backbench.models import sources
 from backbench.records.schema import Selection
-from backbench.scenario import loading
+from backbench.scenario import compared_files, loading
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.loading import LoadedScenario
 from backbench.validation import validate
@@ -16,7 +16,11 @@ _PATH_KEYS = ("data", "calibration", "task.processor")
 
 def selected(selection: Selection, folder: Path, catalog: AnyCatalog) -> list[LoadedScenario]:
     """Read the selection's scenarios. Its relative paths start from `folder`."""
-    found = loading.find(selection.scenarios, selection.suite, folder, catalog)
+    if selection.reference is None:
+        found = loading.find(selection.scenarios, selection.suite, folder, catalog)
+    else:
+        joined = compared_files.joined(selection.reference, selection.scenarios, folder, catalog)
+        found = loading.in_suite([joined], selection.suite)
     return [applied(loaded, selection, folder, catalog) for loaded in found]
 
 

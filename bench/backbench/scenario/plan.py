@@ -12,7 +12,7 @@ from backbench.data.tasks import Task
 from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.grouping import group_by
-from backbench.scenario import opening, overrides, task_outputs, workloads
+from backbench.scenario import compared_files, opening, overrides, task_outputs, workloads
 from backbench.scenario.binding import bind
 from backbench.scenario.cases import Case, CaseGroup, Sample
 from backbench.scenario.expansion import Expander
@@ -56,12 +56,15 @@ class Planner(Expander):
 
         Unless they are the `whole` selection, a flag that fits none may be meant for another.
         """
+        is_selected = scenarios is None
         if scenarios is None:
             scenarios = overrides.selected(self.selection, Path(), self.catalog)
         opened, plans = [], []
         for loaded in scenarios:
             with _naming(loaded):
                 opened.append(self._open(loaded))
+        if is_selected:
+            compared_files.suggest_reference(opened)
         if whole and not any(one.model.unread for one in opened):
             dims = [dim for one in opened for dim in one.signature.dims]
             inputs = [name for one in opened for name in one.signature.inputs]

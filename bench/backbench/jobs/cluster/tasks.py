@@ -67,6 +67,7 @@ class Request:
             (each.name, each.scenario.model_dump(by_alias=True, exclude_unset=True), each.origin)
             for each in sent
         ]
+        self._file_names = {each.name: each.file_names for each in sent}
 
     def plan(self, probe: Probe, whole: bool, only: str | None = None) -> list[Plan]:
         catalog = installed()
@@ -78,7 +79,13 @@ class Request:
     def scenarios(self, catalog: AnyCatalog) -> list[LoadedScenario]:
         validate = scenario_type(catalog).model_validate
         return [
-            LoadedScenario(name, validate(document, context=catalog), origin, Path())
+            LoadedScenario(
+                name,
+                validate(document, context=catalog),
+                origin,
+                Path(),
+                file_names=self._file_names[name],
+            )
             for name, document, origin in self._documents
         ]
 

@@ -51,7 +51,9 @@ def profile(
     heads = [found for name in stored for found in read_stored(Path(name), labels)]
     bases = read_stored(Path(against), Labels()) if against and _is_stored(against) else []
     if not stored:
-        base = selection.replace(scenarios=[against]) if against and not bases else None
+        base = None
+        if against and not bases:
+            base = selection.replace(scenarios=[against], reference=None)
         head = selection.or_default_suite()
         heads, measured = _measure(head, base, settings.limits, extras, progress)
         bases += measured
