@@ -19,7 +19,7 @@ from backbench.models.model import Model
 from backbench.records.row import Row
 from benchmarks.common import Finding, cases, output, run_here
 
-_MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+_MINILM = "hf://Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad9/onnx/model.onnx"
 Pair = Callable[[Model, Row], tuple[float | None, float]]
 """Times a model both ways, given the row of an earlier run: backbench first, then the other."""
 

@@ -9,7 +9,8 @@ from tokenizers import Tokenizer
 SENTENCES_PER_LENGTH = {32: 1, 64: 3, 128: 6}
 SAMPLES_PER_LENGTH = 8
 
-tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
+REPO, REVISION = "Xenova/all-MiniLM-L6-v2", "751bff37182d3f1213fa05d7196b954e230abad9"
+tokenizer = Tokenizer.from_file(hf_hub_download(REPO, "tokenizer.json", revision=REVISION))
 for source in Path(__file__).parent.glob("*.txt"):
     sentences = source.read_text(encoding="utf-8").splitlines()
     folder = source.with_suffix("")

@@ -27,11 +27,7 @@ def read(source: str, inputs: list[str], selection: Selection) -> Inspection:
     """Describe a file without a runtime. `inputs` picks inputs, or names unmarked ones."""
     if shape_flags.are_in(source):
         found = shape_flags.read(source, "the flags")
-    elif (
-        sources.is_builtin(source)
-        or sources.is_on_hub(source)
-        or sources.is_model_folder(Path(source).expanduser(), installed().formats)
-    ):
+    elif sources.is_builtin(source) or sources.is_on_hub(source) or _is_model_folder(source):
         found = _read_named(source)
     else:
         found = _read_path(Path(source).expanduser(), inputs)
