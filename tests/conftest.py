@@ -20,7 +20,7 @@ from backbench.cli.app import main
 from backbench.measure.stop_rules import StopRule
 from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
-from backbench.scenario import loading, selection
+from backbench.scenario import loading, overrides, selection
 from backbench.scenario.plan import Planner
 from outcome import Outcome
 
@@ -146,7 +146,8 @@ def plan():
             start_service=mock.Mock(side_effect=AssertionError),
         )
         planner = Planner(chosen, installed(), Cache(), runtimes)
-        return planner.plan([loading.read(Path("case.toml"), installed())])[0]
+        loaded = loading.read(Path("case.toml"), installed())
+        return planner.plan([overrides.applied(loaded, chosen, Path(), installed())])[0]
 
     return invoke
 

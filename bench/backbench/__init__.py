@@ -40,6 +40,15 @@ def run(
     timeout_s: float = 900,
     memory_limit_mib: float | None = None,
     results: str | PathLike[str] = "results",
+    data: str | PathLike[str] | None = None,
+    calibration: str | PathLike[str] | None = None,
+    samples: int | None = None,
+    task: str | None = None,
+    input: str | Sequence[str] | None = None,
+    label: str | None = None,
+    processor: str | PathLike[str] | None = None,
+    max_drop: float | str | None = None,
+    metric: str | None = None,
 ) -> "pd.DataFrame":
     """Measure as `backbench run` does, and return the table that `load` gives for the run.
 

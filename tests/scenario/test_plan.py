@@ -44,7 +44,7 @@ def labels(planned):
         (MLP + "[accuracy.fp16]\n[accuracy.half]", "mean the same"),
         (MLP, "nothing sets the size of rows .* --dim rows=N"),
         (MLP + "dims.rows = 2000000000", "the limit is 8 GiB"),
-        (MLP + "dims.rows = 1\ndata = 'nowhere'", "no such folder"),
+        (MLP + "dims.rows = 1\ndata = 'nowhere'", "no such file or folder"),
         ("model = 'embedding.onnx'\ndims.seq = 2\ninputs.ids.fill = 50", "a table of 50 rows"),
         (MLP + "dims.rows = 1\ninputs.x.fill = [1, 2]", "2 values don't fit the last axis"),
         (MLP + "inputs.x.fill = 'size'", "go together"),
@@ -104,7 +104,9 @@ def test_the_default_suite_has_the_large_cases_and_needs_no_network():
         selection.parse(installed(), [], suite="default"),
         installed(),
         Cache(),
-        SimpleNamespace(usable_targets=lambda: targets, describe=print),
+        SimpleNamespace(
+            usable_targets=lambda: targets, describe=print, start_service=print, activity=print
+        ),
     ).plan(shipped)
     assert all(plan.scenario.model.startswith("builtin:") for plan in plans)
     assert {case.id for plan in plans for case in plan.cases} >= {

@@ -21,6 +21,7 @@ from backbench.jobs.run import Settings, run
 from backbench.models.cache import Cache
 from backbench.records.schema import Run, Selection
 from backbench.scenario.schema import Name, Precisions, Size, Sizes, Targets
+from backbench.scenario.selection import SCENARIO_KEYS, parse_keys
 from backbench.validation import StrictTable, validate
 
 _ORIGIN = "backbench.run"
@@ -38,10 +39,12 @@ class _Arguments(StrictTable):
     timeout_s: Annotated[float, Field(gt=0)] = Limits.timeout_s
     memory_limit_mib: Annotated[float, Field(gt=0)] | None = None
     results: Name
+    metric: Name | None = None
 
 
 def run_from_script(model: object, arguments: Mapping[str, object]) -> Run:
     document = {name: _plain(value) for name, value in arguments.items() if value is not None}
+    keys = {name: document.pop(name) for name in SCENARIO_KEYS if name in document}
     given = validate(document, _Arguments, _ORIGIN, installed())
     limits = Limits(given.timeout_s, given.memory_limit_mib)
     settings = Settings(results=Path(given.results).expanduser(), limits=limits)
@@ -55,17 +58,30 @@ def run_from_script(model: object, arguments: Mapping[str, object]) -> Run:
             shapes={name: [shape] for name, shape in given.shapes.items()},
             threads=given.threads,
             quick=given.quick,
+            metric=given.metric,
+            scenario_keys=_checked_keys(keys),
         )
         finished = run(selection, settings)
     except BackbenchError as error:  # its advice names the command's flags
-        raise BackbenchError(
-            re.sub(_DIM_FLAGS, "`dims=`", str(error)).replace("--shape", "`shapes=`")
-        ) from None
+        message = re.sub(_DIM_FLAGS, "`dims=`", str(error)).replace("--shape", "`shapes=`")
+        for name in (*SCENARIO_KEYS, "metric"):
+            message = re.sub(rf"(?<!\S)--{name.replace('_', '-')}\b", f"`{name}=`", message)
+        raise BackbenchError(message) from None
     except OSError as error:
         raise BackbenchError(describe_os_error(error)) from error
     if all(row.status == "skipped" for row in finished.rows):
         raise nothing_could("run", (f"{row.target}: {row.reason}" for row in finished.rows))
     return finished
+
+
+def _checked_keys(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuse a value that no scenario's key could have. The scenario checks the rest."""
+    for name, value in given.items():
+        is_texts = isinstance(value, list) and all(isinstance(one, str) for one in value)
+        if isinstance(value, bool) or not (is_texts or isinstance(value, str | int | float)):
+            expected = "expected a path, a name or a number"
+            raise BackbenchError(f"{_ORIGIN}: `{name}`: found {reprlib.repr(value)}; {expected}")
+    return parse_keys(given)
 
 
 def _plain(value: Any) -> Any:

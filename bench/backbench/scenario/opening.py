@@ -69,28 +69,31 @@ def opened(
         table = scenario.task or TaskTable()
         named = sources.config_folder(table.processor, folder, cache) if table.processor else None
         if "data" in raw_paths or scenario.task or selection.metric:
-            task = _task(table, [model.config_folder(), named], selection.metric, loaded.origin)
+            task = _task(table, [model.config_folder(), named], selection.metric)
         if raw_paths:
             processor = named or model.config_folder()
             raw = raw_data.read(raw_paths, scenario, task, signature, processor, start_service)
+        if task and not _can_be_scored(task, table, loaded.origin):
+            task = None
     parts = model, signature, data, calibration, raw, task
     return OpenedScenario(
         loaded.name, scenario, loaded.origin, folder, *parts, file_names=loaded.file_names
     )
 
 
-def _task(
-    table: TaskTable, folders: list[Path | None], metric: str | None, origin: str
-) -> Task | None:
+def _task(table: TaskTable, folders: list[Path | None], metric: str | None) -> Task:
     """Read the task from the first of the folders that has a config."""
     with_config = (one for one in folders if one and (one / "config.json").is_file())
-    task = read_task(next(with_config, None), table.kind, table.output, metric)
-    if task.is_scored:
-        if table.max_drop and table.max_drop >= 1 and not metric and task.kind != "generation":
-            message = "%s: a `max_drop` of %g lets every case pass; one point is 0.01"
-            _log.warning(message, origin, table.max_drop)
-        return task
-    if table.max_drop is not None or table.label:
-        raise BackbenchError(f"the task can't be scored: {task.why_no_kind}")
-    _log.warning("%s: only the outputs are compared, since %s", origin, task.why_no_kind)
-    return None
+    return read_task(next(with_config, None), table.kind, table.output, metric)
+
+
+def _can_be_scored(task: Task, table: TaskTable, origin: str) -> bool:
+    """Refuse an unknown task if the scenario needs its score, and otherwise warn of it."""
+    if not task.is_scored:
+        if table.max_drop is not None or table.label:
+            raise BackbenchError(f"the task can't be scored: {task.why_no_kind}")
+        _log.warning("%s: only the outputs are compared, since %s", origin, task.why_no_kind)
+    elif (table.max_drop or 0) >= 1 and not task.metric and task.kind != "generation":
+        message = "%s: a `max_drop` of %g lets every case pass; one point is 0.01"
+        _log.warning(message, origin, table.max_drop)
+    return task.is_scored
