@@ -3,7 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backbench.backends.catalog import installed
@@ -14,6 +14,7 @@ from backbench.measure.preparation import Preparer
 from backbench.measure.probe import open_probe
 from backbench.measure.processes import measure_together
 from backbench.measure.recording import describe_run, to_record
+from backbench.measure.saved_outputs import SavedOutputs
 from backbench.measure.stop_rules import Budget, Quick
 from backbench.records import store
 from backbench.records.row import Row
@@ -40,12 +41,16 @@ class Settings:
     results: Path
     limits: Limits = DEFAULT_LIMITS
     save_outputs: Path | None = None
+    save_all: bool = False
+    """Whether `save_outputs` gets every judged sample, and not only the timed one."""
 
 
 def launch(
     selection: Selection, settings: Settings, progress: Progress, resumes: bool, cluster: str | None
 ) -> list[Run]:
     """Return one run for each machine that measured. `cluster` is a Dask scheduler's address."""
+    if settings.save_all and not settings.save_outputs:
+        raise BackbenchError("--save-all needs a folder; add --save-outputs DIR")
     if cluster is None:
         if resumes:
             return [_resume(selection, settings, progress)]
@@ -118,7 +123,9 @@ def run(
                 to_do = set(header.case_ids)
                 append(header)
             progress.start(path, len(header.case_ids), len(header.case_ids) - len(to_do))
-            records = measure_cases(plans, to_do, header, preparer, settings.save_outputs)
+            folder = settings.save_outputs
+            saved = SavedOutputs(folder, header.run_id, settings.save_all) if folder else None
+            records = measure_cases(plans, to_do, header, preparer, saved)
             with contextlib.closing(records):
                 for record in records:
                     append(record)
@@ -137,7 +144,7 @@ def measure_cases(
     case_ids: set[str],
     header: Header,
     preparer: Preparer,
-    save_to: Path | None = None,
+    saved: SavedOutputs | None = None,
 ) -> Generator[CaseRecord | AnchorRecord]:
     """Measure the named cases for the run that `header` describes, and yield each record."""
     workspace = preparer.probe.workspace
@@ -145,11 +152,12 @@ def measure_cases(
         sampling = plan.scenario.sampling
         rule = Quick() if header.selection.quick else Budget(sampling.budget_s, sampling.tolerance)
         for group in plan.groups:
-            prepared = [preparer.prepare(case) for case in group.cases if case.id in case_ids]
+            cases = (case for case in group.cases if case.id in case_ids)
+            prepared = [replace(preparer.prepare(case), saved=saved) for case in cases]
             with contextlib.closing(measure_together(prepared, rule, workspace)) as ends:
                 for end in ends:
                     if isinstance(end, Measurement):
-                        yield to_record(end, header.of_run, save_to)
+                        yield to_record(end, header.of_run)
                     else:
                         yield end
             workspace.remove_tensors()

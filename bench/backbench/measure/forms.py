@@ -8,8 +8,9 @@ from backbench.backends.base import Compiled
 from backbench.errors import CaseError
 from backbench.measure.loadable import Loadable
 from backbench.measure.reference import Reference
+from backbench.measure.saved_outputs import SavedOutputs
 from backbench.records.row import Record
-from backbench.records.schema import Process
+from backbench.records.schema import ChangedSample, Process
 from backbench.scenario.cases import Case
 from backbench_runners.protocol import Operation, Steps
 from backbench_runners.timing import Block
@@ -30,6 +31,8 @@ class PreparedCase:
     compiled: Compiled | None = None
     """The program of a case whose latency is estimated."""
     estimate: Sequence[Record] = ()
+    saved: SavedOutputs | None = None
+    """Where the user wants its inputs and outputs kept."""
 
     @property
     def weights_mib(self) -> float:
@@ -54,6 +57,7 @@ class Measurement:
     """The parts of its row that hold even if it fails, such as where it ran."""
     judged: list[Record] = field(default_factory=list)
     """The parts that hold only if it doesn't, such as its accuracy."""
+    changed_samples: list[ChangedSample] = field(default_factory=list)
     has_outputs: bool = False
     """Whether it got as far as having its outputs judged."""
     off_device: list[Operation] | None = None

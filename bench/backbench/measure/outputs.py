@@ -12,6 +12,7 @@ from backbench.errors import CaseError
 from backbench.grouping import group_by
 from backbench.measure.forms import PreparedCase
 from backbench.measure.reference import Reference
+from backbench.measure.tasks.scoring import TaskResult, TaskScoring
 from backbench.models.label_outputs import label_outputs
 from backbench.models.padding_masks import padding_of
 from backbench.records.row import Accuracy, Status
@@ -34,18 +35,18 @@ _CODES = {
 
 def judge(
     case: Case, results: Iterable[Tensors], reference: Reference | CaseError
-) -> tuple[Status, Accuracy]:
+) -> tuple[Status, Accuracy, TaskResult]:
     """Judge the outputs for each of a case's samples. Raise a CaseError if any is unsound."""
     source = case.source
     if isinstance(reference, CaseError):
         padding, first = padding_of(source, case.samples[0].tensors), next(iter(results))
         check_finite(padding.select_outputs(first, first)[0], None)
         status = Status(status="ok", reason_code=reference.code, reason=reference.reason)
-        return status, Accuracy(unjudged_outputs=", ".join(source.outputs) or None)
+        return status, Accuracy(unjudged_outputs=", ".join(source.outputs) or None), TaskResult()
     fixed = source.analyse(case.point.shapes).fixed_outputs
     found = OutputErrors(source.outputs, source.random_outputs, label_outputs(source))
     repeatable = [name for name in source.outputs if name not in source.random_outputs]
-    is_padded = False
+    is_padded, scoring = False, TaskScoring(case, reference)
     for got, path, sample in zip(results, reference.outputs, case.samples, strict=True):
         stored = by_output(read_tensors(path), source.outputs)
         want = {name + part: values for name in repeatable for part, values in stored[name].items()}
@@ -55,21 +56,24 @@ def judge(
         check_finite(*real)
         _check_shapes(got, {name: want[name] for name in repeatable if name in want}, fixed)
         found.add(*real)
+        scoring.add(got, want, padding)
     errors, unjudged = found.errors(), found.unjudged()
     if not case.model.is_native:  # a native model may spell the source's outputs otherwise
         added = Unjudged(Cause.EXTRA, "is not in the reference's model")
         unjudged |= {name: added for name in case.model.outputs if name not in source.outputs}
     status, worst = _status(errors, unjudged, case)
-    left_out = ", ".join(unjudged) or None
+    left_out, task = ", ".join(unjudged) or None, scoring.result()
+    status = task.added_to(status)
     if worst is None:
-        return status, Accuracy(unjudged_outputs=left_out)
-    return _with_shortfall(status, case), Accuracy(
+        return status, Accuracy(unjudged_outputs=left_out), task
+    figures = Accuracy(
         **asdict(worst),
         reference=reference.name,
-        accuracy_samples=len(case.samples),
+        accuracy_samples=case.sample_count,
         unjudged_outputs=left_out,
         padding_left_out=is_padded,
     )
+    return _with_shortfall(status, case), figures, task
 
 
 def _status(

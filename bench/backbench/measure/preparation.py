@@ -15,6 +15,7 @@ from backbench.measure.loadable import Loadable, load_spec, make_loadable
 from backbench.measure.prebuilt import Prebuilt
 from backbench.measure.probe import Probe
 from backbench.measure.reference import References
+from backbench.measure.tasks.scoring import planned_score
 from backbench.precisions import AS_BUILT, QUANTIZED
 from backbench.records.row import Accuracy, Basis, Costs, Latency, Provenance, ReadBack, Record
 from backbench.scenario.cases import Case
@@ -131,6 +132,7 @@ def planned_parts(case: Case) -> list[Record]:
             inputs="real" if case.samples[0].real else "synthetic",
         ),
         _guesses(case),
+        planned_score(case),
         Accuracy(min_cosine=gate.min_cosine, min_sqnr_db=gate.min_sqnr_db, required=is_required),
         Provenance(gmacs=None if macs is None else macs / 1e9, model_hash=case.model.digest),
     ]

@@ -5,7 +5,7 @@ import math
 import statistics
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,11 +17,12 @@ from backbench.machine import available_mib
 from backbench.measure import outputs, readback
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.loadable import Loadable
+from backbench.measure.reference import Reference
 from backbench.measure.scheduler import Scheduler, Warmed
 from backbench.measure.stop_rules import StopRule
 from backbench.measure.worker import Worker, over_limit
 from backbench.records.profiles import Footprint
-from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status
+from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status, TaskScore
 from backbench.records.schema import AnchorRecord, Process
 from backbench_runners.anchor import AnchorService
 from backbench_runners.protocol import Tensors
@@ -186,15 +187,15 @@ class CaseProcess:
     def _check(self) -> None:
         self._workspace.activity(f"checking {self._case.id}")
         try:
-            status, accuracy = self._judge_outputs()
+            status, *figures = self._judge_outputs()
         except CaseError as error:
             if error.code in ("nan", "wrong_shape"):
                 self._check_placement()  # a case that didn't run as asked is skipped, not failed
             raise
         ran = self._check_placement()
-        self._measurement.judged += [readback.with_doubt(status, ran, self._case), accuracy]
+        self._measurement.judged += [readback.with_doubt(status, ran, self._case), *figures]
 
-    def _judge_outputs(self) -> tuple[Status, Accuracy]:
+    def _judge_outputs(self) -> tuple[Status, Accuracy, TaskScore]:
         def results() -> Iterator[Tensors]:
             yield read_tensors(self._prepared.first_outputs)
             for sample in self._case.samples[1:]:
@@ -202,9 +203,19 @@ class CaseProcess:
                 self._service.infer(self._workspace.sample_file(sample), path)
                 yield read_tensors(path)
 
-        assert self._prepared.reference
+        reference, saved = self._prepared.reference, self._prepared.saved
+        assert reference
         self._measurement.has_outputs = True
-        return outputs.judge(self._case, results(), self._prepared.reference)
+        each: Iterable[Tensors] = results()
+        if saved and saved.keeps_all:
+            known = reference if isinstance(reference, Reference) else None
+            each = saved.save_each(self._case, each, known)
+        status, accuracy, task = outputs.judge(self._case, each, reference)
+        if saved and saved.keeps_all:
+            for _ in each:  # without a reference, judging reads only the first
+                pass
+        self._measurement.changed_samples = task.changed_samples
+        return status, accuracy, task.score
 
     def _check_placement(self) -> ReadBack:
         self._measurement.observed.append(Costs(**asdict(self._service.device_figures())))

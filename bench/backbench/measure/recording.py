@@ -1,7 +1,6 @@
 """Builds the lines of a run record: its header, and the record of each measured case."""
 
 import contextlib
-import re
 import statistics
 import sys
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from pathlib import Path
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import describe_machine, git_state
-from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.forms import Measurement
 from backbench.measure.probe import Probe
 from backbench.records.metrics import METRICS, Metric, Summary
 from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
@@ -19,7 +18,6 @@ from backbench.scenario.plan import Plan, cases_of
 from backbench.stats.intervals import Estimate, latency_ms, percentile_ms, throughput_per_s
 from backbench.stats.looks import run_alpha
 from backbench.targets import backend_of, device_of
-from backbench_runners.tensor_files import read_tensors, write_tensors
 
 
 def describe_run(plans: list[Plan], selection: Selection, probe: Probe, run_id: str) -> Header:
@@ -50,12 +48,13 @@ def describe_run(plans: list[Plan], selection: Selection, probe: Probe, run_id: 
     )
 
 
-def to_record(measurement: Measurement, run: OfRun, save_to: Path | None = None) -> CaseRecord:
-    """Build the record. With `save_to`, the timed sample and its outputs are saved there."""
+def to_record(measurement: Measurement, run: OfRun) -> CaseRecord:
+    """Build the record, and save the timed sample with its outputs if the user wants that."""
     prepared, case, error = measurement.prepared, measurement.prepared.case, measurement.error
     parts = [run, *prepared.parts, *measurement.observed]
-    if save_to and measurement.has_outputs:
-        parts.append(Provenance(outputs_file=str(_save_outputs(prepared, run, save_to))))
+    if prepared.saved and measurement.has_outputs:
+        path = prepared.saved.save_first(case, prepared.first_outputs)
+        parts.append(Provenance(outputs_file=str(path)))
     row = Row.of(*parts, *([Status.of_error(error)] if error else measurement.judged))
     keys = [sample.key for sample in case.samples]
     record = CaseRecord(
@@ -70,6 +69,7 @@ def to_record(measurement: Measurement, run: OfRun, save_to: Path | None = None)
     )
     if error:
         return record
+    record = record.replace(changed_samples=measurement.changed_samples)
     if prepared.compiled:
         return record.replace(emulation=prepared.compiled.details)
     if not measurement.blocks:
@@ -122,11 +122,3 @@ def _metrics(measurement: Measurement) -> Iterator[tuple[str, float | None]]:
         if estimate := sum_up(metric, measurement):
             yield metric.field, estimate.value
             yield from zip(metric.interval or (), (estimate.lo, estimate.hi), strict=False)
-
-
-def _save_outputs(prepared: PreparedCase, run: OfRun, folder: Path) -> Path:
-    case = prepared.case
-    stem = re.sub(r"[^\w=.-]+", "_", case.id)[:120]
-    path = folder / f"{stem}-{content_key(run.run_id, case.id)[:8]}.npz"
-    write_tensors(path, case.samples[0].tensors() | read_tensors(prepared.first_outputs))
-    return path
