@@ -15,8 +15,13 @@ _MASK = -1e8  # attention masks add about the least float, and may as well add -
 _EXACT_DB = 100.0
 
 
-def measure(node: Node, want: NDArray[Any], got: NDArray[Any] | None) -> Layer:
-    """Compare a node's output in a precision with its fp32 output, leaving out masked values."""
+def measure(
+    node: Node, want: NDArray[Any], got: NDArray[Any] | None, real: NDArray[np.bool_] | None = None
+) -> Layer:
+    """Compare a node's output in a precision with its fp32 output, leaving out masked values.
+
+    The error is of the `real` elements. An overflow counts in padding too, since it spreads as NaN.
+    """
     kept = ~(want <= _MASK) if _is_masked(want) else np.full(want.shape, True)
     peak = float(np.abs(want[kept]).max(initial=0))
     max_abs = peak if np.isfinite(peak) else None
@@ -28,6 +33,8 @@ def measure(node: Node, want: NDArray[Any], got: NDArray[Any] | None) -> Layer:
         return layer
     if not np.isfinite(got[kept]).all():
         return layer.replace(finite=False)
+    if real is not None:
+        kept &= real
     error = accuracy.compare(got[kept], want[kept])
     return layer.replace(finite=True, cosine=error.cosine, sqnr_db=error.sqnr_db)
 

@@ -1,8 +1,8 @@
 """Leaves the padded positions out of a model's tensors, before they are compared."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,15 @@ class Padding:
     masks: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict)
     """Each is [batch, positions], and true at the real positions."""
     axes: PositionAxes = field(default_factory=dict)
+
+    @classmethod
+    def in_sample(cls, sample: Tensors, axes: PositionAxes) -> Self:
+        """Rebuild a sample's padding from its `axes`, which can be sent to another process."""
+        names = {one["mask"] for own in axes.values() for one in own}
+        return cls({name: sample[name] == 1 for name in names}, axes)
+
+    def axes_of(self, names: Iterable[str]) -> PositionAxes:
+        return {name: self.axes[name] for name in names if name in self.axes}
 
     def real(self, name: str, shape: tuple[int, ...]) -> NDArray[np.bool_] | None:
         """Mark a tensor's real elements. None means that all count."""
@@ -61,7 +70,7 @@ class Padding:
 
     def select_outputs(self, outputs: Tensors, reference: Tensors) -> tuple[Tensors, Tensors]:
         got, want = dict(outputs), dict(reference)
-        for name in got.keys() & want.keys():
+        for name in got.keys() & want.keys() & self.axes.keys():
             got[name], want[name] = self.select(name, got[name], want[name])
         return got, want
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from backbench.backends.npu import losses, work
 from backbench.backends.npu.records import Audit, NodeRecord
+from backbench.stats.padding import Padding
 from backbench.wording import listing
 from backbench_runners.npu.graph import Values
 from backbench_runners.npu.kernels import numbers
@@ -24,7 +25,8 @@ _NOTABLE_SHARE = 0.01
 
 
 class Auditor:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, padding: Padding | None = None) -> None:
+        self._padding = padding or Padding()
         self._program, self._graph = program, program.graph
         self._weight_bytes: dict[tuple[str, int], int] = {}
         self._uncounted: list[str] = []
@@ -115,7 +117,8 @@ class Auditor:
         total = losses.Difference()
         for name in results.keys() & self._program.stored.keys():
             pair = (self._program.as_float(name, results[name]), floats[name])
-            total += losses.compare(*(self._graph.as_kept(name, values) for values in pair))
+            kept = (self._graph.as_kept(name, values) for values in pair)
+            total += losses.compare(*self._padding.select(name, *kept))
         return total
 
     def _lost(self, name: str, values: Array, own: Format) -> tuple[float, float]:
@@ -127,6 +130,10 @@ class Auditor:
                 (steps * own.scales).clip(*FLOAT.bounds[:2]).astype(np.float32).reshape(shape)
                 for steps in (own.lows - 0.5, own.highs + 0.5, 0.5)
             )
+            if (real := self._padding.real(name, values.shape)) is not None:
+                values, low, high, least = (
+                    np.broadcast_to(array, real.shape)[real] for array in (values, low, high, least)
+                )
             outside = np.count_nonzero(values < low) + np.count_nonzero(values > high)
             kept = np.count_nonzero(values < -least) + np.count_nonzero(values > least)
             nonzero = int(np.count_nonzero(values != 0))

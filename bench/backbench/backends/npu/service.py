@@ -11,6 +11,7 @@ from backbench.backends.npu.audit import Auditor
 from backbench.backends.npu.config import QuantConfig
 from backbench.stats import accuracy
 from backbench.stats.output_errors import Cause, OutputErrors
+from backbench.stats.padding import Padding, PositionAxes
 from backbench_runners.npu.graph import FoldedGraph
 from backbench_runners.npu.kernels import jit
 from backbench_runners.npu.program import Program
@@ -58,14 +59,16 @@ class NpuService:
         made.spec.save(draft)
         return made.description, made.notes
 
-    def audit(self, program: Path, sample: Path, destination: Path) -> None:
-        found = Auditor(Program(self._graph, ProgramSpec.load(program))).run(read_tensors(sample))
+    def audit(self, program: Path, sample: Path, axes: PositionAxes, destination: Path) -> None:
+        tensors, spec = read_tensors(sample), ProgramSpec.load(program)
+        found = Auditor(Program(self._graph, spec), Padding.in_sample(tensors, axes)).run(tensors)
         destination.write_text(found.model_dump_json(), encoding="utf-8")
 
     def start_tuning(
         self,
         program: Path,
         samples: list[Path],
+        axes: list[PositionAxes],
         min_cosine: float,
         min_sqnr_db: float | None,
         labels: dict[str, bool],
@@ -75,6 +78,8 @@ class NpuService:
         self._min_cosine, self._min_sqnr_db = min_cosine, min_sqnr_db
         self._labels = labels
         self._references = [(x, flatten(self._graph.run(x))) for x in map(read_tensors, samples)]
+        pairs = zip(self._references, axes, strict=True)
+        self._paddings = [Padding.in_sample(sample, own) for (sample, _), own in pairs]
         self._hardest_first = list(range(len(samples)))
 
     def error_alone(self, types: dict[str, str | None], samples: int) -> float:
@@ -104,7 +109,7 @@ class NpuService:
         """Give the worst output's error, as a multiple of what the gate allows."""
         sample, reference = self._references[index]
         found = OutputErrors(self._graph.outputs, (), self._labels)
-        found.add(flatten(program.run(sample)), reference)
+        found.add(*self._paddings[index].select_outputs(flatten(program.run(sample)), reference))
         differ = [_ALL_WRONG for one in found.unjudged().values() if one.cause is Cause.DIFFERS]
         worst = accuracy.worst([accuracy.EXACT, *found.errors().values(), *differ])
         error = (1 - worst.cosine) / max(1 - self._min_cosine, 1e-20)

@@ -11,6 +11,7 @@ from backbench.backends.npu.records import Audit, Emulation
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
 from backbench.files import content_key, write_json
+from backbench.models.padding_masks import padding_of
 from backbench.scenario.cases import Case
 from backbench_runners.npu.spec import ProgramSpec
 from backbench_runners.worker import Service
@@ -68,10 +69,12 @@ def compile_case(case: Case, source: Artifact, version: str, workspace: Workspac
 
     def audit(folder: Path) -> None:
         service.load(model, case.threads)
-        service.audit(program, workspace.sample_file(case.samples[0]), folder / "audit.json")
+        service.audit(program, workspace.sample_file(timed), axes, folder / "audit.json")
 
     program = entry("program", program_key, compile_program) / _SPEC_FILE
-    audited = entry("audit", content_key(program_key, case.samples[0].key), audit) / "audit.json"
+    timed = case.samples[0]
+    axes = padding_of(case.model, timed.tensors).axes
+    audited = entry("audit", content_key(program_key, timed.key, axes), audit) / "audit.json"
     method, notes = json.loads(program.with_name("summary.json").read_bytes())
     emulation = Emulation(
         **dict(Audit.model_validate_json(audited.read_bytes())),

@@ -18,6 +18,7 @@ from backbench.backends.npu.records import WEIGHT_BYTES, DeviceProfile, Emulatio
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.grouping import group_by
 from backbench.models.label_outputs import label_outputs
+from backbench.models.padding_masks import padding_of
 from backbench.scenario.cases import Case
 from backbench_runners.npu.spec import DUAL, ProgramSpec, is_float
 
@@ -70,7 +71,9 @@ def search(
     service = workspace.helpers.converter(stages.SERVICE)
     service.load(Path(ProgramSpec.load(compiled.program).model), case.threads)
     labels = label_outputs(case.source)
-    service.start_tuning(compiled.program, samples, gate.min_cosine, gate.min_sqnr_db, labels)
+    paddings = (padding_of(case.model, sample.tensors) for sample in case.calibration)
+    axes = [padding.axes_of(case.model.outputs) for padding in paddings]
+    service.start_tuning(compiled.program, samples, axes, gate.min_cosine, gate.min_sqnr_db, labels)
     nodes = Emulation.model_validate(compiled.details).nodes  # for their types and sizes only
     evaluator = Evaluator(workspace, started, limits.budget_s)
     promotions, passes = Search(nodes, setup.device, evaluator, limits.max_float).run()

@@ -27,6 +27,7 @@ from backbench.models import weights
 from backbench.models.convert import editing
 from backbench.models.model import Graph, Node
 from backbench.models.onnx_analysis import random_tensors
+from backbench.models.padding_masks import padding_of
 from backbench.records.profiles import Errors
 from backbench.records.schema import CaseRecord
 from backbench.scenario.cases import Case
@@ -57,7 +58,7 @@ def find(case: Case, record: CaseRecord, probe: Probe) -> Errors:
         if simulated := not reduced and case.precision in _ROUNDED:
             reduced = _ModelCopy(plain, original, scratch)
             reduced.round_to(_ROUNDED[case.precision], graph.floats)
-        layers = {}
+        layers, padding = {}, padding_of(source, case.samples[0].tensors)
         for nodes in _batches(graph):
             workspace.activity(f"comparing the layers of {case.id}")
             named = {node.outputs[0]: node for node in nodes}
@@ -65,7 +66,8 @@ def find(case: Case, record: CaseRecord, probe: Probe) -> Errors:
             got = reduced.outputs(list(named), probe) if reduced else {}
             for name, node in named.items():
                 reduced_values = None if name in random else got.get(name)
-                layers[name] = layer_errors.measure(node, want[name], reduced_values)
+                real = padding.real(name, want[name].shape)
+                layers[name] = layer_errors.measure(node, want[name], reduced_values, real)
     if isinstance(backend, EstimatingBackend) and record.emulation:
         known = backend.layer_errors(record)
         for name, layer in layers.items():
