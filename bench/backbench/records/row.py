@@ -229,16 +229,21 @@ class Row(
         return self.device_kind == "software"
 
     @property
+    def lacks_task_score(self) -> bool:
+        """Whether its gate is on a task that could not be scored."""
+        return self.max_drop is not None and self.task_drop is None
+
+    @property
     def is_judged(self) -> bool:
         """Whether its accuracy covers every output in which an error could hide."""
         partial = self.reason_code in ("random_outputs", "unjudged_outputs")
-        return self.cosine is not None and not partial
+        return self.cosine is not None and not partial and not self.lacks_task_score
 
     @property
     def is_trusted(self) -> bool:
         """Whether it passed its gate. A reduced precision of unknown accuracy has not."""
         is_original = self.precision == "fp32" and self.file_role != "compared"
-        return self.status == "ok" and (self.is_judged or is_original)
+        return self.status == "ok" and (self.is_judged or is_original) and not self.lacks_task_score
 
     @property
     def fails_run(self) -> bool:
