@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from backbench.measure.tasks.gate import missed_drop
 from backbench.records import store
-from backbench.records.row import Row
+from backbench.records.row import Row, TaskScore
 from backbench.records.schema import CaseRecord, Header, Machine, Selection
 from backbench.records.store import read_run
 from backbench.stats.intervals import latency_ms
@@ -50,6 +51,26 @@ def case(precision, times_ms=(), target="openvino:cpu", size=8, workload=None, *
         workload=workload,
         blocks=blocks,
     )
+
+
+def scored(metric, score, reference, drop, lo, hi, max_drop=0.01, samples=500):
+    """Give the fields of a case whose task was scored, with the status that its gate calls for."""
+    task = TaskScore(
+        task_metric=metric,
+        task_score=score,
+        task_reference_score=reference,
+        task_drop=drop,
+        task_drop_lo=lo,
+        task_drop_hi=hi,
+        task_samples=samples,
+        max_drop=max_drop,
+    )
+    fields = task.model_dump(exclude_none=True)
+    if max_drop is not None:
+        fields["min_cosine"] = None
+    if reason := missed_drop(task, max_drop):
+        fields |= {"status": "inaccurate", "reason_code": "below_gate", "reason": reason}
+    return fields
 
 
 def run(*cases, run_id="r1", machine_id="m1", folder="results", hardware_id="h", **fields):

@@ -8,6 +8,7 @@ from math import inf, prod
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.measure.outputs import missed_gate
+from backbench.measure.tasks.gate import missed_drop
 from backbench.records.metrics import PEAK_MEMORY
 from backbench.records.row import Row
 from backbench.records.schema import CaseRecord, Run
@@ -31,6 +32,7 @@ class Constraints:
     max_latency_ms: float | None = None
     min_cosine: float | None = None
     min_sqnr_db: float | None = None
+    max_drop: float | None = None
 
     def __str__(self) -> str:
         texts = {
@@ -38,6 +40,7 @@ class Constraints:
             "at most {:,g} ms": self.max_latency_ms,
             "a cosine of {}": self.min_cosine,
             "an SQNR of {:g} dB": self.min_sqnr_db,
+            "a drop in the task's score of at most {:g}": self.max_drop,
         }
         return ", ".join(text.format(value) for text, value in texts.items() if value is not None)
 
@@ -56,14 +59,21 @@ class Constraints:
         return f"peak of {peak_mib:,.1f} MiB is over {self.max_memory_mib:,g} MiB"
 
     def regate(self, case: CaseRecord) -> CaseRecord:
-        """Judge a case by the user's gate, if there is one, in place of the scenario's."""
+        """Judge a case by the user's gate, if there is one, in place of the scenario's.
+
+        A recorded `max_drop` holds until the user gives another.
+        """
         row = case.row
-        if self.min_cosine is None and self.min_sqnr_db is None:
+        max_drop = None if row.task_drop is None else self.max_drop
+        if self.min_cosine is None and self.min_sqnr_db is None and max_drop is None:
             return case
         if row.cosine is None or row.sqnr_db is None or row.latency_ms is None:
             return case
         gate = Gate(min_cosine=self.min_cosine, min_sqnr_db=self.min_sqnr_db)
-        miss = missed_gate(Error(row.cosine, row.sqnr_db, row.max_abs_err or 0), gate)
+        error = Error(row.cosine, row.sqnr_db, row.max_abs_err or 0)
+        if max_drop is not None:
+            row = row.replace(max_drop=max_drop)
+        miss = "; ".join(filter(None, (missed_drop(row, row.max_drop), missed_gate(error, gate))))
         row = row.replace(**gate.model_dump() | {"required": row.fails_run})
         if miss:
             row = row.replace(status="inaccurate", reason_code="below_gate", reason=miss)

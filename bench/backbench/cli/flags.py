@@ -120,7 +120,7 @@ def _threshold(what: str, default: str) -> Any:
 
 
 def _gate(metavar: str, most: float) -> Any:
-    text = "Recommend by this gate, in place of the scenario's."
+    text = "Recommend by this gate, in place of the scenario's. A task's max_drop still holds."
     return option(metavar, text, min=-most, max=most, callback=_not_nan)
 
 

@@ -1,12 +1,12 @@
 """What a report opens with: per scenario and shape, what to use and what that costs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from backbench.analysis import rankings
+from backbench.analysis import rankings, settling
 from backbench.analysis.rankings import RankedCase, Ranking, Speedup, ThroughputRanking, speedup
 from backbench.records.metrics import THROUGHPUT
 from backbench.records.row import Row
-from backbench.report import storage_notes
+from backbench.report import changed_samples, storage_notes, task_answers
 from backbench.report.tables import figure_text, latency_text, setting_text, speedup_text
 from backbench.wording import UNKNOWN, cosine, count, decibels, listing, number, whole
 
@@ -21,6 +21,16 @@ class Answer:
     accuracy: str = ""
     memory: str = ""
     notes: list[str]
+    has_task: bool = False
+    task: list[str] = field(default_factory=list)
+    """The lines on the recommended case's task, which come before all else."""
+    changed: RankedCase | None = None
+    """The case whose changed samples bear most on the choice."""
+
+    @property
+    def costs(self) -> str:
+        gain = self.speedup + " over fp32" if self.speedup[:1].isdigit() else ""
+        return "; ".join(filter(None, (self.latency, gain, f"peak {self.memory}")))
 
 
 def answer(scenario: str, ranking: Ranking) -> Answer:
@@ -30,12 +40,20 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
         return Answer(scenario=scenario, shape=ranking.shape, notes=[note])
     measured = [case for case in cases if not case.row.is_estimated]
     estimated = [case for case in cases if case.row.is_estimated]
+    scored = task_answers.rivals(ranking)
+    has_task = any(case.row.task_drop is not None for case in cases)
     if not ranking.candidates:
         which = "measured case" if measured and estimated else "case"
         demands = f" with {ranking.constraints}" if str(ranking.constraints) else ""
         lead = f"No {which} passes the accuracy gate{demands}."
-        notes = [lead, *_passed_over(measured, ranking), *_of_estimates(estimated)]
-        return Answer(scenario=scenario, shape=ranking.shape, notes=notes)
+        notes = [lead, *task_answers.notes(ranking), *_passed_over(measured, ranking)]
+        return Answer(
+            scenario=scenario,
+            shape=ranking.shape,
+            notes=notes + _of_estimates(estimated),
+            has_task=has_task,
+            changed=changed_samples.in_question(scored + estimated),
+        )
     best, *rivals = ranking.candidates
     if best.row.is_estimated:
         rivals = []
@@ -44,7 +62,7 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     if gain is None and best.row.precision != "fp32" and floats:
         gain = speedup(best.record, floats[0].record)
 
-    notes = storage_notes.for_answer(best.row)
+    notes = task_answers.notes(ranking) + storage_notes.for_answer(best.row)
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
         named = f"inputs {guessed} were" if ", " in guessed else f"input {guessed} was"
@@ -72,6 +90,11 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
         accuracy=_accuracy(best.row),
         memory=_memory(best.row, gain.baseline if gain else None),
         notes=notes,
+        has_task=has_task,
+        task=task_answers.lead(best.row),
+        changed=changed_samples.in_question(
+            [*scored, best] if best.row.precision == "fp32" else [best, *scored]
+        ),
     )
 
 
@@ -80,6 +103,8 @@ def _passed_over(cases: list[RankedCase], ranking: Ranking) -> list[str]:
     if not cases:
         return []
     case = min(cases, key=lambda case: case.latency_ms)
+    if case.row.task_drop is not None:  # the notes on the task tell of it
+        return []
     took = f"{case.label} takes {number(case.latency_ms)} ms"
     if case.row.is_trusted:
         return [f"{took}, but its {ranking.constraints.breach(case.row)}."]
@@ -93,9 +118,15 @@ def _of_estimates(cases: list[RankedCase]) -> list[str]:
     if passing := [case for case in judged if case.row.status == "ok"]:
         case = min(passing, key=lambda case: case.latency_ms)
         but = f", but its {case.row.reason}" if case.row.unjudged_outputs else ""
-        return [f"{case.label} passes the gate, in {latency_text(case.row)}{but}."]
+        lead = f"{case.label} passes the gate, in {latency_text(case.row)}{but}"
+        return [task_answers.with_figures(lead, case.row)]
     case = max(judged, key=lambda case: case.row.cosine or 0)
-    return [f"On {case.target}, {case.row.precision} comes closest, but its {case.row.reason}."]
+    if gated := [case for case in judged if settling.is_gated(case.row)]:
+        case = min(gated, key=lambda case: case.row.task_drop or 0)
+    lead = (
+        f"On {case.target}, {case.row.precision} comes closest, but {task_answers.fault(case.row)}"
+    )
+    return [task_answers.with_figures(lead, case.row)]
 
 
 def _speedup(row: Row, gain: Speedup | None) -> str:

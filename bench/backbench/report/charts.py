@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from backbench.analysis.rankings import ModelResults, Ranking, ThroughputRanking
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.records.row import Row, caveats
+from backbench.report import task_chart
 from backbench.report.drawing import GREY, Chart, colour_of, label_log, plain, render_chart
 from backbench.scenario.expressions import computable
 from backbench.wording import listing, number, short
@@ -27,6 +28,8 @@ _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
 _MOST_LABELLED = 24
+_Wanted = tuple[str, str, Callable[..., None], object]
+"""A chart's name, its caption, the function that plots it, and its data."""
 
 
 def draw(results: ModelResults) -> list[Chart]:
@@ -35,10 +38,13 @@ def draw(results: ModelResults) -> list[Chart]:
     for nth, (workload, rankings) in enumerate(by_workload.items(), start=1):
         suffix = f"-{nth}" if nth > 1 else ""
         tail, cases = f", {workload}" if workload else "", _frame(rankings)
+        wanted: list[_Wanted]
         wanted = [("precisions", "Latency by target and precision", _precisions, cases)]
         if len(rankings) > 1:
             wanted.append(("shapes", "Latency and peak memory against shape", _shapes, cases))
-        if len(judged := cases.dropna(subset="cosine")) > 1:
+        if task_chart.has_gate(rankings):
+            wanted.append(("accuracy", task_chart.CAPTION, task_chart.draw, rankings))
+        elif len(judged := cases.dropna(subset="cosine")) > 1:
             wanted.append(("accuracy", "Speed against accuracy", _accuracy, judged))
         for name, caption, plot, some in wanted:
             found.append(render_chart(caption + tail, plot, some, png_name=name + suffix))

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from backbench.analysis import settling
 from backbench.analysis.rankings import Constraints, ModelResults, RankedCase, by_model
 from backbench.backends.catalog import installed
 from backbench.backends.reporting import CaseSection
 from backbench.grouping import group_by
 from backbench.records.row import Row
 from backbench.records.schema import Run
-from backbench.report import storage_notes
+from backbench.report import changed_samples, storage_notes, task_answers
 from backbench.report.answers import answer, under_load
 from backbench.wording import UNKNOWN, count, listing
 
@@ -48,6 +49,11 @@ class Report:
         self.skipped = [_skipped(alike) for alike in skipped.values()]
         self.provenance = [_provenance(run) for run in runs]
 
+    def changed_case(self, results: ModelResults) -> RankedCase | None:
+        """Pick the one case of a model whose changed samples are shown where space is short."""
+        own = (answer.changed for answer in self.answers if answer.scenario == results.title)
+        return next(filter(None, own), None)
+
 
 @dataclass(frozen=True)
 class BackendSection:
@@ -66,10 +72,12 @@ def as_json(report: Report) -> dict[str, Any]:
     for results in report.models:
         for ranking in results.rankings:
             goal, best = ranking.workload or "latency", ranking.best.row if ranking.best else None
-            recommendations.append(_recommendation(goal, ranking.cases[0].row, best))
-        recommendations += [
-            _recommendation("throughput", some.rows[0], some.best) for some in results.by_throughput
-        ]
+            faster = [case.row for case in task_answers.faster_than_best(ranking)]
+            recommendations.append(_recommendation(goal, ranking.cases[0].row, best, faster))
+        for some in results.by_throughput:
+            rate = (some.best.throughput_per_s or 0) if some.best else 0
+            faster = [row for row in some.rows if (row.throughput_per_s or 0) > rate]
+            recommendations.append(_recommendation("throughput", some.rows[0], some.best, faster))
     cases = [case for run in report.runs for case in run.cases]
     found = {"cases": [case.row.model_dump() for case in cases], "recommendations": recommendations}
     emulations = [
@@ -77,14 +85,26 @@ def as_json(report: Report) -> dict[str, Any]:
         for case in cases
         if case.emulation
     ]
+    if changed := [sample for case in cases for sample in changed_samples.as_json(case)]:
+        found["changed_samples"] = changed
     return found | {"emulations": emulations} if emulations else found
 
 
-def _recommendation(goal: str, first: Row, best: Row | None) -> dict[str, Any]:
+def _recommendation(goal: str, first: Row, best: Row | None, faster: list[Row]) -> dict[str, Any]:
     row = best or first
     where = row.model_dump(include={"scenario", "machine_id", "shape"})
     what = row.model_dump(include={"case_id", "target", "precision", "variant", "timing"})
-    return {"goal": goal} | where | (what if best else dict.fromkeys(what))
+    what |= {
+        "is_settled": settling.is_settled(row),
+        "samples_to_settle": settling.samples_to_settle(row),
+    }
+    misses = [
+        {"case_id": other.case_id, "samples_to_settle": settling.samples_to_settle(other)}
+        for other in faster
+        if other.status == "inaccurate" and settling.is_in_doubt(other)
+    ]
+    chosen = what if best else dict.fromkeys(what)
+    return {"goal": goal} | where | chosen | {"unsettled_misses": misses}
 
 
 def backend_sections(results: ModelResults) -> list[BackendSection]:
@@ -106,7 +126,10 @@ def footnotes(results: ModelResults) -> list[str]:
         f"inputs are {listing(row.inputs or 'unknown' for row in rows)}."
     ]
     if references := [row.reference for row in rows if row.reference]:
-        notes.append(f"Accuracy is the worst output's, against {listing(references)}.")
+        has_task = any(row.task_drop is not None for row in rows)
+        figures = "Cosine and SQNR are" if has_task else "Accuracy is"
+        notes.append(f"{figures} the worst output's, against {listing(references)}.")
+    notes += task_answers.footnotes(rows)
     if any(row.is_estimated for row in rows):
         notes.append(
             "An estimated latency is a roofline lower bound from a device profile, and estimated "
@@ -115,9 +138,8 @@ def footnotes(results: ModelResults) -> list[str]:
     gates, remarks = defaultdict(list), defaultdict(list)
     for case in cases:
         row = case.row
-        sqnr = "" if row.min_sqnr_db is None else f" and SQNR {row.min_sqnr_db:g} dB"
-        if row.min_cosine is not None:
-            gates[f"cosine {row.min_cosine}{sqnr}"].append(row.precision)
+        if gate := task_answers.gate_text(row):
+            gates[gate].append(row.precision)
         if row.recipe and row.recipe != "as stored" and not row.is_estimated:
             remarks[row.recipe].append(case.label)
     notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
@@ -137,7 +159,7 @@ def caveats(cases: list[RankedCase]) -> list[str]:
             remarks[f"{row.fallback_ops} ran on another device"].append(case.label)
         if row.status == "ok" and row.reason:
             remarks[row.reason].append(case.label)
-    return _worded(remarks)
+    return _worded(remarks) + task_answers.of_marks(cases)
 
 
 def _worded(remarks: dict[str, list[str]]) -> list[str]:

@@ -19,12 +19,13 @@ from backbench.records import history
 from backbench.records.metrics import Thresholds
 from backbench.records.profiles import OperatorProfile
 from backbench.records.schema import Run
-from backbench.report import charts, content, profile_charts, profiles, tables
+from backbench.report import changed_samples, charts, content, profile_charts, profiles, tables
 from backbench.report.drawing import Chart, colour_of, render_chart
 from backbench.report.rendering import render
 from backbench.report.trend import History
 
 _MOST_CHARTED = 24  # models, and profiles: each takes a second to draw
+_SAMPLE = "sample"
 _FORMULA = re.compile(r"^(?=\s*[-+=@]|[\t\r])")
 # Both are keyed by the machine's id and the case's.
 _Profiles = dict[tuple[str, str], tuple[profiles.Section, list[Chart]]]
@@ -39,6 +40,7 @@ class _Part:
         self.footnotes = content.footnotes(results)
         is_drawn = number <= _MOST_CHARTED
         self.charts = charts.draw(results) if is_drawn else []
+        self.changed = changed_samples.sections(results, f"{number}-{_SAMPLE}")
         sections = enumerate(content.backend_sections(results), start=1)
         self.sections = [(s, _chart(s, n) if is_drawn else None) for n, s in sections]
         keys = dict.fromkeys((row.machine_id, row.case_id) for row in results.rows)
@@ -55,8 +57,11 @@ def write(report: content.Report, folder: Path, results: Path | None = None) -> 
     for part in parts:
         for chart in (*part.charts, *(chart for _, chart in part.sections if chart)):
             (folder / "charts" / f"{part.number}-{chart.name}.png").write_bytes(chart.png)
+        for picture in (picture for section in part.changed for picture in section.pictures):
+            (folder / "charts" / picture.file).write_bytes(picture.png)
     machines, every_case = tables.side_by_side(report.models), tables.every_case(report.all_models)
     values = {"report": report, "parts": parts, "machines": machines, "every_case": every_case}
+    values["changed_title"] = changed_samples.TITLE
     for name in "report.md", "index.html":
         write_text(folder / name, render(name, most_charted=_MOST_CHARTED, **values))
     _write_csv(case_table(report.runs), folder / "cases.csv")
@@ -70,7 +75,7 @@ def _remove_earlier_files(folder: Path) -> None:
     subjects = {backend.reporting.subject for backend in installed().backends.values()} - {""}
     for subject in subjects:
         (folder / f"{subject}.csv").unlink(missing_ok=True)
-    names = "|".join(map(re.escape, (*charts.NAMES, *subjects)))
+    names = "|".join(map(re.escape, (*charts.NAMES, _SAMPLE, *subjects)))
     for path in (folder / "charts").iterdir():
         if re.fullmatch(rf"\d+-({names})(-\d+)?\.png", path.name):
             path.unlink()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
 
-from backbench.analysis import rankings
+from backbench.analysis import rankings, settling
 from backbench.analysis.rankings import ModelResults, RankedCase, ThroughputRanking, speedup
 from backbench.backends.base import Backend
 from backbench.backends.catalog import installed
@@ -13,6 +13,7 @@ from backbench.grouping import group_by
 from backbench.records import metrics
 from backbench.records.metrics import Metric, Summary
 from backbench.records.row import Row
+from backbench.report import task_columns
 from backbench.targets import device_of
 from backbench.wording import (
     TOO_FEW,
@@ -62,11 +63,12 @@ def speedup_text(gain: rankings.Speedup) -> str:
 
 
 def _gate(row: Row) -> str:
+    unsure = " (unsure)" if settling.is_in_doubt(row) else ""
     if row.status == "inaccurate":
-        return "FAILS" if row.required else "misses"
+        return ("FAILS" if row.required else "misses") + unsure
     if row.cosine is None:
         return "not judged"
-    return "passes in part" if row.unjudged_outputs else "passes"
+    return ("passes in part" if row.unjudged_outputs else "passes") + unsure
 
 
 def _peak_memory(row: Row) -> str:
@@ -116,15 +118,14 @@ def _over_processes(metric: Metric, case: RankedCase) -> str:
 
 _SHAPE = Column[RankedCase]("Shape", lambda case: case.shape, numeric=False)
 _CASE = Column[RankedCase]("Case", lambda case: case.label, numeric=False)
-COMPARISON: tuple[Column[RankedCase], ...] = (
-    _CASE,
+_SPEED: tuple[Column[RankedCase], ...] = (
     Column(metrics.LATENCY.title, lambda case: latency_text(case.row)),
     Column("Speed-up", lambda case: speedup_text(case.over_fp32) if case.over_fp32 else ""),
-    Column("Cosine", lambda case: cosine(case.row.cosine)),
-    Column("SQNR dB", lambda case: decibels(case.row.sqnr_db)),
-    Column("Gate", lambda case: _gate(case.row), numeric=False),
-    Column(metrics.PEAK_MEMORY.title, lambda case: _peak_memory(case.row)),
 )
+COSINE = Column[RankedCase]("Cosine", lambda case: cosine(case.row.cosine))
+SQNR = Column[RankedCase]("SQNR dB", lambda case: decibels(case.row.sqnr_db))
+_GATE = Column[RankedCase]("Gate", lambda case: _gate(case.row), numeric=False)
+PEAK = Column[RankedCase](metrics.PEAK_MEMORY.title, lambda case: _peak_memory(case.row))
 UNDER_LOAD: tuple[Column[Row], ...] = (
     Column("Shape", lambda row: row.shape, numeric=False),
     Column("Setting", setting_text, numeric=False),
@@ -160,6 +161,11 @@ _DYNAMIC: tuple[Column[_ShapeModes], ...] = (
 )
 
 
+def comparison(cases: list[RankedCase]) -> list[Column[RankedCase]]:
+    """Give the columns of the main table, which depend on what is known of its cases."""
+    return [_CASE, *_SPEED, *task_columns.of_cases(cases), COSINE, SQNR, _GATE, PEAK]
+
+
 def of_model(results: ModelResults) -> list[Table]:
     """Return the tables of a model's results, leaving out those that would be empty."""
     cases, best = results.ranked_cases, {id(ranking.best) for ranking in results.rankings}
@@ -174,7 +180,7 @@ def of_model(results: ModelResults) -> list[Table]:
     tails = [Column(metric.title, partial(_figure, metric)) for metric in percentiles]
     cold_title = "Cold start and memory, with their range over processes"
     tables = [
-        Table("Precisions", [_SHAPE, *COMPARISON], cases, style, is_open=True),
+        Table("Precisions", [_SHAPE, *comparison(cases)], cases, style, is_open=True),
         Table("The cost of dynamic shapes", _DYNAMIC, _shape_modes(cases), is_open=True),
         *_throughput(results.by_throughput),
         Table(cold_title, [_SHAPE, _CASE, *cold], cases, style),
@@ -259,6 +265,7 @@ def side_by_side(models: Sequence[ModelResults]) -> Table | None:
 def every_case(models: Sequence[ModelResults]) -> Table:
     """Put all cases in one flat table, to sort and filter."""
     machines = {row.machine_id: results.machine for results in models for row in results.rows}
+    rows = [row for results in models for row in results.rows]
     columns: list[Column[Row]] = [
         Column("Scenario", lambda row: row.scenario, numeric=False),
         Column("Shape", lambda row: row.shape, numeric=False),
@@ -267,10 +274,10 @@ def every_case(models: Sequence[ModelResults]) -> Table:
         Column("Variant", lambda row: row.variant, numeric=False),
         Column("Status", lambda row: row.status, numeric=False),
         Column("Latency", lambda row: UNKNOWN if row.latency_ms is None else latency_text(row)),
+        *task_columns.of_any_model(rows),
         Column("Cosine", lambda row: cosine(row.cosine)),
         Column("Peak MiB", _peak_memory),
     ]
     if len(set(machines.values())) > 1:
         columns.insert(1, Column("Machine", lambda row: machines[row.machine_id], numeric=False))
-    rows = [row for results in models for row in results.rows]
     return Table("Every case", columns, rows, _style, is_open=True)

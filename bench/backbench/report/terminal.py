@@ -10,14 +10,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from backbench.analysis.rankings import Ranking
+from backbench.analysis.rankings import RankedCase, Ranking
+from backbench.report import changed_samples, tables, task_columns
 from backbench.report.answers import Answer
 from backbench.report.content import Report, backend_sections, caveats
-from backbench.report.tables import COMPARISON, UNDER_LOAD
 from backbench.wording import Column, printable
 
 _T = TypeVar("_T")
 _LAST_SPACE = re.compile(r" (?=[(\[]|\S+$)")
+_Lines = list[list[str]]
 
 
 def show(report: Report, console: Console) -> None:
@@ -30,9 +31,11 @@ def show(report: Report, console: Console) -> None:
             _show_heading(f"{results.title}, {ranking.shape}", console)
             console.print(_ranking_table(ranking, console.width))
             show_indented(caveats(ranking.cases), console, "dim")
+        if changed := report.changed_case(results):
+            _show_changed(changed, console)
         for some in results.by_throughput:
             _show_heading(f"{results.title}, {some.workload}", console)
-            console.print(table(UNDER_LOAD, some.rows))
+            console.print(table(tables.UNDER_LOAD, some.rows))
         for section in (section for section in backend_sections(results) if section.leads):
             _show_heading(f"{results.title}, {section.title}", console)
             show_indented(section.body.findings + section.body.notes, console)
@@ -57,11 +60,17 @@ def _show_answer(answer: Answer, console: Console) -> None:
     lines = answer.notes
     if answer.use:
         heading += plain_text(f"use {answer.use}", "bold green")
-        gain = answer.speedup + " over fp32" if answer.speedup[0].isdigit() else ""
-        figures = "; ".join(filter(None, (answer.latency, gain, f"peak {answer.memory}")))
-        lines = [figures, answer.accuracy, *lines]
+        lines = [answer.costs, answer.accuracy, *lines]
     console.print(heading)
+    show_indented(answer.task, console, "bold")
     show_indented(lines, console)
+
+
+def _show_changed(case: RankedCase, console: Console) -> None:
+    _show_heading(f"{changed_samples.TITLE} with {case.label}", console)
+    for sample, answers in changed_samples.in_brief(case):
+        show_indented([sample], console)
+        console.print(Padding.indent(plain_text(answers, "dim"), 4))
 
 
 def _show_heading(text: str, console: Console) -> None:
@@ -85,11 +94,11 @@ def table(columns: Sequence[Column[_T]], items: Iterable[_T]) -> Table:
 
 def _ranking_table(ranking: Ranking, width: int) -> Table:
     """Lay out a ranking. If it is too wide, cells break at a space, never inside a figure."""
-    rows = [[printable(column.cell(case)) for column in COMPARISON] for case in ranking.cases]
-    lines = [[column.title for column in COMPARISON], *rows]
-    if sum(max(map(len, cells)) + 2 for cells in zip(*lines, strict=True)) > width:
-        lines = [[_LAST_SPACE.sub("\n", cell, count=1) for cell in line] for line in lines]
-    filled, best = table(COMPARISON, []), ranking.best
+    columns = _fitting_columns(ranking.cases, width)
+    lines = _lines(columns, ranking.cases)
+    if _width(lines) > width:
+        lines = _broken(lines)
+    filled, best = table(columns, []), ranking.best
     for column, title in zip(filled.columns, lines[0], strict=True):
         column.header = title
     for case, cells in zip(ranking.cases, lines[1:], strict=True):
@@ -97,3 +106,34 @@ def _ranking_table(ranking: Ranking, width: int) -> Table:
         styles = {"green": case is best, "yellow": row.status != "ok", "italic": row.is_estimated}
         filled.add_row(*map(Text, cells), style=" ".join(name for name in styles if styles[name]))
     return filled
+
+
+def _fitting_columns(cases: list[RankedCase], width: int) -> list[Column[RankedCase]]:
+    """Make room for a task's columns, by leaving out those that no gate needs."""
+    columns, rows = tables.comparison(cases), [case.row for case in cases]
+    if all(row.task_drop is None for row in rows):
+        return columns
+    columns = [column for column in columns if column is not task_columns.AGREEMENT]
+    spare = [task_columns.PSNR, tables.PEAK]
+    if all(row.min_cosine is None for row in rows):
+        spare.insert(0, tables.COSINE)
+    if all(row.min_sqnr_db is None for row in rows):
+        columns.remove(tables.SQNR)
+    for unneeded in spare:
+        if _width(_broken(_lines(columns, cases))) > width:
+            columns = [column for column in columns if column is not unneeded]
+    return columns
+
+
+def _lines(columns: list[Column[RankedCase]], cases: list[RankedCase]) -> _Lines:
+    rows = [[printable(column.cell(case)) for column in columns] for case in cases]
+    return [[printable(column.title) for column in columns], *rows]
+
+
+def _broken(lines: _Lines) -> _Lines:
+    return [[_LAST_SPACE.sub("\n", cell, count=1) for cell in line] for line in lines]
+
+
+def _width(lines: _Lines) -> int:
+    columns = ("\n".join(cells).split("\n") for cells in zip(*lines, strict=True))
+    return sum(max(map(len, parts)) + 2 for parts in columns) - 2

@@ -53,13 +53,19 @@ def report(
     output: Path = flags.output_folder("reports"),
     results: Path = flags.RESULTS,
     constraints: flags.ConstraintFlags = flags.group(),
+    max_drop: float | None = option(
+        "SHARE",
+        "Recommend by this drop in the task's score, such as 1%, in place of the recorded gate.",
+        parser=flags.drop,
+    ),
     as_json: bool = flags.JSON,
 ) -> None:
     """Write index.html, report.md, cases.csv and charts."""
     from backbench.cli.runs import show_report
     from backbench.records.store import find_runs
 
-    show_report(find_runs(runs or [], results), output, as_json, results, constraints.parse())
+    demands = replace(constraints.parse(), max_drop=max_drop)
+    show_report(find_runs(runs or [], results), output, as_json, results, demands)
 
 
 def tune(
