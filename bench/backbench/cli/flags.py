@@ -213,12 +213,14 @@ class SettingsFlags:
     memory_limit: int | None = option("MIB", "Fail a case whose worker grows past this.", min=1)
     results: Path = RESULTS
 
-    def parse(self, save_outputs: Path | None = None) -> "Settings":
+    def parse(self, save_outputs: Path | None = None, save_all: bool = False) -> "Settings":
         from backbench.backends.workspace import Limits
         from backbench.jobs.run import Settings
 
         limits = Limits(self.timeout, self.memory_limit)
-        return Settings(results=self.results, limits=limits, save_outputs=save_outputs)
+        return Settings(
+            results=self.results, limits=limits, save_outputs=save_outputs, save_all=save_all
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

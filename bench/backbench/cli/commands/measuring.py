@@ -33,6 +33,7 @@ def run(
     settings: flags.SettingsFlags = flags.group(),
     report: Path | None = option("DIR", "Also write the report there."),
     save_outputs: Path | None = option("DIR", "Keep each case's first inputs and outputs."),
+    save_all: bool = switch("--save-all", "With --save-outputs: keep every judged sample's."),
     artifacts: str | None = option("DIR", "Use what `backbench build` wrote there."),
     cluster: str | None = option("ADDRESS", "Measure on this Dask scheduler's workers."),
     constraints: flags.ConstraintFlags = flags.group(),
@@ -43,7 +44,7 @@ def run(
 
     selection = cases.parse(scenarios, quick, artifacts)
     require_writable(settings.results, report, save_outputs)
-    runs = launch_with_progress(selection, settings.parse(save_outputs), resume, cluster)
+    runs = launch_with_progress(selection, settings.parse(save_outputs, save_all), resume, cluster)
     show_report(runs, report, as_json, settings.results, constraints.parse())
     raise typer.Exit(exit_code(runs, strict))
 
