@@ -126,3 +126,17 @@ def test_a_shallow_clone_is_told_how_to_get_its_base(cli, git, repository):
     git("clone", "--depth=1", Path.cwd().as_uri(), "../shallow")
     done = cli("ab", "model.onnx", "--base-ref", "main", cwd="../shallow")
     assert (done.code, "fetch-depth: 0" in done.stderr) == (2, True)
+
+
+def test_a_models_folder_comes_from_the_base_if_git_has_the_model(cli, git, repository):
+    for folder, name in ("tracked", "model.onnx"), ("untracked", "ignored.onnx"):
+        Path(folder).mkdir()
+        Path(folder, "config.json").write_text("{}")
+        models.chain(f"{folder}/{name}", 1)
+    git("add", "-A"), git("commit", "-m", "folders")
+    models.chain("tracked/model.onnx", 2)
+    done = cli("ab", "tracked", "untracked", "--base-ref", "HEAD", *BRIEF)
+    accuracy = [found for found in done.json["comparisons"] if found["metric"] == "accuracy"]
+    moved = {found["scenario"]: found["output_max_abs_err"] > 0 for found in accuracy}
+    assert moved == {"tracked": True, "untracked": False}
+    assert "untracked is not in git at the base" in done.stderr

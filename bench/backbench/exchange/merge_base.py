@@ -93,6 +93,11 @@ class _Tree:
         old = self._in_base(path)
         # A folder of samples that git ignores is often kept in it by a placeholder.
         is_samples = key in ("data", "calibration")
+        # Git often has a checkpoint's config, and ignores its weights.
+        is_model_folder = key == "model" and sources.is_model_folder(path, installed().formats)
+        if old and is_model_folder and sources.lacks_model(old):
+            self.shared[old.relative_to(self.copy).as_posix()] = None
+            return str(path)
         if old and (any(old.glob("*.[nN][pP][zZ]")) if is_samples else old.exists()):
             return str(old)
         if not path.exists():

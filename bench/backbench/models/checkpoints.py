@@ -34,6 +34,8 @@ _MAY_NAME_CODE = (
     *("config.json", "tokenizer_config.json"),
     *("preprocessor_config.json", "processor_config.json"),
 )
+_ONE_PASS_HEADS = re.compile("Classification|ObjectDetection|QuestionAnswering")
+"""With one of these heads, an encoder-decoder such as BART or DETR is exported as one file."""
 _MAX_JSON_MIB = 64
 
 
@@ -49,7 +51,7 @@ def exported(checkpoint: ModelFolder, cache: Cache, exporter: Exporter | None) -
     Without an `exporter`, or without the libraries, any earlier export of the same content serves.
     """
     label, versions = checkpoint.label, _exporter_versions()
-    weights = _checked_weights(checkpoint)
+    weights = checked_weights(checkpoint)
     no_exporter = BackbenchError(
         f"{label}: this checkpoint has no ONNX file, and exporting it needs torch; {_INSTALL}"
     )
@@ -80,7 +82,7 @@ def exported(checkpoint: ModelFolder, cache: Cache, exporter: Exporter | None) -
         raise BackbenchError(f"{label}: {error.reason}") from error
 
 
-def weight_files(checkpoint: ModelFolder) -> list[str]:
+def _weight_files(checkpoint: ModelFolder) -> list[str]:
     """Name the safetensors files and any index of them, or none if the checkpoint has none."""
     if _WEIGHTS in checkpoint.names:
         return [_WEIGHTS]
@@ -98,11 +100,11 @@ def weight_files(checkpoint: ModelFolder) -> list[str]:
     return [_INDEX, *names]
 
 
-def _checked_weights(checkpoint: ModelFolder) -> list[str]:
+def checked_weights(checkpoint: ModelFolder) -> list[str]:
     """Refuse what the small files show can't be exported, and name the files of weights."""
     if problem := _problem_of_config(checkpoint):
         raise BackbenchError(f"{checkpoint.label}: {problem}")
-    if weights := weight_files(checkpoint):
+    if weights := _weight_files(checkpoint):
         return weights
     if pickles := [name for name in checkpoint.names if name.endswith(_PICKLE_SUFFIXES)]:
         raise BackbenchError(
@@ -128,8 +130,8 @@ def _problem_of_config(checkpoint: ModelFolder) -> str | None:
         return f"config.json has no `model_type`, so it is no transformers checkpoint; {_BY_HAND}"
     if config.get("quantization_config"):
         return "its weights are quantized for torch; name the checkpoint that it was made from"
-    is_classifier = "Classification" in str(config.get("architectures"))
-    if config.get("is_encoder_decoder") and not is_classifier and not config.get("num_queries"):
+    generates = not _ONE_PASS_HEADS.search(str(config.get("architectures")))
+    if config.get("is_encoder_decoder") and generates:
         return (
             "an encoder-decoder model is exported as several files, and a case runs one; export "
             "it with `optimum-cli export onnx`, and name one of the .onnx files"

@@ -13,7 +13,7 @@ _REPO = r"(?P<repo>\w[\w.-]*(?:/\w[\w.-]*)?)"
 _SPECIAL_REVISION = r"refs/pr/\d+|refs/convert/[\w.-]+"
 _REVISION = rf"(?P<revision>{_SPECIAL_REVISION}|[^/]+)"
 _PATH = r"(?:/(?P<path>.*))?"
-_ADDRESS = re.compile(rf"{_TYPE}{_REPO}(?:@{_REVISION})?{_PATH}")
+_ADDRESS = re.compile(rf"(?>{_TYPE}{_REPO})(?:@{_REVISION})?{_PATH}")
 _WEB_ADDRESS = re.compile(rf"{_TYPE}{_REPO}(?:/(?:blob|raw|resolve|tree)/{_REVISION}{_PATH})?/?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 

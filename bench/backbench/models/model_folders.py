@@ -39,6 +39,10 @@ class ModelFolder:
     def onnx_files(self) -> list[str]:
         return [name for name in self.names if _ONNX_FILE.fullmatch(name)]
 
+    @property
+    def has_safetensors(self) -> bool:
+        return any(name.endswith(".safetensors") for name in self.names)
+
     def plain_onnx_file(self) -> str | None:
         """Choose the ONNX file that the folder stands for, if it has any."""
         found = self.onnx_files

@@ -56,6 +56,30 @@ def is_model_folder(path: Path, formats: Sequence[ModelFormat]) -> bool:
     return (path / "config.json").is_file() or bool(model_folders.local_folder(path).onnx_files)
 
 
+def lacks_model(folder: Path) -> bool:
+    """Say whether a folder has neither an ONNX file nor a checkpoint's weights."""
+    contents = model_folders.local_folder(folder)
+    return not contents.onnx_files and not contents.has_safetensors
+
+
+def files_to_copy(path: Path, cache: Cache, formats: Sequence[ModelFormat]) -> list[Path]:
+    """List what another machine needs of a local model. A checkpoint is not exported for it."""
+    if is_model_folder(path, formats):
+        contents = model_folders.local_folder(path)
+        if not contents.onnx_files:
+            _check_is_checkpoint(contents, formats)
+            weights = checkpoints.checked_weights(contents)
+            return [path / name for name in [*contents.config_files, *weights]]
+    try:
+        model = open_model(str(path), path.parent, cache, formats)
+        files, config = list(model.files), model.config_folder()
+    except NeedsRuntimeError:
+        files, config = files_of(path), model_folders.local_config_folder(path.parent)
+    if config:
+        files += [config / name for name in model_folders.local_folder(config).config_files]
+    return files
+
+
 def open_model(
     source: str,
     folder: Path,
@@ -156,17 +180,20 @@ def _locate_on_hub(
 def _export(
     contents: ModelFolder, cache: Cache, formats: Sequence[ModelFormat], exporter: Exporter | None
 ) -> Located:
+    _check_is_checkpoint(contents, formats)
+    path = checkpoints.exported(contents, cache, exporter)
+    return Located(path, lambda: path.parent)
+
+
+def _check_is_checkpoint(contents: ModelFolder, formats: Sequence[ModelFormat]) -> None:
     others = [name for name in contents.names if format_of(Path(name), formats)]
-    has_weights = any(name.endswith(".safetensors") for name in contents.names)
-    if others and not has_weights:
+    if others and not contents.has_safetensors:
         raise BackbenchError(f"{contents.label}: name one of its models: {listing(others, 20)}")
     if "config.json" not in contents.names:
         raise BackbenchError(
             f"{contents.label}: expected an ONNX file, or a checkpoint with a config.json; "
             f"found {listing(others or contents.names, 20)}"
         )
-    path = checkpoints.exported(contents, cache, exporter)
-    return Located(path, lambda: path.parent)
 
 
 def _checked_format(path: Path, formats: Sequence[ModelFormat]) -> ModelFormat:

@@ -56,3 +56,23 @@ def test_a_quant_config_takes_along_the_file_that_it_includes(monkeypatch):
     )
     bundle = connection.bundle_of("quant_config", Path("configs/q.json").absolute())
     assert (list(bundle.hashes), bundle.root) == (["configs/q.json", "included.json"], Path.cwd())
+
+
+@pytest.mark.parametrize(
+    ("named", "model"),
+    [
+        ("c", "model.safetensors"),
+        ("c", "onnx/model.onnx"),
+        ("c/onnx/model.onnx", "onnx/model.onnx"),
+    ],
+)
+def test_a_model_travels_with_its_configuration_and_nothing_else(named, model):
+    small = ["config.json", "tokenizer.json", "1_Pooling/config.json"]
+    for name in [*small, model, "optimizer.pt", "checkpoint-500/model.safetensors"]:
+        Path("c", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("c", name).write_text('{"model_type": "bert"}')
+    if model.endswith(".onnx"):
+        models.mlp(f"c/{model}")
+    bundle = connection.bundle_of("model", Path(named).absolute())
+    sent = {bundle.root / name for name in bundle.hashes}
+    assert sent == {Path("c", name).absolute() for name in [*small, model]}

@@ -14,11 +14,10 @@ from distributed import Client, KilledWorker
 from backbench.backends.catalog import installed
 from backbench.data import samples
 from backbench.errors import BackbenchError
-from backbench.files import content_key, files_of, hash_files
+from backbench.files import content_key, hash_files
 from backbench.jobs.cluster import tasks
 from backbench.models import sources
 from backbench.models.cache import Cache
-from backbench.models.model import NeedsRuntimeError
 
 POLL_S = 1.0
 _CHUNK_BYTES = 4 * 2**20  # each passes through the scheduler's memory
@@ -107,10 +106,7 @@ def bundle_of(key: str, path: Path) -> Bundle:
 
 
 def _model_files(path: Path) -> list[Path]:
-    try:
-        return list(sources.open_model(str(path), path.parent, Cache(), installed().formats).files)
-    except NeedsRuntimeError:
-        return files_of(path)
+    return sources.files_to_copy(path, Cache(), installed().formats)
 
 
 def _included_files(key: str, path: Path) -> list[Path]:
