@@ -6,7 +6,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agreement, explaining, harness, npu, regressions, verdicts, wall_time
+from benchmarks import (
+    agreement,
+    explaining,
+    harness,
+    npu,
+    regressions,
+    task_coverage,
+    verdicts,
+    wall_time,
+)
 
 CHECKS = {
     "help": wall_time.help_page,
@@ -23,6 +32,7 @@ CHECKS = {
     "npu_1b": npu.action_1b,
     "npu_tune": npu.tune,
     "coverage": verdicts.coverage,
+    "task_coverage": task_coverage.check,
     "verdicts": verdicts.error_rates,
     "slow_model": verdicts.slow_model,
     "trend_size": regressions.trend_size,

@@ -42,6 +42,23 @@ def compare(vectors: ArrayLike, reference_vectors: ArrayLike) -> Neighbours | No
     return Neighbours(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
+def design_effect(found: Neighbours) -> float:
+    """Estimate the variance of the mean overlap, as a multiple of that for independent samples.
+
+    A sample that moves changes its neighbours' overlaps too, so their covariances are added.
+    """
+    samples, deviations = len(found.overlaps), found.overlaps - found.overlaps.mean()
+    least = 3 + 250 / samples  # from simulations, in which the estimate alone is too noisy
+    if not (variance := float(deviations @ deviations)):
+        return least
+    ends = np.broadcast_arrays(np.arange(samples)[:, None], found.reference_nearest)
+    first, second = np.unique(np.sort(np.reshape(ends, (2, -1)), axis=0), axis=1)
+    covariances = 2 * float(deviations[first] @ deviations[second])
+    # Deviations from the samples' own mean hide as much as the share of all pairs that are summed.
+    hidden = (samples + 2 * len(first)) / samples**2
+    return max((1 + covariances / variance) / (1 - hidden), least)
+
+
 def _unit_rows(vectors: ArrayLike) -> NDArray[np.float64]:
     rows = np.array(vectors, np.float64)
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
