@@ -6,7 +6,7 @@ The public API is what this module and `backbench.plugin` export. The rest is pr
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import backbench_runners  # noqa: F401 - opts out of the runtimes' telemetry
 from backbench.errors import BackbenchError
@@ -15,6 +15,8 @@ from backbench.version import VERSION
 if TYPE_CHECKING:
     import onnx
     import pandas as pd
+
+    _Model: TypeAlias = str | PathLike[str] | onnx.ModelProto
 
 __version__ = VERSION
 __all__ = ["BackbenchError", "__version__", "load", "run"]
@@ -29,8 +31,9 @@ def load(path: str | PathLike[str]) -> "pd.DataFrame":
 
 
 def run(
-    model_or_scenario: "str | PathLike[str] | onnx.ModelProto",
+    model_or_scenario: "_Model | Sequence[_Model]",
     *,
+    reference: "_Model | None" = None,
     targets: str | Sequence[str] | None = None,
     precisions: str | Sequence[str] | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,

@@ -1,7 +1,8 @@
 """Chooses the case that each case's speed-up is over."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from backbench.records.row import Row
 from backbench.records.schema import CaseRecord
 
 _DYNAMIC = "dynamic"
@@ -28,6 +29,12 @@ def baseline_of(case: CaseRecord, peers: Sequence[CaseRecord]) -> CaseRecord | N
     if is_variant and row.stored_weights != "fp32":
         return _of_plain_model(row.variant, in_fp32)
     return None
+
+
+def baseline_name(rows: Iterable[Row]) -> str:
+    """Say what the speed-ups of these cases are over."""
+    names = {"the reference file" if row.file_role else "fp32" for row in rows}
+    return " or ".join(sorted(names, reverse=True)) or "fp32"
 
 
 def _of_plain_model(variant: str, cases: dict[str, CaseRecord]) -> CaseRecord | None:

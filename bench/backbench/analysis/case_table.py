@@ -36,10 +36,13 @@ def annotated_table(runs: Sequence[Run]) -> pd.DataFrame:
 def _annotations(runs: Sequence[Run]) -> Iterator[tuple[str | float | None, ...]]:
     for run in runs:
         gains = {
-            case.row.case_id: (*astuple(case.over_fp32.ratio), case.over_fp32.baseline.case_id)
+            case.row.case_id: (
+                *astuple(case.over_baseline.ratio),
+                case.over_baseline.baseline.case_id,
+            )
             for results in rankings.by_model([run], rankings.Constraints())
             for case in results.ranked_cases
-            if case.over_fp32
+            if case.over_baseline
         }
         for row in run.rows:
             yield run.header.started, run.header.commit, *gains.get(row.case_id, [None] * 4)

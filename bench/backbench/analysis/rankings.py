@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf, prod
 
-from backbench.backends.catalog import installed
+from backbench.analysis.baselines import baseline_of
+from backbench.analysis.case_labels import place_in_table, target_label
 from backbench.grouping import group_by
 from backbench.measure.outputs import missed_gate
 from backbench.measure.tasks.gate import missed_drop
@@ -99,9 +100,9 @@ class RankedCase:
     record: CaseRecord
     shape: str
     target: str
-    """Its target, with the variant and the threads where they tell cases apart."""
-    over_fp32: Speedup | None
-    """Its speed-up over fp32 on that target."""
+    """Its target, with the file, the variant and the threads where they tell cases apart."""
+    over_baseline: Speedup | None
+    """Its speed-up over fp32, or over the reference file, on that target."""
 
     @property
     def row(self) -> Row:
@@ -281,19 +282,15 @@ def _by_latency(cases: list[CaseRecord], constraints: Constraints) -> list[Ranki
 
 
 def _ranked_cases(cases: list[CaseRecord], shape: str, show_threads: bool) -> list[RankedCase]:
-    def target(row: Row) -> str:
-        has_threads = show_threads and row.threads and not row.is_estimated
-        threads = f"threads={row.threads}" if has_threads else None
-        software = "software" if row.is_software else None
-        details = ",".join(filter(None, (software, row.variant, threads)))
-        return f"{row.target} [{details}]" if details else row.target
+    def runtime(case: CaseRecord) -> tuple[str, bool]:
+        return target_label(case.row, "", show_threads), case.row.is_estimated
 
     # A measurement is never set against an estimate.
-    baselines = {(target(c.row), c.row.is_estimated): c for c in cases if c.row.precision == "fp32"}
     ranked = []
-    for case in cases:
-        baseline = baselines.get((target(case.row), case.row.is_estimated), case)
-        gain = None if baseline is case else speedup(case, baseline)
-        ranked.append(RankedCase(case, shape, target(case.row), gain))
-    rank = installed().precision_rank
-    return sorted(ranked, key=lambda c: (c.row.is_estimated, c.target, rank(c.row.precision)))
+    for peers in group_by(cases, runtime).values():
+        for case in peers:
+            baseline = baseline_of(case, peers)
+            gain = speedup(case, baseline) if baseline else None
+            target = target_label(case.row, case.row.variant_label, show_threads)
+            ranked.append(RankedCase(case, shape, target, gain))
+    return sorted(ranked, key=lambda case: place_in_table(case.row, case.target))

@@ -140,6 +140,9 @@ RESULTS: Path = option("DIR", "The folder of run records.", default=Path("result
 OUTPUT_FILE: Path | None = option("FILE", "By default, standard output.", "--output", "-o")
 SAMPLE_FLAGS = "data calibration samples task input label processor"
 """The fields of `SelectionFlags` that decide a case's samples."""
+REFERENCE: str | None = option(
+    "MODEL", "Compare the named model files with this model or scenario, each as it is stored."
+)
 STRICT: bool = switch("--strict", "Fail if a target named with -t is absent.")
 JSON: bool = switch("--json", "Print one JSON document.")
 

@@ -44,14 +44,17 @@ class _Arguments(StrictTable):
 
 def run_from_script(model: object, arguments: Mapping[str, object]) -> Run:
     document = {name: _plain(value) for name, value in arguments.items() if value is not None}
+    reference = document.pop("reference", None)
     keys = {name: document.pop(name) for name in SCENARIO_KEYS if name in document}
     given = validate(document, _Arguments, _ORIGIN, installed())
+    models = model if isinstance(model, list | tuple) and model else [model]
     limits = Limits(given.timeout_s, given.memory_limit_mib)
     settings = Settings(results=Path(given.results).expanduser(), limits=limits)
     try:
         require_writable(settings.results)
         selection = Selection(
-            scenarios=[_source(model)],
+            scenarios=[_source(one) for one in models],
+            reference=None if reference is None else _source(reference),
             targets=given.targets,
             precisions=given.precisions,
             dims={dim: sorted(sizes) for dim, sizes in given.dims.items()},
@@ -64,7 +67,7 @@ def run_from_script(model: object, arguments: Mapping[str, object]) -> Run:
         finished = run(selection, settings)
     except BackbenchError as error:  # its advice names the command's flags
         message = re.sub(_DIM_FLAGS, "`dims=`", str(error)).replace("--shape", "`shapes=`")
-        for name in (*SCENARIO_KEYS, "metric"):
+        for name in (*SCENARIO_KEYS, "metric", "reference"):
             message = re.sub(rf"(?<!\S)--{name.replace('_', '-')}\b", f"`{name}=`", message)
         raise BackbenchError(message) from None
     except OSError as error:

@@ -17,6 +17,7 @@ from backbench.models.label_outputs import label_outputs
 from backbench.models.padding_masks import padding_of
 from backbench.records.row import Accuracy, Status
 from backbench.scenario.cases import Case
+from backbench.scenario.interfaces import lacking_outputs
 from backbench.scenario.schema import Gate
 from backbench.stats import accuracy
 from backbench.stats.output_errors import Cause, OutputErrors, Unjudged, by_output
@@ -44,8 +45,10 @@ def judge(
         status = Status(status="ok", reason_code=reference.code, reason=reference.reason)
         return status, Accuracy(unjudged_outputs=", ".join(source.outputs) or None), TaskResult()
     fixed = source.analyse(case.point.shapes).fixed_outputs
-    found = OutputErrors(source.outputs, source.random_outputs, label_outputs(source))
-    repeatable = [name for name in source.outputs if name not in source.random_outputs]
+    lacking = lacking_outputs(source, case.model)
+    shared = [name for name in source.outputs if name not in lacking]
+    found = OutputErrors(shared, source.random_outputs, label_outputs(source))
+    repeatable = [name for name in shared if name not in source.random_outputs]
     is_padded, scoring = False, TaskScoring(case, reference)
     for got, path, sample in zip(results, reference.outputs, case.samples, strict=True):
         stored = by_output(read_tensors(path), source.outputs)
@@ -58,6 +61,7 @@ def judge(
         found.add(*real)
         scoring.add(got, want, padding)
     errors, unjudged = found.errors(), found.unjudged()
+    unjudged |= dict.fromkeys(lacking, Unjudged(Cause.UNREAD, "is not in this file"))
     if not case.model.is_native:  # a native model may spell the source's outputs otherwise
         added = Unjudged(Cause.EXTRA, "is not in the reference's model")
         unjudged |= {name: added for name in case.model.outputs if name not in source.outputs}

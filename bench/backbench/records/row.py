@@ -224,6 +224,19 @@ class Row(
         return f"{self.precision} ({stored} weights)"
 
     @property
+    def variant_label(self) -> str:
+        """Its variant, which starts with the file's own name where files are compared."""
+        if not self.model_file:
+            return self.variant
+        settings = self.variant.partition(",")[2] if self.file_role == "compared" else self.variant
+        return ",".join(filter(None, (self.model_file, settings)))
+
+    @property
+    def is_baseline(self) -> bool:
+        """Whether it is the kind of case that speed-ups are over."""
+        return self.file_role == "reference" if self.file_role else self.precision == "fp32"
+
+    @property
     def is_software(self) -> bool:
         """Whether the "device" was a program on the CPU, whose times say nothing of a GPU's."""
         return self.device_kind == "software"

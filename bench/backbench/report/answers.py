@@ -18,6 +18,8 @@ class Answer:
     use: str | None = None
     latency: str = ""
     speedup: str = ""
+    baseline: str = "fp32"
+    """What the speed-up is over."""
     accuracy: str = ""
     memory: str = ""
     notes: list[str]
@@ -29,7 +31,7 @@ class Answer:
 
     @property
     def costs(self) -> str:
-        gain = self.speedup + " over fp32" if self.speedup[:1].isdigit() else ""
+        gain = f"{self.speedup} over {self.baseline}" if self.speedup[:1].isdigit() else ""
         return "; ".join(filter(None, (self.latency, gain, f"peak {self.memory}")))
 
 
@@ -57,12 +59,12 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     best, *rivals = ranking.candidates
     if best.row.is_estimated:
         rivals = []
-    floats = [case for case in rivals if case.row.precision == "fp32"]
-    gain = best.over_fp32
-    if gain is None and best.row.precision != "fp32" and floats:
+    floats = [case for case in rivals if case.row.is_baseline]
+    gain = best.over_baseline
+    if gain is None and not best.row.is_baseline and floats:
         gain = speedup(best.record, floats[0].record)
 
-    notes = task_answers.notes(ranking) + storage_notes.for_answer(best.row)
+    notes = task_answers.notes(ranking) + storage_notes.for_answer(best)
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
         named = f"inputs {guessed} were" if ", " in guessed else f"input {guessed} was"
@@ -87,13 +89,14 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
         use=best.label,
         latency=latency_text(best.row),
         speedup=_speedup(best.row, gain),
+        baseline=_baseline_name(gain.baseline if gain else best.row),
         accuracy=_accuracy(best.row),
         memory=_memory(best.row, gain.baseline if gain else None),
         notes=notes,
         has_task=has_task,
         task=task_answers.lead(best.row),
         changed=changed_samples.in_question(
-            [*scored, best] if best.row.precision == "fp32" else [best, *scored]
+            [*scored, best] if best.row.is_baseline else [best, *scored]
         ),
     )
 
@@ -129,10 +132,16 @@ def _of_estimates(cases: list[RankedCase]) -> list[str]:
     return [task_answers.with_figures(lead, case.row)]
 
 
+def _baseline_name(baseline: Row) -> str:
+    return baseline.model_file or "fp32"
+
+
 def _speedup(row: Row, gain: Speedup | None) -> str:
+    if gain is None and row.file_role:
+        return "is the reference file" if row.is_baseline else "the reference was not measured"
     if gain is None:
         return f"is {row.precision_label}" if row.precision == "fp32" else "fp32 was not measured"
-    elsewhere = (gain.baseline.target, gain.baseline.variant) != (row.target, row.variant)
+    elsewhere = gain.baseline.target != row.target
     return speedup_text(gain) + (f" on {gain.baseline.target}" if elsewhere else "")
 
 
@@ -153,7 +162,8 @@ def _memory(row: Row, baseline: Row | None) -> str:
         return UNKNOWN
     peak = f"{whole(row.peak_rss_mib)} MiB"
     if baseline and baseline.peak_rss_mib is not None:
-        peak += f" ({round(row.peak_rss_mib - baseline.peak_rss_mib):+,} against fp32)"
+        more_mib = round(row.peak_rss_mib - baseline.peak_rss_mib)
+        peak += f" ({more_mib:+,} against {_baseline_name(baseline)})"
     if row.device_mem_mib is not None:
         peak += f", and {whole(row.device_mem_mib)} MiB on the device"
     return peak

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from backbench.analysis.baselines import baseline_name
 from backbench.analysis.rankings import ModelResults, Ranking, ThroughputRanking
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
@@ -70,7 +71,8 @@ def _frame(rankings: list[Ranking]) -> pd.DataFrame:
             "label": case.label + caveats(case.row.timing),
             "estimated": case.row.is_estimated,
             "best": case is ranking.best,
-            "gain": case.over_fp32 and case.over_fp32.ratio.value,
+            "gain": case.over_baseline and case.over_baseline.ratio.value,
+            "baseline": baseline_name([case.row]),
             "low_ms": case.row.latency_lo_ms if case.row.has_interval else case.latency_ms,
             "high_ms": case.row.latency_hi_ms if case.row.has_interval else case.latency_ms,
             "has_interval": case.row.has_interval,
@@ -133,12 +135,13 @@ def _precisions(figure: Figure, cases: pd.DataFrame) -> None:
             weight = "bold" if case["best"] else "normal"
             slant = "italic" if case["estimated"] else "normal"
             axes.text(case["high_ms"], row, text, va="center", weight=weight, style=slant)
-        axes.set_yticks(rows, map(short, panel["label"]))
+        axes.set_yticks(rows, [short(label, 64) for label in panel["label"]])
         axes.set(xlim=(0, 1.42 * panel["high_ms"].max()), ylim=(len(panel) - 0.4, -0.6))
         axes.set_title(short(panel["shape"].iloc[0], 80), loc="left")
         axes.xaxis.set_major_formatter(plain)
         axes.yaxis.grid(False)
-    axes.set_xlabel(f"latency, ms ({_whisker_note(cases)}; ×: speed-up over fp32)")
+    gain = f"×: speed-up over {cases['baseline'].max()}"
+    axes.set_xlabel(f"latency, ms ({_whisker_note(cases)}; {gain})")
 
 
 def _shapes(figure: Figure, cases: pd.DataFrame) -> None:
@@ -196,7 +199,8 @@ def _accuracy(figure: Figure, cases: pd.DataFrame) -> None:
     labels = ["0", *(f"0.{'9' * n}" for n in nines[1:-1]), "8 nines or more"]
     grid[0, 0].set_yticks([10.0**-n for n in nines], labels)
     grid[0, 0].yaxis.set_minor_locator(ticker.NullLocator())
-    grid[0, 0].set(ylim=(2.5, _LEAST_ERROR / 3), ylabel="cosine to fp32 (up and left is better)")
+    title = f"cosine to {cases['baseline'].max()} (up and left is better)"
+    grid[0, 0].set(ylim=(2.5, _LEAST_ERROR / 3), ylabel=textwrap.fill(title, 40))
     _legend(figure, cases)
 
 

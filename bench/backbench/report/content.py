@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from backbench.analysis import settling
+from backbench.analysis.baselines import baseline_name
 from backbench.analysis.rankings import Constraints, ModelResults, RankedCase, by_model
 from backbench.backends.catalog import installed
 from backbench.backends.reporting import CaseSection
@@ -20,10 +21,10 @@ from backbench.wording import UNKNOWN, count, listing
 class Report:
     """What every format says of some runs."""
 
-    LEGEND = (
+    _LEGEND = (
         "Brackets hold the 95% interval. Each process is one sample of it, and it takes three or "
         "more that roughly agree; --quick starts one, and a larger sampling.budget_s starts more. "
-        "A speed-up is over fp32 on the same target; an unpaired one "
+        "A speed-up is over {baseline} on the same target; an unpaired one "
         "compares cases that were not interleaved, so it includes any drift between them. "
         f"{UNKNOWN} means not known."
     )
@@ -34,10 +35,13 @@ class Report:
         self.all_models = by_model(runs, constraints)
         self.models = [results for results in self.all_models if results.timed_rows]
         rows = [row for results in self.all_models for row in results.rows]
+        self.baseline = baseline_name(rows)
+        self.legend = self._LEGEND.format(baseline=self.baseline)
         tally = ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in rows).items())
         self.summary = f"{count(len(rows), 'case')}: {tally or 'none has ended'}."
         demands = f", with {constraints}" if str(constraints) else ""
-        self.rule = f"The fastest target and precision that passes the accuracy gate{demands}."
+        what = "file" if rows and all(row.file_role for row in rows) else "precision"
+        self.rule = f"The fastest target and {what} that passes the accuracy gate{demands}."
         self.answers = [answer(m.title, ranking) for m in self.models for ranking in m.rankings]
         self.under_load = [
             f"{results.title}, {ranking.workload}: {under_load(ranking)}"
@@ -94,6 +98,8 @@ def _recommendation(goal: str, first: Row, best: Row | None, faster: list[Row]) 
     row = best or first
     where = row.model_dump(include={"scenario", "machine_id", "shape"})
     what = row.model_dump(include={"case_id", "target", "precision", "variant", "timing"})
+    if row.model_file:
+        what |= {"model_file": row.model_file, "file_role": row.file_role}
     what |= {
         "is_settled": settling.is_settled(row),
         "samples_to_settle": settling.samples_to_settle(row),

@@ -85,7 +85,7 @@ def _target(row: Row) -> str:
 
 
 def setting_text(row: Row) -> str:
-    return f"{row.target} {row.precision_label} [{row.variant}]"
+    return f"{row.target} {row.precision_label} [{row.variant_label}]"
 
 
 def _sampling(row: Row) -> str:
@@ -120,10 +120,11 @@ _SHAPE = Column[RankedCase]("Shape", lambda case: case.shape, numeric=False)
 _CASE = Column[RankedCase]("Case", lambda case: case.label, numeric=False)
 _SPEED: tuple[Column[RankedCase], ...] = (
     Column(metrics.LATENCY.title, lambda case: latency_text(case.row)),
-    Column("Speed-up", lambda case: speedup_text(case.over_fp32) if case.over_fp32 else ""),
+    Column("Speed-up", lambda case: speedup_text(case.over_baseline) if case.over_baseline else ""),
 )
 COSINE = Column[RankedCase]("Cosine", lambda case: cosine(case.row.cosine))
 SQNR = Column[RankedCase]("SQNR dB", lambda case: decibels(case.row.sqnr_db))
+FILE_SIZE = Column[RankedCase]("File MiB", lambda case: number(case.row.file_mib))
 _GATE = Column[RankedCase]("Gate", lambda case: _gate(case.row), numeric=False)
 PEAK = Column[RankedCase](metrics.PEAK_MEMORY.title, lambda case: _peak_memory(case.row))
 UNDER_LOAD: tuple[Column[Row], ...] = (
@@ -163,7 +164,8 @@ _DYNAMIC: tuple[Column[_ShapeModes], ...] = (
 
 def comparison(cases: list[RankedCase]) -> list[Column[RankedCase]]:
     """Give the columns of the main table, which depend on what is known of its cases."""
-    return [_CASE, *_SPEED, *task_columns.of_cases(cases), COSINE, SQNR, _GATE, PEAK]
+    size = [FILE_SIZE] if any(case.row.file_mib is not None for case in cases) else []
+    return [_CASE, *_SPEED, *task_columns.of_cases(cases), COSINE, SQNR, _GATE, *size, PEAK]
 
 
 def of_model(results: ModelResults) -> list[Table]:
@@ -271,11 +273,12 @@ def every_case(models: Sequence[ModelResults]) -> Table:
         Column("Shape", lambda row: row.shape, numeric=False),
         Column("Target", _target, numeric=False),
         Column("Precision", lambda row: row.precision_label, numeric=False),
-        Column("Variant", lambda row: row.variant, numeric=False),
+        Column("Variant", lambda row: row.variant_label, numeric=False),
         Column("Status", lambda row: row.status, numeric=False),
         Column("Latency", lambda row: UNKNOWN if row.latency_ms is None else latency_text(row)),
         *task_columns.of_any_model(rows),
         Column("Cosine", lambda row: cosine(row.cosine)),
+        Column("File MiB", lambda row: number(row.file_mib)),
         Column("Peak MiB", _peak_memory),
     ]
     if len(set(machines.values())) > 1:

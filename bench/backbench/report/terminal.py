@@ -42,7 +42,7 @@ def show(report: Report, console: Console) -> None:
             if (brief := section.body.brief_table) and section.row.status != "ok":
                 console.print(table(brief.columns, brief.rows))
     if report.models:
-        console.print(f"\n{report.LEGEND}", style="dim")
+        console.print(f"\n{report.legend}", style="dim")
     for lead, lines, style in ("Skipped: ", report.skipped, "dim"), ("", report.problems, "red"):
         if lines:
             console.print()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from backbench.data.tasks import Task
 from backbench.errors import BackbenchError
 from backbench.models.model import Model
 from backbench.tensors import Axis, ModelInput
@@ -48,6 +49,16 @@ def check_comparable(reference: Model, other: Model, measured: Iterable[Shapes])
                     f"{other.source}: input {one.name!r} has shape {list(one.shape or ())}, and "
                     f"can't take {shapes[one.name]}; choose sizes that fit every file with --dim"
                 )
+
+
+def require_scored_outputs(reference: Model, other: Model, task: Task | None) -> None:
+    """Refuse a file that lacks an output which the task is scored on."""
+    for name in lacking_outputs(reference, other):
+        if task and task.output in (None, name):
+            raise BackbenchError(
+                f"{other.source} has no output {name!r}, which the task is scored on; "
+                "name one that every file has as `task.output` in a scenario"
+            )
 
 
 def are_alike(model: Model, other: Model) -> bool:

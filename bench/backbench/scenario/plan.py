@@ -12,7 +12,14 @@ from backbench.data.tasks import Task
 from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.grouping import group_by
-from backbench.scenario import compared_files, opening, overrides, task_outputs, workloads
+from backbench.scenario import (
+    compared_files,
+    interfaces,
+    opening,
+    overrides,
+    task_outputs,
+    workloads,
+)
 from backbench.scenario.binding import bind
 from backbench.scenario.cases import Case, CaseGroup, Sample
 from backbench.scenario.expansion import Expander
@@ -90,6 +97,8 @@ class Planner(Expander):
         profile = bind(scenario, signature, self.selection, inputs.given_sizes(), opened.model)
         task = _checked_task(opened, profile)
         cases = [replace(case, task=task) for case in self.expand(opened, profile)]
+        for model in {case.model.source: case.model for case in cases}.values():
+            interfaces.require_scored_outputs(opened.model, model, task)
         cases_at = group_by(cases, lambda case: case.point.label)
         points = [point for point in profile.points if point.label in cases_at]
         if self.selection.quick:  # only the smallest shape for each choice of the named dimensions

@@ -21,6 +21,7 @@ _INPUTS: flags.Texts = option(
 def profile(
     scenarios: flags.Texts = flags.SCENARIOS,
     cases: flags.SelectionFlags = flags.group(),
+    reference: str | None = flags.REFERENCE,
     quick: bool = switch("--quick", "The smallest shape, and fewer calls."),
     against: str | None = option("BASE", "Compare with this model, scenario or stored profile."),
     accuracy: bool = switch("--accuracy", "Also find each layer's error, and what overflows fp16."),
@@ -35,7 +36,8 @@ def profile(
     from backbench.cli.runs import ProgressBar, profile_exit_code, show_profiles
     from backbench.jobs.profile import job
 
-    selection, extras = cases.parse(scenarios, quick), job.Extras(accuracy, roofline)
+    selection = cases.parse(scenarios, quick).replace(reference=reference)
+    extras = job.Extras(accuracy, roofline)
     require_writable(output, settings.results)
     with ProgressBar() as bar:
         heads, bases = job.profile(selection, against, settings.parse(), extras, bar)

@@ -27,6 +27,7 @@ cache_app = typer.Typer(name="cache", rich_markup_mode=None)
 def run(
     scenarios: flags.Texts = flags.SCENARIOS,
     cases: flags.SelectionFlags = flags.group(),
+    reference: str | None = flags.REFERENCE,
     quick: bool = switch("--quick", "One process, a second of calls, the smallest shape."),
     strict: bool = flags.STRICT,
     resume: bool = switch("--resume", "Complete the latest such run, if it was cut short."),
@@ -42,7 +43,7 @@ def run(
     """Measure latency, memory and accuracy."""
     from backbench.cli.runs import exit_code, launch_with_progress, show_report
 
-    selection = cases.parse(scenarios, quick, artifacts)
+    selection = cases.parse(scenarios, quick, artifacts).replace(reference=reference)
     require_writable(settings.results, report, save_outputs)
     runs = launch_with_progress(selection, settings.parse(save_outputs, save_all), resume, cluster)
     show_report(runs, report, as_json, settings.results, constraints.parse())
@@ -108,13 +109,14 @@ def build(
     cases: flags.SelectionFlags = flags.group(
         f"targets precisions dims shapes suite pythons {flags.SAMPLE_FLAGS}"
     ),
+    reference: str | None = flags.REFERENCE,
     quick: bool = switch("--quick", "Only the smallest shape."),
     as_json: bool = flags.JSON,
 ) -> None:
     """Write converted models, Core ML packages and engines, without running them."""
     from backbench.jobs.build import build
 
-    selection = cases.parse(scenarios, quick)
+    selection = cases.parse(scenarios, quick).replace(reference=reference)
     require_writable(output)
     artifacts = build(selection, output, functools.cache(lambda text: note(printable(text))))
     _show_artifacts(artifacts, output, as_json)
