@@ -143,10 +143,11 @@ def _pixel_input(inputs: Sequence[ModelInput]) -> ModelInput:
 
 def _is_channels_last(pixels: ModelInput) -> bool:
     def counts_channels(size: int | str) -> bool:
-        return size in (1, 3, 4, "c", "C") or "channel" in str(size).casefold()
+        return size in (1, 3, "c", "C") or "channel" in str(size).casefold()
 
-    shape = pixels.shape
-    return shape is not None and counts_channels(shape[3]) and not counts_channels(shape[1])
+    if pixels.shape is None or counts_channels(pixels.shape[1]):
+        return False
+    return counts_channels(pixels.shape[3]) or pixels.shape[3] == 4
 
 
 def _channels(pixels: ModelInput, is_last: bool, model: ModelConfig) -> int:

@@ -137,8 +137,10 @@ class _FeatureProcessor:
         if not feeding.has_rank(main, (first := next(iter(short.values()))).ndim + 1):
             raise feeding.wrong_shape(place, first.shape, main.name, (main.shape or ())[1:])
         self._inputs = feeding.match_inputs(short, inputs, main)
-        self._least = {key: short[key].shape for key in self._inputs}
         self._grows = {key: np.not_equal(short[key].shape, long[key].shape) for key in self._inputs}
+        self._least = {
+            key: np.where(grows, 1, short[key].shape).tolist() for key, grows in self._grows.items()
+        }
         has_mask = "attention_mask" in self._inputs
         self._padding_warning = feeding.PaddingWarning(None if has_mask else feeding.NO_MASK)
         self._features = functools.lru_cache(maxsize=1)(self._extract)
@@ -151,7 +153,7 @@ class _FeatureProcessor:
         for example in examples:
             if any(grows.any() for grows in self._grows.values()):
                 arrays, _ = self._features(example)
-                largest = {key: tuple(map(max, largest[key], arrays[key].shape)) for key in largest}
+                largest = {key: list(map(max, largest[key], arrays[key].shape)) for key in largest}
             else:  # the shape is known, so it is enough to check the file
                 read_sound(cast(Path, example.file), example.place, self._rate_hz)
         return {

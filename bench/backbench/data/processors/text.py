@@ -52,7 +52,9 @@ class TextProcessor:
         self._tokenizer = tokenizer = open_tokenizer(folder, config, model, start_service)
         self._lowers = sentences.do_lower_case
         self._first_position, self._positions = _positions(model.text_config or model)
-        stated = sentences.max_seq_length, config.model_max_length, self._positions
+        stated = [sentences.max_seq_length, config.model_max_length, self._positions]
+        if (positions := self._inputs.get("positions")) and positions.table_size:
+            stated.append(positions.table_size - self._first_position)
         limits = [int(limit) for limit in stated if limit and 0 < limit < _UNSTATED]
         self._default_limit = min(limits, default=DEFAULT_MAX_TOKENS)
         pad_ids = tokenizer.pad_id, model.pad_token_id

@@ -24,6 +24,7 @@ _WORD_PIECE = ("bert", "distilbert", "electra", "mobilebert", "squeezebert", "co
 _BERT_NORMALIZER = (*_WORD_PIECE, "mpnet")
 _ADDS_BOS = {"llama": True, "gemma": True, "gptneox": False}
 _PADS_LEFT = ("llama", "gemma")
+_HAS_NO_PAD = ("llama", "gpt2", "gptneox")
 _UNCHANGED = (
     *("", "pretrained", "modernbert", "gpt2", "qwen2", "t5", "albert", "clip"),
     *("roberta", "xlmroberta", "camembert", "bart", "deberta", "debertav2"),
@@ -111,7 +112,8 @@ def read_tokenizer(folder: Path, config: TokenizerConfig, model: ModelConfig) ->
             _check_family(family, name, config)
             _add_tokens(document, ids, config, folder)
             _overwrite(document, ids, config, family)
-        pad_names = config.token("pad_token"), padding.get("pad_token"), "[PAD]", "<pad>"
+        usual_pads = () if family in _HAS_NO_PAD else ("[PAD]", "<pad>")
+        pad_names = config.token("pad_token"), padding.get("pad_token"), *usual_pads
         padding_side = config.padding_side or padding.get("direction")
         return TokenizerFiles(
             document,

@@ -1,7 +1,8 @@
 """Turns texts into token ids, with the tokenizers library or else with transformers."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -44,6 +45,17 @@ def open_tokenizer(
         return _TransformersTokenizer(Transformers(folder, cause, start_service))
 
 
+@contextlib.contextmanager
+def _explaining(problem: str) -> Iterator[None]:
+    """Catch the library's errors. They are plain Exceptions, or Rust's panics, which are not."""
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, Exception) or type(error).__name__ == "PanicException":
+            raise BackbenchError(f"{problem} ({str(error)[:200]})") from error
+        raise
+
+
 class _LibraryTokenizer:
     def __init__(self, files: TokenizerFiles, folder: Path) -> None:
         import tokenizers
@@ -54,19 +66,14 @@ class _LibraryTokenizer:
         text = json.dumps(files.document)
         self.identity = content_key(text, self._direction)
         self._is_compiled = hasattr(tokenizers.Tokenizer, "compile")  # since version 1.0
-        try:
+        with _explaining(f"{folder}: tokenizers {tokenizers.__version__} can't load the tokenizer"):
             tokenizer = tokenizers.Tokenizer.from_str(text)
             self._tokenizer = tokenizer.compile() if self._is_compiled else tokenizer
-        except Exception as error:  # before version 1.0, the library raises no narrower class
-            problem = f"tokenizers {tokenizers.__version__} can't load the tokenizer"
-            raise BackbenchError(f"{folder}: {problem} ({str(error)[:200]})") from error
         self.size: int = self._tokenizer.get_vocab_size()
 
     def tokenize(self, texts: Sequence[str], most: int | None, place: str) -> Tokens:
-        try:
+        with _explaining(f"{place}: the tokenizer failed"):
             encoding = self._encode(texts, most)
-        except Exception as error:
-            raise BackbenchError(f"{place}: the tokenizer failed ({str(error)[:200]})") from error
         return Tokens(encoding.ids, encoding.type_ids)
 
     def _encode(self, texts: Sequence[str], most: int | None) -> Any:
