@@ -7,15 +7,13 @@ from math import inf, prod
 
 from backbench.analysis.baselines import baseline_of
 from backbench.analysis.case_labels import place_in_table, target_label
+from backbench.analysis.regating import regated
 from backbench.grouping import group_by
-from backbench.measure.outputs import missed_gate
-from backbench.measure.tasks.gate import missed_drop
 from backbench.records.metrics import PEAK_MEMORY
 from backbench.records.row import Row
 from backbench.records.schema import CaseRecord, Run
 from backbench.scenario.expressions import computable
 from backbench.scenario.schema import Gate
-from backbench.stats.accuracy import Error
 from backbench.stats.intervals import Estimate, mean_ratio, unpaired_ratio
 from backbench.stats.looks import run_alpha
 from backbench.stats.pairs import paired_logs
@@ -59,31 +57,14 @@ class Constraints:
             return "memory is not known"
         return f"peak of {peak_mib:,.1f} MiB is over {self.max_memory_mib:,g} MiB"
 
-    def regate(self, case: CaseRecord) -> CaseRecord:
-        """Judge a case by the user's gate, if there is one, in place of the scenario's.
-
-        A recorded `max_drop` holds until the user gives another.
-        """
-        row = case.row
-        max_drop = None if row.task_drop is None else self.max_drop
+    def regate(self, cases: list[CaseRecord]) -> list[CaseRecord]:
+        """Judge one model's cases by the user's gate, if there is one, in place of their own."""
+        has_task = any(case.row.task_drop is not None for case in cases)
+        max_drop = self.max_drop if has_task else None
         if self.min_cosine is None and self.min_sqnr_db is None and max_drop is None:
-            return case
-        if row.cosine is None or row.sqnr_db is None or row.latency_ms is None:
-            return case
+            return cases
         gate = Gate(min_cosine=self.min_cosine, min_sqnr_db=self.min_sqnr_db)
-        error = Error(row.cosine, row.sqnr_db, row.max_abs_err or 0)
-        if max_drop is not None:
-            row = row.replace(max_drop=max_drop)
-        miss = "; ".join(filter(None, (missed_drop(row, row.max_drop), missed_gate(error, gate))))
-        row = row.replace(**gate.model_dump() | {"required": row.fails_run})
-        if miss:
-            row = row.replace(status="inaccurate", reason_code="below_gate", reason=miss)
-        elif row.status == "inaccurate" and row.unjudged_outputs:
-            reason = f"accuracy leaves out {row.unjudged_outputs}"
-            row = row.replace(status="ok", reason_code="unjudged_outputs", reason=reason)
-        elif row.status == "inaccurate":
-            row = row.replace(status="ok", reason_code=None, reason=None)
-        return case.replace(row=row)
+        return [case.replace(row=regated(case.row, gate, max_drop)) for case in cases]
 
 
 @dataclass(frozen=True)
@@ -217,14 +198,14 @@ def indistinct(fastest: RankedCase, rival: RankedCase) -> bool:
 
 def by_model(runs: Sequence[Run], constraints: Constraints) -> list[ModelResults]:
     """Rank the cases of runs that are given oldest first. Of a repeated case, the latest counts."""
-    gated = (constraints.regate(case) for run in runs for case in run.cases)
-    grouped = group_by(gated, lambda c: (c.row.scenario, c.row.machine_id, c.source_hash))
+    every = (case for run in runs for case in run.cases)
+    grouped = group_by(every, lambda c: (c.row.scenario, c.row.machine_id, c.source_hash))
     machines = {run.header.machine.machine_id: run.header.machine.label for run in runs}
     models = Counter(key[:2] for key in grouped)
     found = []
     for (scenario, machine, model), cases in grouped.items():
         name = f"{scenario} (model {model[:8]})" if models[scenario, machine] > 1 else scenario
-        current = _current(cases)
+        current = constraints.regate(_current(cases))
         timed = [case for case in current if case.row.latency_ms is not None]
         title = f"{name} on {machines[machine]}" if len(machines) > 1 else name
         by_latency = _by_latency([case for case in timed if not _has_rate(case)], constraints)

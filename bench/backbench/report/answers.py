@@ -116,7 +116,8 @@ def _passed_over(cases: list[RankedCase], ranking: Ranking) -> list[str]:
 
 def _of_estimates(cases: list[RankedCase]) -> list[str]:
     """Say whether the model passes its gate on a target whose times are estimated."""
-    if not (judged := [case for case in cases if case.row.cosine is not None]):
+    judged = [c for c in cases if c.row.cosine is not None and not c.row.lacks_task_score]
+    if not judged:
         return []
     if passing := [case for case in judged if case.row.status == "ok"]:
         case = min(passing, key=lambda case: case.latency_ms)
@@ -149,6 +150,9 @@ def _accuracy(row: Row) -> str:
     if row.cosine is None:
         return row.reason or "not judged"
     figures = f"cosine {cosine(row.cosine)}, SQNR {decibels(row.sqnr_db)} dB"
+    if settling.is_gated(row):
+        is_ungated = row.min_cosine is None and row.min_sqnr_db is None
+        figures = f"raw outputs{', which no gate judges' if is_ungated else ''}: {figures}"
     if row.unjudged_outputs:
         figures += f"; not judged: {listing(row.unjudged_outputs.split(', '))}"
     synthetic = " and ".join(p for p in ("weights", "inputs") if getattr(row, p) == "synthetic")

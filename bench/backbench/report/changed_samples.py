@@ -87,7 +87,7 @@ def in_brief(case: RankedCase, most: int = 3) -> list[tuple[str, str]]:
     """Tell of the first few samples in plain text: for each, what it is and both answers."""
     found = []
     for sample in _of(case.record)[:most]:
-        label = f" (label {short(sample.label)})" if sample.label else ""
+        label = f" (label {short(sample.label, 80)})" if sample.label else ""
         text = f": {short(sample.text, 120)}" if sample.text else ""
         theirs, own = (short(answer, 160) for answer in (sample.reference_answer, sample.answer))
         what = f"{short(sample.place, 80)}{label}{text}"

@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -29,8 +29,6 @@ _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
 _MOST_LABELLED = 24
-_Wanted = tuple[str, str, Callable[..., None], object]
-"""A chart's name, its caption, the function that plots it, and its data."""
 
 
 def draw(results: ModelResults) -> list[Chart]:
@@ -39,8 +37,9 @@ def draw(results: ModelResults) -> list[Chart]:
     for nth, (workload, rankings) in enumerate(by_workload.items(), start=1):
         suffix = f"-{nth}" if nth > 1 else ""
         tail, cases = f", {workload}" if workload else "", _frame(rankings)
-        wanted: list[_Wanted]
-        wanted = [("precisions", "Latency by target and precision", _precisions, cases)]
+        wanted: list[tuple[str, str, Any, Any]] = [
+            ("precisions", "Latency by target and precision", _precisions, cases)
+        ]
         if len(rankings) > 1:
             wanted.append(("shapes", "Latency and peak memory against shape", _shapes, cases))
         if task_chart.has_gate(rankings):

@@ -37,6 +37,8 @@ class Report:
         rows = [row for results in self.all_models for row in results.rows]
         self.baseline = baseline_name(rows)
         self.legend = self._LEGEND.format(baseline=self.baseline)
+        if any(row.task_drop is not None for row in rows):
+            self.legend += " A drop above 0 is worse; its interval is over the data's samples."
         tally = ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in rows).items())
         self.summary = f"{count(len(rows), 'case')}: {tally or 'none has ended'}."
         demands = f", with {constraints}" if str(constraints) else ""

@@ -66,7 +66,7 @@ def _gate(row: Row) -> str:
     unsure = " (unsure)" if settling.is_in_doubt(row) else ""
     if row.status == "inaccurate":
         return ("FAILS" if row.required else "misses") + unsure
-    if row.cosine is None:
+    if row.cosine is None or row.lacks_task_score:
         return "not judged"
     return ("passes in part" if row.unjudged_outputs else "passes") + unsure
 
@@ -118,9 +118,9 @@ def _over_processes(metric: Metric, case: RankedCase) -> str:
 
 _SHAPE = Column[RankedCase]("Shape", lambda case: case.shape, numeric=False)
 _CASE = Column[RankedCase]("Case", lambda case: case.label, numeric=False)
-_SPEED: tuple[Column[RankedCase], ...] = (
-    Column(metrics.LATENCY.title, lambda case: latency_text(case.row)),
-    Column("Speed-up", lambda case: speedup_text(case.over_baseline) if case.over_baseline else ""),
+_LATENCY = Column[RankedCase](metrics.LATENCY.title, lambda case: latency_text(case.row))
+SPEEDUP = Column[RankedCase](
+    "Speed-up", lambda case: speedup_text(case.over_baseline) if case.over_baseline else ""
 )
 COSINE = Column[RankedCase]("Cosine", lambda case: cosine(case.row.cosine))
 SQNR = Column[RankedCase]("SQNR dB", lambda case: decibels(case.row.sqnr_db))
@@ -165,7 +165,8 @@ _DYNAMIC: tuple[Column[_ShapeModes], ...] = (
 def comparison(cases: list[RankedCase]) -> list[Column[RankedCase]]:
     """Give the columns of the main table, which depend on what is known of its cases."""
     size = [FILE_SIZE] if any(case.row.file_mib is not None for case in cases) else []
-    return [_CASE, *_SPEED, *task_columns.of_cases(cases), COSINE, SQNR, _GATE, *size, PEAK]
+    task = task_columns.of_cases(cases)
+    return [_CASE, _LATENCY, SPEEDUP, *task, COSINE, SQNR, _GATE, *size, PEAK]
 
 
 def of_model(results: ModelResults) -> list[Table]:

@@ -20,19 +20,13 @@ def lead(row: Row) -> list[str]:
     if row.task_drop is None:
         return []
     unit, samples = unit_of(row), _samples(row)
-    if settling.matches_reference(row):
-        if unit.is_similarity:
-            return [
-                f"{unit.name} {figures.score(row)} on {samples}: its outputs are the reference's"
-            ]
-        return [f"{unit.name} {figures.score(row)} on {samples}, the same as the reference"]
-    if unit.is_similarity:
-        scores = f"{_score(row)} against the reference, on {samples}"
-    else:
-        scores = (
-            f"{_score(row)} against the reference's {figures.reference_score(row)}, on {samples}"
-        )
     allowed = f"; the gate allows {figures.gate(row)}" if settling.is_gated(row) else ""
+    if settling.matches_reference(row):
+        score = f"{unit.name} {figures.score(row)} on {samples}"
+        cause = "its outputs are the reference's" + (" but for rounding" if row.max_abs_err else "")
+        return [score, f"no {unit.drop_noun}, since {cause}{allowed}"]
+    against = "reference" if unit.is_similarity else f"reference's {figures.reference_score(row)}"
+    scores = f"{_score(row)} against the {against}, on {samples}"
     return [scores, _drop(row, "95% interval ") + allowed]
 
 
@@ -40,7 +34,7 @@ def notes(ranking: Ranking) -> list[str]:
     """Say how sure the choice is, what the other cases scored, and what to do about it."""
     best, others = ranking.best.row if ranking.best else None, rivals(ranking)
     rows = [case.row for case in ranking.cases]
-    found = _doubts(best) if best else []
+    found = _of_reason(best) + _doubts(best) if best else []
     found += [_of_rival(case, ranking) for case in others]
     estimated = [row for row in rows if row.is_estimated and row is not best]
     found += _advice(best, [case.row for case in others] or estimated)
@@ -66,8 +60,8 @@ def rivals(ranking: Ranking) -> list[RankedCase]:
     """
     best, faster = ranking.best, faster_than_best(ranking)
     chosen = faster[:1] + sorted(faster[1:], key=lambda case: not settling.is_in_doubt(case.row))
-    if best and best.row.precision == "fp32":
-        told = {"fp32", *(case.row.precision for case in faster)}
+    if best and best.row.is_baseline:
+        told = {best.row.precision, *(case.row.precision for case in faster)}
         by_precision = group_by(_scored(ranking), lambda case: case.row.precision)
         for precision, cases in by_precision.items():
             if precision not in told:
@@ -128,17 +122,20 @@ def _advice(best: Row | None, others: list[Row]) -> list[str]:
         return []
     first, unit, notes = rows[0], unit_of(rows[0]), []
     if best is None or best.task_drop is None:
-        notes.append(f"On these {_samples(first)}, the reference's {_of_reference(first)}.")
-    if doubted := [row for row in rows if settling.is_in_doubt(row)]:
-        needs = filter(None, map(_samples_needed, doubted))
+        theirs = f", where the reference's is {figures.reference_score(first)}"
         notes.append(
-            f"To judge more samples, pass --samples {max(needs, default='N')} and data with that "
-            "many rows, besides those that calibrate."
+            f"That {unit.name} is on {_samples(first)}{'' if unit.is_similarity else theirs}."
+        )
+    if doubted := [row for row in rows if settling.is_in_doubt(row)]:
+        needed = next(filter(None, map(_samples_needed, doubted)), "N")
+        notes.append(
+            f"To judge more, pass --samples {needed}. The data must have that many, besides those "
+            "that calibrate."
         )
     if any(row.status == "inaccurate" and row.max_drop is None for row in rows):
         notes.append(
-            f"The gate is on the raw outputs. To gate on {unit.name} instead, pass --max-drop, "
-            "such as `backbench report --max-drop 1%`, which measures nothing again."
+            f"The gate is on the raw outputs; --max-drop gates on {unit.name} instead. To judge "
+            f"this run again: backbench report --max-drop {'1%' if unit.drop_unit else '0.01'}"
         )
     elif best and best.task_drop is not None and best.max_drop is None and best.min_cosine:
         notes.append(f"The gate is a cosine of {best.min_cosine}; --max-drop gates on {unit.name}.")
@@ -153,11 +150,10 @@ def _advice(best: Row | None, others: list[Row]) -> list[str]:
 def _of_cut(row: Row) -> list[str]:
     if not row.cut_samples:
         return []
-    judged = f"the {_samples(row)}" if row.task_samples else "the samples"
     were = "was" if row.cut_samples == 1 else "were"
     return [
-        f"{row.cut_samples:,} of {judged} {were} cut to fit the shape, for the reference too. To cut "
-        "less, set a larger size with --dim, as far as the model allows."
+        f"{row.cut_samples:,} of the samples {were} cut to fit the shape, for the reference too. "
+        "To cut less, give a larger size with --dim, as far as the model allows."
     ]
 
 
@@ -179,10 +175,10 @@ def footnotes(rows: list[Row]) -> list[str]:
     notes = []
     for row in (row for row in rows if row.task_drop is not None):
         unit = unit_of(row)
-        notes.append(
-            f"On {_samples(row)} at {row.shape}, the reference's {_of_reference(row)}. A "
-            f"{unit.drop_noun} above 0 is worse, and its 95% interval is over the samples."
-        )
+        basis = f"the reference's own is {figures.reference_score(row)}"
+        if unit.is_similarity:
+            basis = "it measures likeness to the reference"
+        notes.append(f"At {row.shape}, {unit.name} is over {_samples(row)}, and {basis}.")
     return list(dict.fromkeys(notes))
 
 
@@ -191,15 +187,18 @@ def of_marks(cases: list[RankedCase]) -> list[str]:
     return [_UNSURE] if any(settling.is_in_doubt(case.row) for case in cases) else []
 
 
-def _of_reference(row: Row) -> str:
-    unit = unit_of(row)
-    by_definition = " by definition" if unit.is_similarity else ""
-    return f"{unit.name} is {figures.reference_score(row)}{by_definition}"
+def _of_reason(best: Row) -> list[str]:
+    """Repeat what the run found to doubt in the recommended case's score, such as its labels."""
+    is_of_task = best.task_drop is not None or best.reason_code == "task_unscored"
+    if not (is_of_task and best.reason):
+        return []
+    lead = "Its " if best.reason_code == "task_unscored" else "Caution: "
+    return [f"{lead}{best.reason}."]
 
 
 def _samples(row: Row) -> str:
     if row.task_samples is None:
-        return "uncounted samples"
+        return "an unknown number of samples"
     return "1 sample" if row.task_samples == 1 else f"{row.task_samples:,} samples"
 
 
@@ -209,14 +208,19 @@ def _score(row: Row) -> str:
 
 
 def _drop(row: Row, interval_name: str = "") -> str:
-    unit, amount = unit_of(row), figures.drop(row)
-    noun = unit.drop_noun
-    interval = "no interval" if row.task_drop_lo is None else interval_name + figures.interval(row)
-    if amount.startswith("-"):
-        return f"{amount[1:]}{unit.drop_unit} better, so a {noun} of {amount} ({interval})"
-    if not amount.strip("0."):
-        return f"no {noun} ({interval}{'' if row.task_drop_lo is None else unit.drop_unit})"
-    return f"a {noun} of {amount}{unit.drop_unit} ({interval})"
+    """Put the drop in words. One below 0 is said to be better, and so are its interval's ends."""
+    unit, amount, ends = unit_of(row), figures.drop(row), figures.ends(row)
+    is_better = amount.startswith("-")
+    if ends and is_better:
+        lo, hi = ends[0].removeprefix("-"), ends[1].removeprefix("-")
+        is_all_better = ends[1].startswith("-")
+        span = f"{hi} to {lo} better" if is_all_better else f"{lo} better to {hi} worse"
+    else:
+        span = figures.interval(row)
+    interval = interval_name + span if ends else "no interval"
+    if is_better:
+        return f"{amount[1:]}{unit.drop_unit} better ({interval})"
+    return f"a {unit.drop_noun} of {amount}{unit.drop_unit} ({interval})"
 
 
 def fault(row: Row) -> str:

@@ -63,7 +63,7 @@ def _panel(axes: Axes, ranking: Ranking) -> None:
         axes.axvline(level, color="#222222", linewidth=1, linestyle="--")
         side = "right" if level > (left + right) / 2 else "left"
         axes.text(level, -0.9, f" gate: {figures.gate(row)} ", ha=side, va="center")
-    labels = [short(case.label + caveats(case.row.timing)) for case in cases]
+    labels = [short(case.label + caveats(case.row.timing), 64) for case in cases]
     axes.set_yticks(range(len(cases)), labels)
     axes.set(xlim=(left - margin, right + margin), ylim=(len(cases) - 0.4, -1.4))
     in_unit = f", {unit.drop_unit.strip()}" if unit.drop_unit else ""

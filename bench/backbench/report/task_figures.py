@@ -89,10 +89,15 @@ def drop_with_unit(row: Row) -> str:
     return drop(row) + unit_of(row).drop_unit
 
 
-def interval(row: Row) -> str:
+def ends(row: Row) -> list[str]:
+    """Write both ends of the drop's interval, or none."""
     if row.task_drop_lo is None or row.task_drop_hi is None:
-        return TOO_FEW
-    return f"{_drop(row, row.task_drop_lo)} to {_drop(row, row.task_drop_hi)}"
+        return []
+    return [_drop(row, row.task_drop_lo), _drop(row, row.task_drop_hi)]
+
+
+def interval(row: Row) -> str:
+    return " to ".join(ends(row)) or TOO_FEW
 
 
 def drop_cell(row: Row) -> str:

@@ -1,6 +1,7 @@
 """The report in a terminal."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
@@ -24,6 +25,8 @@ _Lines = list[list[str]]
 def show(report: Report, console: Console) -> None:
     for answer in report.answers:
         _show_answer(answer, console)
+        if answer.has_task and answer is not report.answers[-1]:
+            console.print()
     for line in report.under_load:
         console.print(plain_text(line, "bold"))
     for results in report.models:
@@ -57,13 +60,22 @@ def plain_text(text: str, style: str = "") -> Text:
 
 def _show_answer(answer: Answer, console: Console) -> None:
     heading = plain_text(f"{answer.scenario}, {answer.shape}: ", "bold")
-    lines = answer.notes
+    lines = []
     if answer.use:
         heading += plain_text(f"use {answer.use}", "bold green")
-        lines = [answer.costs, answer.accuracy, *lines]
+        lines = [answer.costs, answer.accuracy]
     console.print(heading)
     show_indented(answer.task, console, "bold")
     show_indented(lines, console)
+    if not answer.has_task:
+        show_indented(answer.notes, console)
+        return
+    bullets = Table.grid()
+    bullets.add_column(width=4)
+    bullets.add_column(overflow="fold")
+    for note in answer.notes:
+        bullets.add_row("  - ", plain_text(note))
+    console.print(bullets)
 
 
 def _show_changed(case: RankedCase, console: Console) -> None:
@@ -96,8 +108,10 @@ def _ranking_table(ranking: Ranking, width: int) -> Table:
     """Lay out a ranking. If it is too wide, cells break at a space, never inside a figure."""
     columns = _fitting_columns(ranking.cases, width)
     lines = _lines(columns, ranking.cases)
-    if _width(lines) > width:
+    if _width(lines) + 2 > width:
         lines = _broken(lines)
+    if any(case.row.task_drop is not None for case in ranking.cases):
+        lines = _narrowed(lines, width)
     filled, best = table(columns, []), ranking.best
     for column, title in zip(filled.columns, lines[0], strict=True):
         column.header = title
@@ -114,7 +128,9 @@ def _fitting_columns(cases: list[RankedCase], width: int) -> list[Column[RankedC
     if all(row.task_drop is None for row in rows):
         return columns
     columns = [column for column in columns if column is not task_columns.AGREEMENT]
-    spare = [task_columns.PSNR, tables.PEAK]
+    spare = [task_columns.PSNR, tables.FILE_SIZE, tables.PEAK]
+    if any(row.file_role for row in rows):  # files are compared, so their size is a result
+        spare.remove(tables.FILE_SIZE)
     if all(row.min_cosine is None for row in rows):
         spare.insert(0, tables.COSINE)
     if all(row.min_sqnr_db is None for row in rows):
@@ -122,6 +138,9 @@ def _fitting_columns(cases: list[RankedCase], width: int) -> list[Column[RankedC
     for unneeded in spare:
         if _width(_broken(_lines(columns, cases))) > width:
             columns = [column for column in columns if column is not unneeded]
+    for wanted in tables.FILE_SIZE, tables.SPEEDUP:
+        if _width(_narrowed(_lines(columns, cases), width)) > width:
+            columns = [column for column in columns if column is not wanted]
     return columns
 
 
@@ -134,6 +153,28 @@ def _broken(lines: _Lines) -> _Lines:
     return [[_LAST_SPACE.sub("\n", cell, count=1) for cell in line] for line in lines]
 
 
+def _narrowed(lines: _Lines, width: int) -> _Lines:
+    """Wrap cells at their spaces until the table fits, first where that saves most."""
+    lines = [list(line) for line in lines]
+    while (excess := _width(lines) - width) > 0:
+        widths = _column_widths(lines)
+        least = _column_widths([[cell.replace(" ", "\n") for cell in line] for line in lines])
+        slack, at = max((widths[at] - least[at], at) for at in range(len(widths)))
+        if not slack:
+            break
+        for line in lines:
+            line[at] = _wrapped(line[at], widths[at] - min(slack, excess))
+    return lines
+
+
+def _wrapped(cell: str, width: int) -> str:
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, cell.split("\n")))
+
+
+def _column_widths(lines: _Lines) -> list[int]:
+    return [max(map(len, "\n".join(cells).split("\n"))) for cells in zip(*lines, strict=True)]
+
+
 def _width(lines: _Lines) -> int:
-    columns = ("\n".join(cells).split("\n") for cells in zip(*lines, strict=True))
-    return sum(max(map(len, parts)) + 2 for parts in columns) - 2
+    return sum(width + 2 for width in _column_widths(lines)) - 2
