@@ -64,7 +64,8 @@ def helpers():
 def assert_same_tokens(folder, start_service):
     processor = open_processor("text", folder, raw.TEXT_INPUTS, start_service)
     theirs = transformers.AutoTokenizer.from_pretrained(folder)
-    theirs.pad_token = theirs.pad_token or theirs.convert_ids_to_tokens(0)
+    pad_id = transformers.AutoConfig.from_pretrained(folder).pad_token_id or 0
+    theirs.pad_token = theirs.pad_token or theirs.convert_ids_to_tokens(pad_id)
     options = {"truncation": True, "padding": "max_length", "return_token_type_ids": True}
     for texts in TEXTS:
         for length in (11, 12, 200):
