@@ -102,6 +102,10 @@ def typecheck(session: nox.Session) -> None:
 
 @nox.session
 def targets(session: nox.Session) -> None:
-    """Measure backbench itself against its targets. Arguments name the checks to run."""
-    _install_project(session)
-    session.run("python", "-m", "benchmarks", *session.posargs)
+    """Measure backbench itself against its targets.
+
+    `--extra NAME` installs an extra first. Other arguments name the checks to run.
+    """
+    extras, checks = _extras(session)
+    _install_project(session, extras=extras)
+    session.run("python", "-m", "benchmarks", *checks)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import backbench
+import reviews
 import small_models as models
 from backbench.jobs.pair_rule import PairRule
 
@@ -140,3 +141,12 @@ def test_a_models_folder_comes_from_the_base_if_git_has_the_model(cli, git, repo
     moved = {found["scenario"]: found["output_max_abs_err"] > 0 for found in accuracy}
     assert moved == {"tracked": True, "untracked": False}
     assert "untracked is not in git at the base" in done.stderr
+
+
+def test_each_side_has_its_own_version_of_a_table(cli, git, repository):
+    model, table = reviews.classifier(), reviews.table(20)
+    git("add", "."), git("commit", "-m", "reviews")
+    reviews.table(40)
+    cli("ab", model, "--data", table, "--base-ref", "HEAD", *BRIEF, "--threshold", "900%")
+    base, head = (backbench.load(path) for path in sorted(Path("results/ab").iterdir()))
+    assert (base.task_samples[0], head.task_samples[0]) == (15, 30)

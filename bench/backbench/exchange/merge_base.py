@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from backbench.backends.catalog import installed
+from backbench.data import datasets
 from backbench.errors import BackbenchError
 from backbench.exchange.git import ask, git
 from backbench.models import sources
@@ -91,14 +92,13 @@ class _Tree:
 
     def move(self, key: str, path: Path) -> str:
         old = self._in_base(path)
-        # A folder of samples that git ignores is often kept in it by a placeholder.
         is_samples = key in ("data", "calibration")
         # Git often has a checkpoint's config, and ignores its weights.
         is_model_folder = key == "model" and sources.is_model_folder(path, installed().formats)
         if old and is_model_folder and sources.lacks_model(old):
             self.shared[old.relative_to(self.copy).as_posix()] = None
             return str(path)
-        if old and (any(old.glob("*.[nN][pP][zZ]")) if is_samples else old.exists()):
+        if old and old.exists() and (not is_samples or _has_samples(old)):
             return str(old)
         if not path.exists():
             return str(old or path)
@@ -132,6 +132,11 @@ class _Tree:
             if spelling.is_relative_to(self.root):
                 return self.copy / spelling.relative_to(self.root)
         return None
+
+
+def _has_samples(path: Path) -> bool:
+    """Tell data from a folder that a placeholder keeps in git while its samples are ignored."""
+    return not datasets.is_raw(path) or bool(datasets.files_of(path))
 
 
 def _place(name: str) -> Path:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import reviews
 import small_models as models
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Limits
@@ -39,6 +40,7 @@ def test_a_scenario_arrives_as_it_was_read():
         suite.Nightly = { precisions = "int8" }
         target."openvino:cpu".options = { A = true, B = 1.5 }
         target."npu:emulated".quant_config = "q.json"
+        task = { input = "text", max_drop = "1%" }
         throughput.requests = [1, 2]
     """)
     read = loading.find(["all.toml", str(loading.SHIPPED)], None, Path(), installed())
@@ -76,3 +78,22 @@ def test_a_model_travels_with_its_configuration_and_nothing_else(named, model):
     bundle = connection.bundle_of("model", Path(named).absolute())
     sent = {bundle.root / name for name in bundle.hashes}
     assert sent == {Path("c", name).absolute() for name in [*small, model]}
+
+
+def test_raw_data_and_a_processor_travel_with_their_files():
+    reviews.classifier(), reviews.table(3)
+    for name in "cats/1.png", "dogs/1.png", "dogs/.DS_Store":
+        Path("pets", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("pets", name).touch()
+    Path("pets.csv").write_text("image,label\npets/cats/1.png,0\npets/dogs/1.png,1\n")
+
+    def sent(key, name):
+        return list(connection.bundle_of(key, Path(name).absolute()).hashes)
+
+    assert sent("data", "reviews.csv") == ["reviews.csv"]
+    assert sent("data", "pets") == ["pets/cats/1.png", "pets/dogs/1.png"]
+    assert sent("calibration", "pets.csv") == ["pets.csv", "pets/cats/1.png", "pets/dogs/1.png"]
+    assert sent("processor", "classifier") == [
+        "classifier/config.json",
+        "classifier/tokenizer.json",
+    ]

@@ -12,14 +12,16 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from distributed import Client, KilledWorker
 
 from backbench.backends.catalog import installed
-from backbench.data import samples
+from backbench.data import datasets, samples
 from backbench.errors import BackbenchError
 from backbench.files import content_key, hash_files
 from backbench.jobs.cluster import tasks
 from backbench.models import sources
 from backbench.models.cache import Cache
+from backbench.models.model_folders import local_folder
 
 POLL_S = 1.0
+_DATA_KEYS = ("data", "calibration")
 _CHUNK_BYTES = 4 * 2**20  # each passes through the scheduler's memory
 _T = TypeVar("_T")
 _P = ParamSpec("_P")
@@ -96,22 +98,27 @@ class Task(Generic[_T]):
 
 def bundle_of(key: str, path: Path) -> Bundle:
     """Gather the files that go with the path of a scenario's key."""
-    if key in ("data", "calibration"):
+    if key in _DATA_KEYS and not datasets.is_raw(path):
         files, root = samples.list_files(path), path  # such a folder is the same by any name
     else:
-        files = _model_files(path) if key == "model" else [path, *_included_files(key, path)]
+        files = [Path(os.path.normpath(file)) for file in _files_of(key, path)]
         root = Path(os.path.commonpath([path.parent, *files]))
     hashes = {file.relative_to(root).as_posix(): hash_files([file]) for file in files}
     return Bundle(path, root, hashes)
 
 
-def _model_files(path: Path) -> list[Path]:
-    return sources.files_to_copy(path, Cache(), installed().formats)
-
-
-def _included_files(key: str, path: Path) -> list[Path]:
+def _files_of(key: str, path: Path) -> list[Path]:
+    if key in _DATA_KEYS:
+        if not (files := datasets.files_of(path)):
+            raise BackbenchError(f"{path}: found no samples")
+        return files
+    if key == "model":
+        return sources.files_to_copy(path, Cache(), installed().formats)
+    if key == "processor":
+        folder = local_folder(sources.config_folder(str(path), path.parent, Cache()))
+        return [*map(folder.fetch, folder.config_files), *([path] if path.is_file() else [])]
     owners = [backend for backend in installed().backends.values() if key in backend.path_options]
-    return [Path(os.path.normpath(f)) for owner in owners for f in owner.included_files(key, path)]
+    return [path, *(file for owner in owners for file in owner.included_files(key, path))]
 
 
 def _chunks(bundle: Bundle) -> Iterator[list[tuple[str, bytes]]]:
