@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
-from backbench.records.history import PastResult
+from backbench.records.history import PastResult, differ_in_padding
 from backbench.records.metrics import Metric, Summary, Thresholds
 from backbench.records.schema import Machine
 from backbench.stats import change_points
@@ -65,8 +65,11 @@ def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
     rows = [result.row for result in results]
     values = np.array([[metric.value(row) or 0 for metric in judged] for row in rows], float)
     hits = [at for at, row in enumerate(rows) if row.cache_hit]
+    leaves_out_padding = any(row.padding_left_out for row in rows)
     tracks: list[Track] = []
     for metric, own in zip(judged, values.T, strict=True):
+        if leaves_out_padding and metric.summary is Summary.WORST_SAMPLE:
+            own[[row.padding_left_out is None for row in rows]] = 0  # they judged the padding too
         cached = np.zeros(len(rows), bool)
         cached[hits] = [metric.is_cached(rows[at]) for at in hits]
         tracks += _tracks(results, own, cached, anchors, metric, thresholds)
@@ -132,7 +135,10 @@ def _breakage(results: list[PastResult]) -> list[ChangePoint]:
     well = [at for at, result in enumerate(results) if result.row.status == "ok"]
     if not well or well[-1] == len(results) - 1:
         return []
-    row = results[-1].row
+    row, before, after = results[-1].row, results[well[-1]].row, results[well[-1] + 1].row
+    is_judged_anew = differ_in_padding(before, after) and before.model_hash == after.model_hash
+    if is_judged_anew and after.status == row.status == "inaccurate":
+        return []
     return [_change(results, well[-1] + 1).replace(reason=f"{row.status}: {row.reason}")]
 
 

@@ -10,7 +10,7 @@ from backbench.errors import ABSENT_CODES, nothing_could
 from backbench.grouping import group_by
 from backbench.precisions import arithmetic_of
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
-from backbench.records.history import conditions
+from backbench.records.history import conditions, differ_in_padding
 from backbench.records.metrics import ERROR, LATENCY, Metric, Summary, Thresholds
 from backbench.records.row import OfCase, OfRun, Row
 from backbench.records.schema import CaseRecord, Run
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _PASSING_FAULTS = ("crash", "timeout", "out_of_memory", "error")
 """The failures that need not recur, so that head's success shows no fix."""
+_PADDING = "one side's accuracy leaves out padding, and the other's was recorded with it"
 _Named = TypeVar("_Named", bound="Case | OfCase")
 
 
@@ -192,7 +193,9 @@ def _of_outputs(
         ratio, reason = _exact(*values), None
         if not math.isclose(*values):
             same_count = base.accuracy_samples == head.accuracy_samples
-            if not (same_count and pair.base.has_inputs_of(pair.head)):
+            if differ_in_padding(base, head):
+                ratio, reason = Estimate(ratio.value), _PADDING
+            elif not (same_count and pair.base.has_inputs_of(pair.head)):
                 reason = "the two sides were judged on different inputs"
             elif base.reference != head.reference:
                 ratio, reason = Estimate(ratio.value), "the two sides have different references"
@@ -228,6 +231,9 @@ def _status(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | N
     if head.is_software and not base.is_software:
         return "regressed", f"its real device changed from {base.device_name} to a software adapter"
     if base.status != head.status:
+        both_judged = base.cosine is not None and head.cosine is not None
+        if both_judged and base.model_hash == head.model_hash and differ_in_padding(base, head):
+            return "inconclusive", f"{base.status} in base, and {head.status} in head: {_PADDING}"
         if head.status == "ok":
             return "improved", "it passes its accuracy gate now"
         return "regressed", f"newly inaccurate: {head.reason}"

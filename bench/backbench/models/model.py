@@ -48,6 +48,8 @@ class Graph:
     floats: frozenset[str] = frozenset()
     fixed_outputs: frozenset[str] = frozenset()
     """The model's outputs whose size is known to follow from the input shapes alone."""
+    output_shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The shapes of those outputs."""
 
     @property
     def macs(self) -> int | None:

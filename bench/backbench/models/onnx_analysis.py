@@ -39,8 +39,8 @@ def graph_at(model: onnx.ModelProto, inputs: Shapes) -> Graph:
     ]
     floats = (name for name, t in types.items() if t.tensor_type.elem_type == TensorProto.FLOAT)
     elements = {name: math.prod(shape) for name, shape in shapes.items()}
-    fixed_outputs = frozenset(value.name for value in model.graph.output if value.name in shapes)
-    return Graph(nodes, frozenset(inputs), elements, frozenset(floats), fixed_outputs)
+    fixed = {value.name: shapes[value.name] for value in model.graph.output if value.name in shapes}
+    return Graph(nodes, frozenset(inputs), elements, frozenset(floats), frozenset(fixed), fixed)
 
 
 def _scope(node: NodeProto) -> str | None:

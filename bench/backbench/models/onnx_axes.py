@@ -34,20 +34,10 @@ _RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 _PRODUCTS = ("Gemm", "MatMul", "MatMulInteger")
 
 
-def shapes_at(model: onnx.ModelProto, inputs: Shapes) -> dict[str, Shape]:
-    types, _ = infer(model, inputs)
-    return {name: shape for name, t in types.items() if (shape := static_shape(t)) is not None}
-
-
-def declared_axes(model: onnx.ModelProto) -> dict[str, list[str]]:
-    """Give the name of each axis of each output. An axis without one has the empty name."""
-    outputs = model.graph.output
-    return {one.name: [d.dim_param for d in one.type.tensor_type.shape.dim] for one in outputs}
-
-
 class SharedAxes:
     def __init__(self, model: onnx.ModelProto, inputs: Shapes) -> None:
-        self.shapes = shapes_at(model, inputs)
+        shapes = {name: static_shape(kind) for name, kind in infer(model, inputs)[0].items()}
+        self._shapes = {name: shape for name, shape in shapes.items() if shape is not None}
         self._groups = DisjointSet()
         # Two sequences may share a constant, such as a table of positions, so those join nothing.
         self._live = set(inputs)
@@ -66,38 +56,38 @@ class SharedAxes:
         return dict(found)
 
     def _visit(self, node: NodeProto) -> None:
-        if any(name not in self.shapes for name in node.input[:1]):
+        if any(name not in self._shapes for name in node.input[:1]):
             return
-        for result in (name for name in node.output if name in self.shapes):
+        for result in (name for name in node.output if name in self._shapes):
             for index, operand in enumerate(node.input):
-                if operand in self.shapes:
-                    self._join(operand, result, self._kept_axes(node, index, self.shapes[result]))
-        if node.op_type in _PRODUCTS and all(name in self.shapes for name in node.input[:2]):
-            left, right = (_matrix_axes(node, i, len(self.shapes[node.input[i]])) for i in (0, 1))
+                if operand in self._shapes:
+                    self._join(operand, result, self._kept_axes(node, index, self._shapes[result]))
+        if node.op_type in _PRODUCTS and all(name in self._shapes for name in node.input[:2]):
+            left, right = (_matrix_axes(node, i, len(self._shapes[node.input[i]])) for i in (0, 1))
             self._join(node.input[0], node.input[1], iter([(left[1], right[0])]))
 
     def _join(self, first: str, second: str, pairs: _Pairs) -> None:
         if not self._live.issuperset((first, second)):
             return
         for one, other in pairs:
-            size = self.shapes[first][one : one + 1]
-            if min(one, other) >= 0 and size == self.shapes[second][other : other + 1] > (1,):
+            size = self._shapes[first][one : one + 1]
+            if min(one, other) >= 0 and size == self._shapes[second][other : other + 1] > (1,):
                 self._groups.add((first, one))
                 self._groups.add((second, other))
                 self._groups.merge((first, one), (second, other))
 
     def _kept_axes(self, node: NodeProto, index: int, result: Shape) -> _Pairs:
         """Pair the axes of an operand with those that they become in the result."""
-        kind, shape = node.op_type, self.shapes[node.input[index]]
+        kind, shape = node.op_type, self._shapes[node.input[index]]
         rank, grown = len(shape), len(result) - len(shape)
         if kind in _BROADCASTS or kind == "Concat" or (kind in _KEEPS_AXES and index == 0):
             yield from ((axis, axis + grown) for axis in range(rank))
         elif kind in _PRODUCTS and index < 2:
-            if min(len(self.shapes.get(name, ())) for name in node.input[:2]) >= 2:
+            if min(len(self._shapes.get(name, ())) for name in node.input[:2]) >= 2:
                 yield from ((axis, axis + grown) for axis in range(rank - 2))
                 yield _matrix_axes(node, index, rank)[index], len(result) - 2 + index
         elif kind == "Gather":
-            at = _attribute(node, "axis", 0) % len(self.shapes[node.input[0]])
+            at = _attribute(node, "axis", 0) % len(self._shapes[node.input[0]])
             if index:
                 yield from ((axis, at + axis) for axis in range(rank))
             else:

@@ -5,7 +5,7 @@ axis is not its positions.
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from backbench.files import content_key
 from backbench.models.model import Model
 from backbench.stats.padding import Padding, PositionAxes, PositionAxis
-from backbench.tensors import ModelInput
 from backbench_runners.protocol import Shapes, Tensors
 
 _MASK_WORDS = {"mask", "masks"}
@@ -24,7 +23,8 @@ _NEUTRAL_WORDS = {
     *("query", "question", "context", "ctx", "doc", "document", "passage", "a", "b", "q", "d"),
 }
 """Any other word may turn a mask's meaning, as in `key_padding_mask` or `global_attention_mask`."""
-_TOKEN_WORDS = {"input", "inputs", "ids", "embeds", "word", "token", "type", "segment", "position"}
+_SEQUENCE_WORDS = {"ids", "embeds", "features", "values"}
+_ROLE_WORDS = {"input", "inputs", "word", "token", "type", "segment", "position"}
 _found_axes: dict[str, PositionAxes] = {}
 
 
@@ -68,89 +68,97 @@ def _words(name: str) -> set[str]:
 
 
 def _position_axes(model: Model, shapes: Shapes, masks: Collection[str]) -> PositionAxes:
-    if model.outline is None:
-        return {}
+    found = _through_operators(model, shapes, masks) if model.outline else {}
+    if len(masks) == 1 and not found.keys() >= set(model.outputs):
+        return _through_sizes(model, shapes, *masks) | found
+    return found
+
+
+def _through_operators(model: Model, shapes: Shapes, masks: Collection[str]) -> PositionAxes:
+    """Follow each mask's axes through an ONNX graph."""
     from backbench.models.onnx_axes import SharedAxes  # onnx takes long to import
 
+    assert model.outline
     shared, found = SharedAxes(model.outline, shapes), PositionAxes()
     for mask in masks:
         rows = shared.like(mask, 0)
         for name in (mask, *_new_tokens(model, shapes, mask)):
             for tensor, axes in shared.like(name, 1).items():
-                batch_axis = min(rows[tensor]) if len(rows.get(tensor, ())) == 1 else None
+                batch_axis = rows[tensor][0] if len(rows.get(tensor, ())) == 1 else None
                 found.setdefault(tensor, []).extend(
                     PositionAxis(mask=mask, axis=axis, size=shapes[name][1], batch_axis=batch_axis)
                     for axis in axes
                 )
-    if len(masks) == 1:
-        found = _by_axis_names(model, shapes, *masks, shared.shapes) | found
     return found
 
 
-def _sequences(model: Model, shapes: Shapes) -> list[ModelInput]:
-    """List the inputs that hold tokens, or their embeddings."""
+def _through_sizes(model: Model, shapes: Shapes, mask: str) -> PositionAxes:
+    """Find the outputs' axes that grow and shrink with a model's only sequence."""
+    sequences = _sequences(model, shapes)
+    if not all(_goes_with(name, mask) for name in sequences):
+        return {}  # exporters give the axes of two sequences one name
+    aligned = [name for name in sequences if shapes[name][:2] == shapes[mask]]
+    inputs = [mask, *aligned, *_new_tokens(model, shapes, mask)]
+    rows, found = _following(model, shapes, inputs, 0), PositionAxes()
+    for output, axes in _following(model, shapes, inputs, 1).items():
+        batch_axis = min(rows.get(output, ()), default=None)
+        found[output] = [
+            PositionAxis(mask=mask, axis=axis, size=size, batch_axis=batch_axis)
+            for axis, size in axes.items()
+        ]
+    return found
+
+
+def _following(
+    model: Model, shapes: Shapes, inputs: Collection[str], axis: int
+) -> dict[str, dict[int, int]]:
+    """Give each output's axes, with their sizes, that follow one dynamic axis of some inputs.
+
+    An exporter takes any name that it is given, so names count only if no shape can be inferred.
+    """
+    declared = {one.name: one.shape for one in model.inputs if one.shape and one.name in shapes}
+    sizes = {declared[name][axis]: shapes[name][axis] for name in inputs if name in declared}
+    if not all(isinstance(name, str) and size > 1 for name, size in sizes.items()):
+        return {}
+    shorter = shapes | {
+        name: [size - (own in sizes) for size, own in zip(shapes[name], axes, strict=True)]
+        for name, axes in declared.items()
+    }
+    before, after = (
+        graph.output_shapes if graph else {} for graph in map(model.graph, (shapes, shorter))
+    )
+    found = {}
+    for output in model.outline.graph.output if model.outline else ():
+        names = [dim.dim_param for dim in output.type.tensor_type.shape.dim]
+        found[output.name] = {at: sizes[name] for at, name in enumerate(names) if name in sizes}
+    for name, shape in before.items():
+        pairs = enumerate(zip(shape, after.get(name, ()), strict=False))
+        found[name] = {at: a for at, (a, b) in pairs if a in sizes.values() and b == a - 1}
+    return found
+
+
+def _sequences(model: Model, shapes: Shapes) -> list[str]:
+    """Name the inputs that hold tokens, or a vector for each position."""
     return [
-        one
+        one.name
         for one in model.inputs
         if len(shapes.get(one.name, ())) >= 2
-        and (one.table_size or _words(one.name) & {"ids", "embeds"})
+        and (one.table_size or _words(one.name) & _SEQUENCE_WORDS)
+        and not _words(one.name) & {"past", *_MASK_WORDS}
     ]
 
 
 def _goes_with(name: str, mask: str) -> bool:
     """Say whether two names are of one sequence, as `decoder_input_ids` and its mask are."""
-    return _words(name) - _TOKEN_WORDS == _words(mask) - _MASK_WORDS - _ATTENTION_WORDS - {"input"}
+    general = _SEQUENCE_WORDS | _ROLE_WORDS | _MASK_WORDS | _ATTENTION_WORDS
+    return _words(name) - general == _words(mask) - general
 
 
 def _new_tokens(model: Model, shapes: Shapes, mask: str) -> list[str]:
     """Name a decoder's new tokens. Its mask covers the past tokens first, and then these."""
-    pasts = [shape for name, shape in shapes.items() if "past" in _words(name)]
+    pasts = {shape[-2] for name, shape in shapes.items() if "past" in _words(name) and shape[1:]}
     return [
-        one.name
-        for one in _sequences(model, shapes)
-        if _goes_with(one.name, mask)
-        and any(shapes[mask][1] - shapes[one.name][1] in shape[-2:-1] for shape in pasts)
+        name
+        for name in _sequences(model, shapes)
+        if _goes_with(name, mask) and shapes[mask][1] - shapes[name][1] in pasts
     ]
-
-
-def _by_axis_names(
-    model: Model, shapes: Shapes, mask: str, inferred: Mapping[str, tuple[int, ...]]
-) -> PositionAxes:
-    """Go by the outputs' declared axes, for graphs with operators that can't be followed."""
-    from backbench.models.onnx_axes import declared_axes, shapes_at
-
-    if not all(_goes_with(one.name, mask) for one in _sequences(model, shapes)):
-        return {}  # exporters give the axes of two sequences one name
-    assert model.outline
-    declared = {one.name: one.shape or () for one in model.inputs}
-    sizes = {
-        declared[name][1]: shapes[name][1]
-        for name in (mask, *_new_tokens(model, shapes, mask))
-        if len(declared[name]) > 1 and isinstance(declared[name][1], str)
-    }
-    found, shorter = PositionAxes(), None
-    for output, axes in declared_axes(model.outline).items():
-        for axis, name in enumerate(axes):
-            if name not in sizes:
-                continue
-            if output in inferred:  # an exporter takes any name that it is given
-                shorter = shorter or shapes_at(model.outline, _shortened(shapes, declared, sizes))
-                if shorter.get(output, ())[axis : axis + 1] != (sizes[name] - 1,):
-                    continue
-            rows = axes.index(declared[mask][0]) if declared[mask][0] in axes else None
-            found.setdefault(output, []).append(
-                PositionAxis(mask=mask, axis=axis, size=sizes[name], batch_axis=rows)
-            )
-    return found
-
-
-def _shortened(
-    shapes: Shapes, declared: Mapping[str, tuple[int | str, ...]], names: Collection[int | str]
-) -> Shapes:
-    """Take one position off each axis that has one of the names."""
-    return {
-        name: [size - (axis in names) for size, axis in zip(shape, declared[name], strict=True)]
-        if declared.get(name)
-        else shape
-        for name, shape in shapes.items()
-    }

@@ -39,6 +39,7 @@ class ShortRow:
     device_kind: str | None = None
     model_hash: str | None = None
     runtime_version: str | None = None
+    padding_left_out: bool | None = None
 
 
 @dataclass(slots=True)
@@ -107,6 +108,11 @@ def of_run(run: Run) -> dict[str, PastResult]:
     """Return the results of a run that has been read whole, by their case's id."""
     results = _Results().of(run.header, run.cases, run.anchors)
     return {result.row.case_id: result for result in results}
+
+
+def differ_in_padding(*rows: ShortRow | Row) -> bool:
+    """Say whether some rows leave padding out of their accuracy, and some predate that."""
+    return {None, True} <= {row.padding_left_out for row in rows}
 
 
 def conditions(header: Header) -> dict[str, str]:

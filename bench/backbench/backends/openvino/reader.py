@@ -150,5 +150,6 @@ def _graph(path: Path, output_names: list[str], shapes: Shapes) -> Graph | None:
     static = (port for op in ops for port in op.outputs() if port.get_partial_shape().is_static)
     elements = {tensor(port): math.prod(port.get_shape()) for port in static}
     outputs = zip(output_names, model.outputs, strict=True)
-    fixed = frozenset(name for name, port in outputs if tensor(port) in elements)
-    return Graph(nodes, frozenset(map(tensor, model.inputs)), elements, fixed_outputs=fixed)
+    fixed = {name: tuple(port.get_shape()) for name, port in outputs if tensor(port) in elements}
+    inputs = frozenset(map(tensor, model.inputs))
+    return Graph(nodes, inputs, elements, fixed_outputs=frozenset(fixed), output_shapes=fixed)
