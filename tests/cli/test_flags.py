@@ -47,6 +47,7 @@ def test_a_flag_sets_its_related_metrics_and_a_named_threshold_overrides_it():
         "memory": 0.1,
         "steady-memory": 0.1,
         "accuracy": 0.25,
+        "task-score": 0.01,
     }
 
 

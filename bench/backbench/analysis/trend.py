@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from backbench.analysis import task_changes
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
 from backbench.records.history import PastResult, differ_in_padding
-from backbench.records.metrics import Metric, Summary, Thresholds
+from backbench.records.metrics import Metric, Summary, Thresholds, of_task
 from backbench.records.schema import Machine
 from backbench.stats import change_points
 from backbench.stats.change_points import Segments, Values
@@ -29,6 +30,8 @@ class Track:
     logs: Values
     steps: Segments
     changes: list[ChangePoint]
+    shift: float = 0.0
+    """What was added to the values before their logarithms were taken."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ def analyse(past: list[PastResult], match: str, thresholds: Thresholds) -> list[
 
 
 def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
-    anchors, judged = _Anchors(results), thresholds.judged()
+    anchors, every = _Anchors(results), thresholds.judged()
+    judged = [metric for metric in every if metric.summary is not Summary.OF_TASK]
     # Reading all of a row at once is much faster than a pass over a long history for each metric.
     rows = [result.row for result in results]
     values = np.array([[metric.value(row) or 0 for metric in judged] for row in rows], float)
@@ -73,6 +77,10 @@ def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
         cached = np.zeros(len(rows), bool)
         cached[hits] = [metric.is_cached(rows[at]) for at in hits]
         tracks += _tracks(results, own, cached, anchors, metric, thresholds)
+    if len(judged) < len(every):
+        scored = (result for result in results if result.row.task_score is not None)
+        alike = group_by(scored, lambda result: task_changes.basis(result.row))
+        tracks += [_task_track(own, thresholds) for own in alike.values()]
     changes = [change for track in tracks for change in track.changes] + _breakage(results)
     return Series(results[-1].run.machine, results[-1].row.case_id, results, tracks, changes)
 
@@ -122,12 +130,37 @@ def _tracks(
             floor=thresholds.floor_of(metric),
             alpha=change_points.ALPHA * thresholds.share_of_alpha(metric),
         )
-        levels = [math.exp(level) for level in steps.levels]
-        changes = [
-            _step(own, start, metric, before, after)
-            for start, before, after in zip(steps.starts, levels, levels[1:], strict=False)
-        ]
-        yield Track(metric, is_cached, own, logs, steps, changes)
+        yield Track(metric, is_cached, own, logs, steps, _steps(own, steps, metric))
+
+
+def _task_track(results: list[PastResult], thresholds: Thresholds) -> Track:
+    """Follow a task's score through runs that have the same metric and samples."""
+    metric = of_task(results[0].row)
+    values = np.array([result.row.task_score for result in results], float)
+    threshold = thresholds.of(metric)
+    floor = min(task_changes.margin(result.row) for result in results)
+    shift = 0.0
+    if values.min() <= 0:  # such a score has no logarithm, so the threshold becomes a floor
+        shift = float((np.abs(values).max() or 1) - values.min())
+        threshold, floor = 0.0, max(floor, threshold * float(np.median(np.abs(values))))
+    logs = np.log(values + shift)
+    steps = change_points.find(logs, threshold, floor=floor)
+    return Track(metric, False, results, logs, steps, _steps(results, steps, metric, shift), shift)
+
+
+def _steps(
+    results: list[PastResult], steps: Segments, metric: Metric, shift: float = 0.0
+) -> list[ChangePoint]:
+    levels = [unshifted(level, shift) for level in steps.levels]
+    return [
+        _step(results, start, metric, before, after)
+        for start, before, after in zip(steps.starts, levels, levels[1:], strict=False)
+    ]
+
+
+def unshifted(log: float, shift: float) -> float:
+    """Turn one of a track's logarithms back into a value. A score of 0 comes back as just that."""
+    return 0.0 if math.isclose(math.exp(log), shift) else math.exp(log) - shift
 
 
 def _breakage(results: list[PastResult]) -> list[ChangePoint]:
@@ -153,7 +186,7 @@ def _step(
         verdict="regressed" if metric.is_worse(rose=after >= before) else "improved",
         before=before,
         after=after,
-        ratio=after / before,
+        ratio=after / before if min(before, after) > 0 else None,
         unit=metric.unit,
         cache_hit=metric.is_cached(results[start].row),
         causes=causes,
@@ -198,7 +231,7 @@ def _facts(result: PastResult, metric: Metric | None) -> dict[str, str]:
         "the real precision": row.ran_precision,
         "the checkout": run.git and ("with changes" if run.git.dirty else "clean"),
     }
-    if not metric or metric.summary is Summary.WORST_SAMPLE:
+    if not metric or metric.follows_outputs:
         own["the samples"] = result.samples_hash and result.samples_hash[:8]
     elif metric.follows_anchor:
         own["the anchor"] = result.anchor and result.anchor.workload

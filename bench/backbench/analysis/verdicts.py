@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
+from backbench.analysis import task_changes
 from backbench.errors import ABSENT_CODES, nothing_could
 from backbench.grouping import group_by
 from backbench.precisions import arithmetic_of
@@ -105,6 +106,8 @@ def compare(
         return found
 
     def judge_metric(metric: Metric) -> Comparison | None:
+        if metric.summary is Summary.OF_TASK:
+            return _of_task(pair, metric, thresholds)
         if metric.summary is Summary.WORST_SAMPLE:
             return _of_outputs(pair, metric, thresholds, moved if metric is ERROR else None)
         return _of_samples(pair, metric, thresholds, evidence)
@@ -126,7 +129,9 @@ def of_identical(
     for name, (metric, *_) in group_by(thresholds.judged(), attrgetter("name")).items():
         if row.is_estimated or (metric.summary is Summary.RATE and not row.requests):
             continue
-        if metric.summary is Summary.WORST_SAMPLE:
+        if metric.summary is Summary.OF_TASK:
+            found += filter(None, [_of_task(pair, metric, thresholds)])
+        elif metric.summary is Summary.WORST_SAMPLE:
             found += filter(None, [_of_outputs(pair, metric, thresholds, moved)])
         else:
             ratios = dict.fromkeys(("ratio", "ratio_lo", "ratio_hi"), 1.0)
@@ -208,6 +213,13 @@ def _of_outputs(
         return None
     drift = {f"output_{name}": value for name, value in vars(moved).items()} if moved else {}
     return found.replace(reason=reason, **drift)
+
+
+def _of_task(pair: Pair, metric: Metric, thresholds: Thresholds) -> Comparison | None:
+    if pair.base.row.task_score is None and pair.head.row.task_score is None:
+        return None
+    unjudged = _comparison(pair, metric=metric.name, verdict="inconclusive")
+    return task_changes.judged(unjudged, pair.base.row, pair.head.row, thresholds.of(metric))
 
 
 def _status(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | None]:

@@ -1,6 +1,7 @@
 """Writes runs in other tools' formats. Those have no place for a label, so the name carries it."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from backbench.errors import BackbenchError
-from backbench.records.metrics import LATENCY, Metric, judged_metrics
+from backbench.records.metrics import LATENCY, TASK_SCORE, Metric, judged_metrics, of_task
 from backbench.records.row import Row, caveats
 from backbench.records.schema import CaseRecord, Run
 from backbench.wording import listing
 
 _log = logging.getLogger(__name__)
+_MOST_METRIC_CHARACTERS = 48  # so that a measure's name stays short
 
 
 def write_parquet(runs: Sequence[Run], path: Path) -> None:
@@ -52,11 +54,22 @@ def _named(runs: Sequence[Run]) -> list[tuple[str, CaseRecord]]:
 def _figures(row: Row) -> Iterator[tuple[Metric, str, str, float]]:
     """Yield each judged metric that the row has, with its exported name, unit and value."""
     for metric in judged_metrics():
-        if (value := metric.value(row)) is not None:
-            name, unit = metric.exported_as or (metric.name, metric.unit)
-            if metric.is_of_cold_start and metric.is_cached(row):
-                name = f"cached-{name}"  # so that no dashboard compares it with a compile
-            yield metric, name, unit, value
+        if (value := metric.value(row)) is None:
+            continue
+        if metric is TASK_SCORE:
+            yield of_task(row), _task_name(row), "task score", value
+            continue
+        name, unit = metric.exported_as or (metric.name, metric.unit)
+        if metric.is_of_cold_start and metric.is_cached(row):
+            name = f"cached-{name}"  # so that no dashboard compares it with a compile
+        yield metric, name, unit, value
+
+
+def _task_name(row: Row) -> str:
+    """Name a score by its metric and samples, so that no dashboard compares it with another."""
+    words = re.findall(r"[a-z0-9]+", (row.task_metric or "").casefold())
+    metric = "-".join(words)[-_MOST_METRIC_CHARACTERS:].strip("-")
+    return "-".join(filter(None, ("task", metric, (row.task_samples_hash or "")[:8])))
 
 
 def _pytest_benchmark(runs: Sequence[Run]) -> dict[str, Any]:
@@ -139,7 +152,7 @@ def _github_action(runs: Sequence[Run]) -> list[dict[str, Any]]:
                 entries.append({"name": case_name, "unit": unit, "value": value, **spread})
             elif metric.better == "lower":
                 entries.append({"name": f"{case_name} {name}", "unit": unit, "value": value})
-            elif value:
+            elif value > 0:
                 inverse = {"unit": f"1/({unit})", "value": 1 / value}
                 entries.append({"name": f"{case_name} {name}", **inverse})
     return entries

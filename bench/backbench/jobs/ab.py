@@ -135,7 +135,7 @@ def _ingredients(prepared: PreparedCase) -> list[object]:
         replace(loadable.spec, model="", built_from=None),
         (loadable.runtime.python, loadable.toolchain),
         [[sample.key for sample in samples] for samples in (case.samples, case.calibration)],
-        (case.workload, case.of_workload, case.gate),
+        (case.workload, case.of_workload, case.gate, case.task, case.max_drop),
         (prepared.parts, prepared.estimate),
         prepared.compiled and prepared.compiled.digest,
     ]

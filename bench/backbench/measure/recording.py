@@ -3,7 +3,7 @@
 import contextlib
 import statistics
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from backbench.errors import CaseError
@@ -14,6 +14,7 @@ from backbench.measure.probe import Probe
 from backbench.records.metrics import METRICS, Metric, Summary
 from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
 from backbench.records.schema import METHOD, CaseRecord, Header, Selection, now
+from backbench.scenario.cases import Sample
 from backbench.scenario.plan import Plan, cases_of
 from backbench.stats.intervals import Estimate, latency_ms, percentile_ms, throughput_per_s
 from backbench.stats.looks import run_alpha
@@ -56,6 +57,8 @@ def to_record(measurement: Measurement, run: OfRun) -> CaseRecord:
         path = prepared.saved.save_first(case, prepared.first_outputs)
         parts.append(Provenance(outputs_file=str(path)))
     row = Row.of(*parts, *([Status.of_error(error)] if error else measurement.judged))
+    if row.task_metric:
+        row = row.replace(task_samples_hash=_task_samples_hash(case.samples, row.task_metric))
     keys = [sample.key for sample in case.samples]
     record = CaseRecord(
         row=row,
@@ -94,6 +97,17 @@ def _sampling(measurement: Measurement) -> list[Record]:
         Costs(cache_hit=bool(loadable and loadable.reused) or processes[-1].cache_hit),
         Provenance(group=measurement.group, anchor_ms=measurement.anchor_ms),
     ]
+
+
+def _task_samples_hash(samples: Sequence[Sample], task_metric: str) -> str:
+    """Hash the raw examples and their labels, so that models with other tokenizers compare.
+
+    A perplexity is per token, so there it is the tensors that count.
+    """
+    keys = [key for sample in samples for key in sample.example_keys]
+    if not keys or task_metric == "perplexity":
+        return content_key([sample.key for sample in samples])
+    return content_key(keys, [example.label for sample in samples for example in sample.examples])
 
 
 def sum_up(metric: Metric, measurement: Measurement) -> Estimate | None:

@@ -39,6 +39,15 @@ class ShortRow:
     device_kind: str | None = None
     model_hash: str | None = None
     runtime_version: str | None = None
+    reference: str | None = None
+    task_metric: str | None = None
+    task_score: float | None = None
+    task_reference_score: float | None = None
+    task_drop: float | None = None
+    task_drop_lo: float | None = None
+    task_drop_hi: float | None = None
+    task_samples: int | None = None
+    task_samples_hash: str | None = None
     padding_left_out: bool | None = None
 
 

@@ -18,6 +18,7 @@ class Summary(enum.Enum):
     RATE = "the geometric mean of the processes' rates, with a 95% interval"
     PER_PROCESS = "the median of one reading in each process"
     WORST_SAMPLE = "the worst output of the worst sample"
+    OF_TASK = "the task's score over all judged samples"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +65,11 @@ class Metric:
             return False
         # A model with a compile time is built in another process, which costs the worker no memory.
         return self.is_of_cold_start or (self.is_of_worker and row.compile_ms is None)
+
+    @property
+    def follows_outputs(self) -> bool:
+        """Whether the outputs decide it, so that it has no noise and is never an estimate."""
+        return self.summary in (Summary.WORST_SAMPLE, Summary.OF_TASK)
 
     @property
     def anchor_sign(self) -> int:
@@ -147,6 +153,16 @@ ERROR = Metric(
     convert=relative_error,
     exported_as=("error", "relative RMS"),
 )
+TASK_SCORE = Metric(
+    field="task_score",
+    title="Score",
+    name="task-score",
+    unit="that of the task's metric",
+    summary=Summary.OF_TASK,
+    better="higher",
+    threshold=0.01,
+    is_main=True,
+)
 METRICS = [
     LATENCY,
     _tail(field="p90_ms", title="p90 ms", name="p90", percentile=0.9, threshold=0.1),
@@ -158,7 +174,16 @@ METRICS = [
     STEADY_MEMORY,
     DEVICE_MEMORY,
     ERROR,
+    TASK_SCORE,
 ]
+
+
+def of_task(row: Any) -> Metric:
+    """Give `TASK_SCORE` the unit and the direction of a row's own task metric."""
+    is_lower_better = row.task_metric == "perplexity"
+    return replace(
+        TASK_SCORE, unit=row.task_metric or "", better="lower" if is_lower_better else "higher"
+    )
 
 
 def judged_metrics() -> list[Metric]:

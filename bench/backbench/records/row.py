@@ -166,6 +166,8 @@ class TaskScore(Record):
     agreement: float | None = None
     psnr_db: float | None = None
     task_samples: int | None = None
+    task_samples_hash: str | None = None
+    """Scores are compared only where this is equal."""
     cut_samples: int | None = None
     """How many of the judged texts, sounds or images were cut to fit the shape."""
 

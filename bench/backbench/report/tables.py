@@ -30,7 +30,13 @@ from backbench.wording import (
 
 _ShapeModes = tuple[RankedCase, RankedCase]
 """A case with static shapes, and the same case with dynamic ones."""
-_PLACED = (metrics.LATENCY, metrics.THROUGHPUT, metrics.DEVICE_MEMORY, metrics.ERROR)
+_PLACED = (
+    metrics.LATENCY,
+    metrics.THROUGHPUT,
+    metrics.DEVICE_MEMORY,
+    metrics.ERROR,
+    metrics.TASK_SCORE,
+)
 """The metrics whose columns are named below. Any other is placed by its row of the table."""
 
 

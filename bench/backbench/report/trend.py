@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from backbench import wording
-from backbench.analysis.trend import Series, Track
+from backbench.analysis.trend import Series, Track, unshifted
 from backbench.backends.catalog import installed
 from backbench.files import write_json, write_text
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
-from backbench.records.metrics import LATENCY, METRICS, THROUGHPUT, Summary
+from backbench.records.metrics import LATENCY, METRICS, THROUGHPUT
 from backbench.records.row import caveats
 from backbench.report.comparison import clip
 from backbench.report.rendering import render
@@ -43,7 +43,7 @@ def _commits(change: ChangePoint) -> str:
 
 def _caveats(metric_name: str, timing: str | None, device_kind: str | None) -> str:
     """Label a metric's figures. Those that follow from the outputs are never estimates."""
-    of_outputs = any(m.name == metric_name and m.summary is Summary.WORST_SAMPLE for m in METRICS)
+    of_outputs = any(m.name == metric_name and m.follows_outputs for m in METRICS)
     return caveats(None if of_outputs else timing, device_kind)
 
 
@@ -124,7 +124,7 @@ class Chart:
             for left, right, level in zip(edges, edges[1:], steps.levels, strict=False)
         )
         ticks = middle - half / 1.1, middle, middle + half / 1.1
-        self.ticks = [(y(log), wording.number(math.exp(log))) for log in ticks]
+        self.ticks = [(y(log), wording.number(unshifted(log, track.shift))) for log in ticks]
         self.markers, labelled = [], -math.inf
         for start, change in zip(steps.starts, track.changes, strict=True):
             label = ""

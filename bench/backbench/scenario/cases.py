@@ -24,6 +24,8 @@ class Sample:
     tensors: Callable[[], Tensors]
     examples: Sequence[Example] = ()
     """The raw data in each row of its first axis. Any further rows only fill the batch."""
+    example_keys: Sequence[str] = ()
+    """A hash of each one's content, which no processor or shape changes."""
     cut: int = 0
     """How many of those were cut to fit the shape."""
     place: str | None = None

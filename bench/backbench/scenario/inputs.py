@@ -171,7 +171,7 @@ class Inputs:
         read = functools.partial(raw.tensors, batch, shapes)
         sample = self._sample(shapes, role, index, key, raw.fitting, read)
         cut = raw.count_cut(batch, shapes) if role == _JUDGED else 0
-        return replace(sample, examples=examples, cut=cut)
+        return replace(sample, examples=examples, example_keys=[one.key for one in batch], cut=cut)
 
     def _sample(
         self,
