@@ -49,7 +49,7 @@ def judge(
     shared = [name for name in source.outputs if name not in lacking]
     found = OutputErrors(shared, source.random_outputs, label_outputs(source))
     repeatable = [name for name in shared if name not in source.random_outputs]
-    is_padded, scoring = False, TaskScoring(case, reference)
+    is_padded, with_nan, scoring = False, set[str](), TaskScoring(case, reference)
     for got, path, sample in zip(results, reference.outputs, case.samples, strict=True):
         stored = by_output(read_tensors(path), source.outputs)
         want = {name + part: values for name in repeatable for part, values in stored[name].items()}
@@ -57,6 +57,7 @@ def judge(
         is_padded |= padding.affects(want)
         real = padding.select_outputs(got, want)
         check_finite(*real)
+        with_nan.update(name for name in padding.axes.keys() & got if _has_nan(got[name]))
         _check_shapes(got, {name: want[name] for name in repeatable if name in want}, fixed)
         found.add(*real)
         scoring.add(got, want, padding)
@@ -77,7 +78,10 @@ def judge(
         unjudged_outputs=left_out,
         padding_left_out=is_padded,
     )
-    return _with_shortfall(status, case), figures, task
+    if with_nan:
+        remark = f"output {wording.listing(map(repr, sorted(with_nan)))} holds NaN in its padding"
+        status = _with_remark(status, "nan_in_padding", f"{remark}, which is not judged")
+    return _with_remark(status, "few_samples", case.shortfall), figures, task
 
 
 def _status(
@@ -113,12 +117,12 @@ def _worded(unjudged: Mapping[str, Unjudged]) -> str:
     return "; ".join(sentences)
 
 
-def _with_shortfall(status: Status, case: Case) -> Status:
-    """Add to a status that there were fewer samples than the scenario asks for."""
-    if not (shortfall := case.shortfall):
+def _with_remark(status: Status, code: str, remark: str | None) -> Status:
+    """Add to a status's reason. The remark's code counts only if the status has none."""
+    if not remark:
         return status
-    reason = f"{status.reason}; {shortfall}" if status.reason else shortfall
-    return status.replace(reason_code=status.reason_code or "few_samples", reason=reason)
+    reason = f"{status.reason}; {remark}" if status.reason else remark
+    return status.replace(reason_code=status.reason_code or code, reason=reason)
 
 
 def change(base: PreparedCase, head: PreparedCase) -> accuracy.Change | None:
@@ -170,6 +174,10 @@ def check_finite(outputs: Tensors, reference: Tensors | None) -> None:
                 raise CaseError(
                     "nan", f"the fp32 reference of {name!r} holds NaN; check the inputs"
                 )
+
+
+def _has_nan(values: NDArray[Any]) -> bool:
+    return _is_numeric(values) and bool(np.isnan(values).any())
 
 
 def _is_numeric(values: NDArray[Any]) -> bool:

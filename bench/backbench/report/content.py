@@ -137,6 +137,8 @@ def footnotes(results: ModelResults) -> list[str]:
         has_task = any(row.task_drop is not None for row in rows)
         figures = "Cosine and SQNR are" if has_task else "Accuracy is"
         notes.append(f"{figures} the worst output's, against {listing(references)}.")
+    if any(row.padding_left_out for row in rows):
+        notes.append("Only real positions are judged: the padding that the mask marks is left out.")
     notes += task_answers.footnotes(rows)
     if any(row.is_estimated for row in rows):
         notes.append(
