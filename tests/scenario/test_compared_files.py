@@ -130,6 +130,27 @@ def test_a_mistaken_reference_is_refused(files, reference, message):
         planned(*files, reference=reference)
 
 
+def test_a_scenarios_variant_with_other_input_types_is_never_converted():
+    forms()
+    Path("s.toml").write_text('model = "model.onnx"\nvariant.half.model = "model_fp16.onnx"')
+    cases = planned("s.toml", precisions=["int8"])
+    assert [(case.variant, case.precision) for case in cases] == [
+        ("", "int8"),
+        ("half", "fp16-weights"),
+    ]
+
+
+def test_a_file_must_have_the_output_that_the_task_is_scored_on():
+    product()
+    text = "g (float[rows, 64] x) => (float[rows, 64] y, float[rows, 64] logits)"
+    save("both.onnx", text + " { y = Relu(x)  logits = Neg(x) }")
+    Path("data").mkdir()
+    np.savez("data/0.npz", x=WEIGHTS[:4])
+    keys = {"task.kind": "classification", "data": "data"}
+    with pytest.raises(BackbenchError, match="has no output 'logits', which the task is scored"):
+        planned("model.onnx", reference="both.onnx", scenario_keys=keys)
+
+
 def test_files_that_are_alike_get_one_hint_and_stay_apart(caplog):
     _, *others = forms()
     product("my model.onnx")

@@ -78,7 +78,8 @@ def _copy(case: Case, loadable: Loadable, folder: Path) -> str:
 
 def _stem(case: Case, key: str, is_for_one_shape: bool) -> str:
     """Name an artifact by what tells it from the others, since several cases may share it."""
-    precision = case.model.stored_precision if key == case.model.digest else case.precision
+    is_shared = key == case.model.digest and not case.runs_named_file
+    precision = case.model.stored_precision if is_shared else case.precision
     parts = case.scenario, precision, case.shape if is_for_one_shape else "", case.variant
     words = re.sub(r"[^0-9A-Za-z_=-]+|^[=-]", "_", "-".join(filter(None, parts)))
     return f"{words[:100]}-{key[:8]}"

@@ -198,8 +198,8 @@ def _accuracy(figure: Figure, cases: pd.DataFrame) -> None:
     labels = ["0", *(f"0.{'9' * n}" for n in nines[1:-1]), "8 nines or more"]
     grid[0, 0].set_yticks([10.0**-n for n in nines], labels)
     grid[0, 0].yaxis.set_minor_locator(ticker.NullLocator())
-    title = f"cosine to {cases['baseline'].max()} (up and left is better)"
-    grid[0, 0].set(ylim=(2.5, _LEAST_ERROR / 3), ylabel=textwrap.fill(title, 40))
+    title = f"cosine to {cases['baseline'].max()}\n(up and left is better)"
+    grid[0, 0].set(ylim=(2.5, _LEAST_ERROR / 3), ylabel=title)
     _legend(figure, cases)
 
 
@@ -262,6 +262,7 @@ def _legend(figure: Figure, cases: pd.DataFrame) -> None:
     precisions = sorted(cases["precision"].unique(), key=installed().precision_rank)
     markers = dict(sorted(zip(cases["target"], cases["marker"], strict=True)))
     keys = _legend_keys(precisions, markers, any(cases["status"] != "ok"))
+    figure.set_figheight(max(figure.get_figheight(), 0.3 + 0.2 * len(keys)))
     figure.legend(handles=keys, loc="outside right upper")
 
 

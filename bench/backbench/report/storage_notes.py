@@ -16,8 +16,10 @@ def of_arithmetic(row: Row) -> str | None:
     if not row.file_role or not ran:
         return None
     if row.precision in ("fp16-weights", "bf16-weights") and ran == "fp32":
-        stored = row.stored_weights
-        return f"the file is in {stored}, but ran in fp32, so this is not {stored}'s speed or error"
+        return (
+            f"the file is in {row.stored_weights}, but its products ran in fp32, so the time and "
+            "the error are not those of 16-bit arithmetic"
+        )
     if row.precision in (*FLOATS, "int8") and ran != row.precision:
         return f"most products ran in {ran}"
     return None

@@ -77,6 +77,8 @@ class Expander:
             return other
 
         variants = {name: counterpart(one.model, targets) for name, one in scenario.variant.items()}
+        if opened.file_names and source.path:  # only now is it known which file an address names
+            variants = {name: one for name, one in variants.items() if one.path != source.path}
         modes = {"static": [False], "dynamic": [True], "both": [False, True]}[scenario.shape_mode]
         if profile.bounds[0] == profile.bounds[-1] and scenario.shape_mode != "static":
             _log.warning("%s: no dimension has a range, so every shape is static", opened.origin)

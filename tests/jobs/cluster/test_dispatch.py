@@ -20,6 +20,7 @@ from backbench.jobs.cluster import dispatch
 from backbench.machine import describe_machine
 from backbench.models.cache import Cache
 from backbench.records.store import list_runs, read_run
+from file_forms import forms
 
 CASE = ("-p", "fp32", "--quick", "--threads", "1", "--json")
 
@@ -119,6 +120,15 @@ def test_machines_of_one_kind_share_the_cases_and_files_travel_once(cli, cluster
     assert received() == before
     mistake = cli(*arguments, "-t", "ort:cpu", "--dim", "rows=3")
     assert (mistake.code, "no dynamic dimension 'rows'" in mistake.stderr) == (2, True)
+
+
+def test_compared_files_keep_their_names_on_a_worker(cli, cluster):
+    cluster.add_worker("a")
+    files = forms()[::2]
+    flags = "--reference", files[0], "--dim", "rows=2", "-t", "ort:cpu", *CASE
+    rows = cli("run", *files, "--cluster", cluster.address(), *flags).json["cases"]
+    found = sorted((row["model_file"], row["file_role"], row["precision"]) for row in rows)
+    assert found == [(files[0], "reference", "fp32"), (files[1], "compared", "int8-weights")]
 
 
 @pytest.mark.parametrize("has_sibling", [True, False])
