@@ -117,7 +117,7 @@ def test_when_nothing_passes_the_reference_and_the_samples_are_still_given():
 def test_a_miss_of_the_cosine_alone_points_to_max_drop_which_then_gates(cli):
     miss, hint = answer(fp32(None), int8(UNGATED, **MISSES)).notes
     assert "cosine 0.9 is below the gate: accuracy 90.4%, a drop of 0.6 points" in miss
-    assert hint.endswith("backbench report --max-drop 1%")
+    assert "--max-drop 1% gates on accuracy instead" in hint
     for gate, precision in ("1%", "int8"), ("0.01", "int8"), ("0.5%", "fp32"):
         (found,) = cli("report", "--max-drop", gate, "--json").json["recommendations"]
         assert found["precision"] == precision
@@ -155,6 +155,10 @@ def test_max_drop_recommends_no_unscored_case_and_leaves_a_model_without_a_task_
     assert found.use == "openvino:cpu fp32" and "task was not scored" in found.notes[0]
     found = content.Report([run(int8({}), run_id="r2")], Constraints(max_drop=0.01)).answers[0]
     assert found.use and found.notes == ["No task was scored here, so --max-drop changes nothing."]
+
+
+def test_a_score_on_made_up_inputs_is_only_indicative():
+    assert "only indicative: synthetic inputs" in answer(int8(SURE, inputs="synthetic")).task[0]
 
 
 def test_cut_text_and_agreement_are_explained():

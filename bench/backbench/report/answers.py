@@ -149,14 +149,15 @@ def _speedup(row: Row, gain: Speedup | None) -> str:
 def _accuracy(row: Row) -> str:
     if row.cosine is None:
         return row.reason or "not judged"
+    if settling.matches_reference(row) and not row.unjudged_outputs:
+        return ""  # the lines on its task say that already
     figures = f"cosine {cosine(row.cosine)}, SQNR {decibels(row.sqnr_db)} dB"
     if settling.is_gated(row):
         is_ungated = row.min_cosine is None and row.min_sqnr_db is None
         figures = f"raw outputs{', which no gate judges' if is_ungated else ''}: {figures}"
     if row.unjudged_outputs:
         figures += f"; not judged: {listing(row.unjudged_outputs.split(', '))}"
-    synthetic = " and ".join(p for p in ("weights", "inputs") if getattr(row, p) == "synthetic")
-    return f"{figures} (only indicative: synthetic {synthetic})" if synthetic else figures
+    return figures if row.task_drop is not None else figures + task_answers.of_synthetic(row)
 
 
 def _memory(row: Row, baseline: Row | None) -> str:

@@ -66,11 +66,8 @@ def _column(title: str, field: str) -> Column[ChangedSample]:
 
 
 _BEFORE = _column("Sample", "place"), _column("Text", "text")
-_AFTER = (
-    _column("Label", "label"),
-    _column("Reference", "reference_answer"),
-    _column("This case", "answer"),
-)
+_REFERENCE = _column("Reference", "reference_answer")
+_AFTER = _column("Label", "label"), _REFERENCE, _column("This case", "answer")
 
 
 def sections(results: ModelResults, file_stem: str) -> list[Section]:
@@ -91,7 +88,8 @@ def in_brief(case: RankedCase, most: int = 3) -> list[tuple[str, str]]:
         text = f": {short(sample.text, 120)}" if sample.text else ""
         theirs, own = (short(answer, 160) for answer in (sample.reference_answer, sample.answer))
         what = f"{short(sample.place, 80)}{label}{text}"
-        found.append((what, f"reference: {theirs} → {case.row.precision}: {own}"))
+        both = f"reference: {theirs} → {case.row.precision}: {own}"
+        found.append((what, both if _has_two_answers(case) else own))
     return found
 
 
@@ -108,11 +106,17 @@ def _of(record: CaseRecord) -> list[ChangedSample]:
     return [] if settling.matches_reference(record.row) else record.changed_samples[:_MOST_SAMPLES]
 
 
+def _has_two_answers(case: RankedCase) -> bool:
+    """Say whether the reference has an answer to show. An image's is always an SSIM of 1."""
+    return case.row.task_metric != "ssim"
+
+
 def _section(case: RankedCase, files: Iterator[str]) -> Section:
     samples = _of(case.record)
     rows = [Shown(sample, _pictures(sample, files)) for sample in samples]
     titles = [t for t in _PICTURE_TITLES.values() if any(t in row.pictures for row in rows)]
     before, after = ([c for c in some if any(map(c.cell, samples))] for some in (_BEFORE, _AFTER))
+    after = [column for column in after if column is not _REFERENCE or _has_two_answers(case)]
     return Section(case, before, titles, after, rows)
 
 

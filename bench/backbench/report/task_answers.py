@@ -19,7 +19,7 @@ def lead(row: Row) -> list[str]:
     """Give the lines that an answer opens with: the score, then the drop and the gate."""
     if row.task_drop is None:
         return []
-    unit, samples = unit_of(row), _samples(row)
+    unit, samples = unit_of(row), _samples(row) + of_synthetic(row)
     allowed = f"; the gate allows {figures.gate(row)}" if settling.is_gated(row) else ""
     if settling.matches_reference(row):
         score = f"{unit.name} {figures.score(row)} on {samples}"
@@ -28,6 +28,12 @@ def lead(row: Row) -> list[str]:
     against = "reference" if unit.is_similarity else f"reference's {figures.reference_score(row)}"
     scores = f"{_score(row)} against the {against}, on {samples}"
     return [scores, _drop(row, "95% interval ") + allowed]
+
+
+def of_synthetic(row: Row) -> str:
+    """Give the warning that must follow a figure of accuracy from made-up weights or inputs."""
+    synthetic = " and ".join(p for p in ("weights", "inputs") if getattr(row, p) == "synthetic")
+    return f" (only indicative: synthetic {synthetic})" if synthetic else ""
 
 
 def notes(ranking: Ranking) -> list[str]:
@@ -134,8 +140,8 @@ def _advice(best: Row | None, others: list[Row]) -> list[str]:
         )
     if any(row.status == "inaccurate" and row.max_drop is None for row in rows):
         notes.append(
-            f"The gate is on the raw outputs; --max-drop gates on {unit.name} instead. To judge "
-            f"this run again: backbench report --max-drop {'1%' if unit.drop_unit else '0.01'}"
+            f"The gate is on the raw outputs. --max-drop {'1%' if unit.drop_unit else '0.01'} "
+            f"gates on {unit.name} instead; `backbench report` takes it without measuring again."
         )
     elif best and best.task_drop is not None and best.max_drop is None and best.min_cosine:
         notes.append(f"The gate is a cosine of {best.min_cosine}; --max-drop gates on {unit.name}.")

@@ -61,7 +61,7 @@ def _panel(axes: Axes, ranking: Ranking) -> None:
     axes.axvline(0, color=GREY, linewidth=0.8)
     for level, row in gates.items():
         axes.axvline(level, color="#222222", linewidth=1, linestyle="--")
-        side = "right" if level > (left + right) / 2 else "left"
+        side = "right" if level > left + 0.8 * (right - left) else "left"
         axes.text(level, -0.9, f" gate: {figures.gate(row)} ", ha=side, va="center")
     labels = [short(case.label + caveats(case.row.timing), 64) for case in cases]
     axes.set_yticks(range(len(cases)), labels)

@@ -63,7 +63,7 @@ def _show_answer(answer: Answer, console: Console) -> None:
     lines = []
     if answer.use:
         heading += plain_text(f"use {answer.use}", "bold green")
-        lines = [answer.costs, answer.accuracy]
+        lines = list(filter(None, (answer.costs, answer.accuracy)))
     console.print(heading)
     show_indented(answer.task, console, "bold")
     show_indented(lines, console)
@@ -134,7 +134,7 @@ def _fitting_columns(cases: list[RankedCase], width: int) -> list[Column[RankedC
     if all(row.min_cosine is None for row in rows):
         spare.insert(0, tables.COSINE)
     if all(row.min_sqnr_db is None for row in rows):
-        columns.remove(tables.SQNR)
+        columns = [column for column in columns if column is not tables.SQNR]
     for unneeded in spare:
         if _width(_broken(_lines(columns, cases))) > width:
             columns = [column for column in columns if column is not unneeded]
