@@ -172,6 +172,9 @@ def comparison(cases: list[RankedCase]) -> list[Column[RankedCase]]:
     """Give the columns of the main table, which depend on what is known of its cases."""
     size = [FILE_SIZE] if any(case.row.file_mib is not None for case in cases) else []
     task = task_columns.of_cases(cases)
+    if any(settling.is_gated(case.row) for case in cases):
+        sqnr = [SQNR] if any(case.row.min_sqnr_db is not None for case in cases) else []
+        return [_CASE, _LATENCY, SPEEDUP, *task[:2], _GATE, *task[2:], COSINE, *sqnr, *size, PEAK]
     return [_CASE, _LATENCY, SPEEDUP, *task, COSINE, SQNR, _GATE, *size, PEAK]
 
 
@@ -188,8 +191,11 @@ def of_model(results: ModelResults) -> list[Table]:
     cold = [Column(metric.title, partial(_over_processes, metric)) for metric in of_worker]
     tails = [Column(metric.title, partial(_figure, metric)) for metric in percentiles]
     cold_title = "Cold start and memory, with their range over processes"
+    title, columns = "Precisions", [_SHAPE, *comparison(cases)]
+    if len(results.rankings) == 1 and task_columns.of_cases(cases):  # these need the room
+        title, columns = f"Precisions at {cases[0].shape}", columns[1:]
     tables = [
-        Table("Precisions", [_SHAPE, *comparison(cases)], cases, style, is_open=True),
+        Table(title, columns, cases, style, is_open=True),
         Table("The cost of dynamic shapes", _DYNAMIC, _shape_modes(cases), is_open=True),
         *_throughput(results.by_throughput),
         Table(cold_title, [_SHAPE, _CASE, *cold], cases, style),
