@@ -61,15 +61,17 @@ def test_rotation_palette_alpha_and_16_bits():
         assert read(deep)[0].tolist() == [[value] * 3 for value in (0, 0, 128, 255)]
 
 
-def test_images_that_are_not_resized_are_cropped_to_the_smallest():
+def test_images_that_are_not_resized_are_cropped_to_the_smallest(caplog):
     processor = opened(UNCHANGED)
     small, large = image(noise(4, 6), "small.png"), image(noise(8, 9), "large.png")
     shapes = processor.fitting_shapes([small, large])
     assert [processor.is_cut(one, shapes) for one in (small, large)] == [False, True]
     got = processor.encode(large, shapes)["pixel_values"][0].transpose(1, 2, 0)
     np.testing.assert_array_equal(got, noise(8, 9)[2:6, 1:7])
-    with pytest.raises(BackbenchError, match=r"small\.png: .* \[3, 4, 6\].* \[3, 8, 8\]"):
-        processor.encode(small, {"pixel_values": [1, 3, 8, 8]})
+    assert not caplog.messages
+    padded = processor.encode(small, {"pixel_values": [1, 3, 5, 6]})["pixel_values"]
+    np.testing.assert_array_equal(padded[0, 0], noise(4, 6)[[0, 1, 2, 3, 3], :, 0])
+    assert "mirrored" in caplog.text
     assert processor.fitting_shapes([image(noise(600, 20))]) == {"pixel_values": [1, 3, 512, 20]}
 
 

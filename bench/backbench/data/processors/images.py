@@ -54,6 +54,9 @@ class ImageProcessor:
         self._inputs = feeding.match_inputs(wide, inputs, main)
         self._arrays = functools.lru_cache(maxsize=1)(self._read)
         self._blank = wide
+        self._padding_warning = feeding.PaddingWarning(
+            "some images are smaller than the input's shape, so their edges are mirrored to fill it"
+        )
         self.identity = content_key(
             settings,
             (self._channels, self._is_channels_last),
@@ -109,12 +112,16 @@ class ImageProcessor:
         return height, width
 
     def _fitted(self, values: NDArray[Any], size: Size) -> NDArray[Any]:
-        if self._size_varies:
-            values = centre_crop(values, size)
-        if self._pad_multiple:
-            lacking = np.maximum(np.subtract(size, values.shape[1:]), 0)
-            values = np.pad(values, [(0, 0), (0, lacking[0]), (0, lacking[1])], mode="symmetric")
-        return values
+        if not self._size_varies:
+            return values
+        values = centre_crop(values, size)
+        lacking = np.subtract(size, values.shape[-2:])
+        sides = [(0, 0)] * (values.ndim - 2) + [(0, one) for one in lacking]
+        if _PIXEL_MASK in self._inputs:
+            return np.pad(values, sides)
+        if lacking.max() > (self._pad_multiple or 0):
+            self._padding_warning.give()
+        return np.pad(values, sides, mode="symmetric")
 
     def _read(self, example: Example) -> Tensors:
         pixels = read_image(cast(Path, example.file), example.place, self._channels)
