@@ -51,8 +51,8 @@ def _check_size(frames: int, channels: int, rate_hz: int, place: str) -> None:
 
 
 def _check_complete(log: str, place: str) -> None:
-    """Refuse a WAV or AIFF file that is cut off, which libsndfile mentions only in its log."""
-    found = re.search(r"(?m)^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", log)
-    if found and int(found[2]) < int(found[1]) < _UNKNOWN_BYTES:
-        problem = f"the sound is cut off at {found[2]} of {found[1]} bytes"
-        raise BackbenchError(f"{place}: {problem}; replace or remove it")
+    """Refuse a file that is cut off, which libsndfile mentions only in its log."""
+    sizes = re.search(r"(?m)^ *(?:data|SSND|Data Size) +: (\d+) \(should be (\d+)\)", log)
+    lacks_bytes = sizes and int(sizes[2]) < int(sizes[1]) < _UNKNOWN_BYTES
+    if lacks_bytes or ("lacks an end-of-stream bit" in log and "Junk after the last page" in log):
+        raise BackbenchError(f"{place}: the file is cut off; replace or remove it")

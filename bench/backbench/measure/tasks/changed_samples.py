@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from backbench.data.processors.image_files import read_image
+from backbench.errors import BackbenchError
 from backbench.measure.tasks.items import Change
 from backbench.records.schema import ChangedSample
 from backbench.wording import short
@@ -59,14 +61,14 @@ def _images(change: Change) -> "dict[_Role, Image]":
 
 
 def _of_file(path: Path) -> "Image | None":
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     try:
-        with Image.open(path) as image:
-            image.thumbnail((_SIDES[0], _SIDES[0]))
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, ValueError):  # it is a sound
+        image = Image.fromarray(read_image(path, path.name))
+    except BackbenchError:  # it is a sound
         return None
+    image.thumbnail((_SIDES[0], _SIDES[0]))
+    return image
 
 
 def _of_array(channels: NDArray[Any]) -> "Image":
