@@ -46,7 +46,7 @@ def test_the_longest_sound_sets_the_length_up_to_a_limit(caplog):
 def test_unreadable_sounds_are_named():
     Path("cut.wav").write_bytes(sound(tone(0.1)).file.read_bytes()[:1000])
     hiss = sound(np.random.default_rng(0).random(96_000), name="cut.ogg", subtype="VORBIS")
-    hiss.file.write_bytes(hiss.file.read_bytes()[:-3000])
+    hiss.file.write_bytes(hiss.file.read_bytes()[:20_000])
     Path("text.wav").write_text("woof")
     sound([], name="empty.wav")
     sound([0, np.nan], name="nan.wav")
