@@ -192,7 +192,7 @@ def _problems(runs: Sequence[Run], rows: list[Row]) -> list[str]:
 def _skipped(rows: list[Row]) -> str:
     targets = listing(row.target for row in rows)
     precisions = listing((row.precision for row in rows), 8)
-    scenarios = listing(row.scenario for row in rows)
+    scenarios = listing(row.model_file or row.scenario for row in rows)
     cases = f"{count(len(rows), 'case')} of {scenarios}"
     return f"{targets} {precisions} ({cases}): {rows[0].reason}"
 

@@ -110,7 +110,7 @@ def _ranking_table(ranking: Ranking, width: int) -> Table:
     lines = _lines(columns, ranking.cases)
     if _width(lines) + 2 > width:
         lines = _broken(lines)
-    if any(case.row.task_drop is not None for case in ranking.cases):
+    if any(case.row.task_drop is not None or case.row.file_role for case in ranking.cases):
         lines = _narrowed(lines, width)
     filled, best = table(columns, []), ranking.best
     for column, title in zip(filled.columns, lines[0], strict=True):
@@ -123,10 +123,14 @@ def _ranking_table(ranking: Ranking, width: int) -> Table:
 
 
 def _fitting_columns(cases: list[RankedCase], width: int) -> list[Column[RankedCase]]:
-    """Make room for a task's columns, by leaving out those that no gate needs."""
+    """Make room for a task's columns or the files' names, by leaving out those that no gate needs."""
     columns, rows = tables.comparison(cases), [case.row for case in cases]
     if all(row.task_drop is None for row in rows):
-        return columns
+        spare = [tables.FILE_SIZE]
+        if any(row.file_role for row in rows):
+            is_gated = any(row.min_sqnr_db is not None for row in rows)
+            spare = [tables.PEAK] if is_gated else [tables.SQNR, tables.PEAK]
+        return _without_spare(columns, spare, cases, width)
     columns = [column for column in columns if column is not task_columns.AGREEMENT]
     spare = [task_columns.PSNR, tables.FILE_SIZE, tables.PEAK]
     if any(row.file_role for row in rows):  # files are compared, so their size is a result
@@ -135,12 +139,22 @@ def _fitting_columns(cases: list[RankedCase], width: int) -> list[Column[RankedC
         spare.insert(0, tables.COSINE)
     if all(row.min_sqnr_db is None for row in rows):
         columns = [column for column in columns if column is not tables.SQNR]
-    for unneeded in spare:
-        if _width(_broken(_lines(columns, cases))) > width:
-            columns = [column for column in columns if column is not unneeded]
+    columns = _without_spare(columns, spare, cases, width)
     for wanted in tables.FILE_SIZE, tables.SPEEDUP:
         if _width(_narrowed(_lines(columns, cases), width)) > width:
             columns = [column for column in columns if column is not wanted]
+    return columns
+
+
+def _without_spare(
+    columns: list[Column[RankedCase]],
+    spare: list[Column[RankedCase]],
+    cases: list[RankedCase],
+    width: int,
+) -> list[Column[RankedCase]]:
+    for unneeded in spare:
+        if _width(_broken(_lines(columns, cases))) > width:
+            columns = [column for column in columns if column is not unneeded]
     return columns
 
 
