@@ -1,0 +1,1 @@
+"""Reads tables and lines of text, one row at a time."""
