@@ -9,6 +9,7 @@ import pytest
 import transformers
 from huggingface_hub import snapshot_download
 from PIL import Image
+from tokenizers.pre_tokenizers import ByteLevel
 from transformers.image_utils import load_image
 
 import raw_samples as raw
@@ -101,6 +102,7 @@ def assert_same_tokens(folder, start_service):
         ("FacebookAI/xlm-roberta-base", {}),
         ("facebook/bart-large-mnli", {}),
         ("google-t5/t5-small", {}),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {}),
         (GPT2, {}),
         (GPT2, {"add_bos_token": True, "pad_token": "<|endoftext|>"}),
         (GPT2, {"tokenizer_class": "Qwen2Tokenizer", "pad_token": "<|endoftext|>"}),
@@ -112,6 +114,16 @@ def assert_same_tokens(folder, start_service):
 )
 def test_tokens_without_transformers(name, changes):
     assert_same_tokens(downloaded(name, **changes), raw.without_transformers)
+
+
+def test_tokens_of_a_small_clip_tokenizer():
+    pieces = [letter + end for letter in ByteLevel.alphabet() for end in ("", "</w>")]
+    tokens = [*sorted(pieces), "wo", "<|startoftext|>", "<|endoftext|>"]
+    source = raw.write_configs("source", vocab={token: at for at, token in enumerate(tokens)})
+    (source / "merges.txt").write_text("#version: 0.2\nw o\n")
+    folder = raw.write_configs(config={"model_type": "clip"})
+    transformers.CLIPTokenizerFast.from_pretrained(source).save_pretrained(folder)
+    assert_same_tokens(folder, raw.without_transformers)
 
 
 def test_another_tokenizer_survives_the_end_of_its_process(helpers):
