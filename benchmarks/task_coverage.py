@@ -45,7 +45,7 @@ _LAYOUTS = "even", "3 dimensions", "5 clusters", "clusters of 10", "repeats", "u
 
 
 def check(folder: Path) -> Iterator[Finding]:
-    grids = {
+    grids: dict[str, Callable[[], Cells]] = {
         "accuracy": accuracy,
         "agreement": agreement,
         "neighbour_overlap": neighbour_overlap,
