@@ -94,6 +94,12 @@ def test_the_export_computes_what_torch_does(opened, kind):
     assert (exported.config_folder() / "config.json").read_bytes() == original
 
 
+def test_a_model_for_one_image_size_gets_that_shape(opened):
+    config = tf.ViTConfig(image_size=32, patch_size=16, intermediate_size=8, **SMALL)
+    tf.ViTForImageClassification(config).save_pretrained("c")
+    assert [one.shape for one in opened("c").inputs] == [("batch_size", 3, 32, 32)]
+
+
 def test_shards_of_16_bits_are_exported_in_fp32(opened):
     (model := MODELS["text"]().bfloat16()).save_pretrained("c", max_shard_size="8KB")
     assert Path("c/model.safetensors.index.json").exists()

@@ -18,7 +18,13 @@ from backbench.wording import printable, toml_key, toml_string
 _BLANK = toml_string(BLANK)
 
 
-def draft_scenario(source: str, inputs: list[str], model: str | None, output: Path | None) -> str:
+def draft_scenario(
+    source: str,
+    inputs: list[str],
+    model: str | None,
+    output: Path | None,
+    activity: inspect.Activity = lambda text: None,
+) -> str:
     """Return the scenario's text. Write it to any `output`, from whose folder its paths start."""
     if output and output.exists():
         raise BackbenchError(f"{output}: the file exists; name another, or remove it")
@@ -30,12 +36,12 @@ def draft_scenario(source: str, inputs: list[str], model: str | None, output: Pa
             name = os.path.relpath(name, output.parent)
         return Path(name).as_posix()
 
-    found = described = inspect.read(source, inputs, Selection())
+    found = described = inspect.read(source, inputs, Selection(), activity)
     named = found.details.get("model")  # by a trtexec command
     if found.is_model and not model:
         model = source
     elif model := model or (named if named and Path(named).is_file() else None):
-        described = inspect.read(model, [], Selection())
+        described = inspect.read(model, [], Selection(), activity)
         if found.format in (shape_ranges.FORMAT, shape_flags.FORMAT):
             described = described.replace(inputs=_with_ranges(described.inputs, source, inputs))
     wanted = "the ONNX model that this file is for"

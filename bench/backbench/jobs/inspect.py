@@ -1,5 +1,6 @@
 """Describes a model, a scenario, or a file of shapes or settings."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from backbench import file_kinds
@@ -15,20 +16,26 @@ from backbench.validation import check_names, read_text
 from backbench.wording import listing
 from backbench_runners.protocol import Shapes
 
+Activity = Callable[[str], None]
 
-def describe(source: str, inputs: list[str], selection: Selection) -> Inspection:
+
+def describe(
+    source: str, inputs: list[str], selection: Selection, activity: Activity = lambda text: None
+) -> Inspection:
     is_name = source.replace("-", "_").isidentifier() and not Path(source).exists()
     if source.casefold().endswith(".toml") or is_name:
-        return _read_scenario(source, selection)
-    return read(source, inputs, selection)
+        return _read_scenario(source, selection, activity)
+    return read(source, inputs, selection, activity)
 
 
-def read(source: str, inputs: list[str], selection: Selection) -> Inspection:
+def read(
+    source: str, inputs: list[str], selection: Selection, activity: Activity = lambda text: None
+) -> Inspection:
     """Describe a file without a runtime. `inputs` picks inputs, or names unmarked ones."""
     if shape_flags.are_in(source):
         found = shape_flags.read(source, "the flags")
     elif sources.is_builtin(source) or sources.is_on_hub(source) or _is_model_folder(source):
-        found = _read_named(source)
+        found = _read_named(source, activity)
     else:
         found = _read_path(Path(source).expanduser(), inputs)
     if count_macs := found.count_macs:
@@ -47,7 +54,7 @@ def _is_model_folder(source: str) -> bool:
     return sources.is_model_folder(Path(source).expanduser(), installed().formats)
 
 
-def _read_scenario(source: str, selection: Selection) -> Inspection:
+def _read_scenario(source: str, selection: Selection, activity: Activity) -> Inspection:
     """Describe a scenario's inputs, with the ranges that its profile gives them."""
     from backbench.measure.probe import open_probe
     from backbench.scenario.loading import find
@@ -55,7 +62,7 @@ def _read_scenario(source: str, selection: Selection) -> Inspection:
     scenarios = find([source], None, Path(), installed())
     if len(scenarios) > 1:
         raise BackbenchError(f"{source}: found {len(scenarios)} scenarios; expected one")
-    with open_probe(selection) as probe:
+    with open_probe(selection, activity=activity) as probe:
         (plan,) = probe.plan(selection, scenarios)
     low, opt, high = plan.profile.bounds
     return Inspection(
@@ -74,14 +81,14 @@ def _read_scenario(source: str, selection: Selection) -> Inspection:
     )
 
 
-def _read_named(source: str) -> Inspection:
+def _read_named(source: str, activity: Activity) -> Inspection:
     """Describe a built-in model, a folder's, or one on the hub, without its external data."""
     from backbench.measure.helpers import open_workspace
     from backbench.models import onnx_reader
 
     if sources.is_builtin(source):
         return onnx_reader.inspect(builtin.build(source).outline())
-    with open_workspace() as workspace:
+    with open_workspace(activity=activity) as workspace:
         exporter = Exporter(workspace.helpers.converter, workspace.activity)
         path = sources.locate(source, Path(), workspace.cache, [OnnxFormat()], exporter).path
     with sources.naming_other_kinds(path, OnnxFormat(), []):

@@ -122,7 +122,8 @@ class Repository:
             revision=revision,
             timeout=constants.HF_HUB_ETAG_TIMEOUT,
         )
-        return Contents(str(info.sha), sorted(file.rfilename for file in info.siblings or ()))
+        files = getattr(info, "siblings", None) or ()
+        return Contents(str(info.sha), sorted(file.rfilename for file in files))
 
     def _explained(self, error: Exception) -> Exception:
         from huggingface_hub import errors

@@ -7,6 +7,7 @@ import typer
 from backbench.cli import flags
 from backbench.cli.flags import argument, option, switch
 from backbench.files import require_writable
+from backbench.wording import printable
 
 _FILE: str = argument(
     "FILE",
@@ -57,7 +58,7 @@ def inspect(
     from backbench.jobs.inspect import describe
 
     selection, tool = cases.parse(), inspection.parse_tool(tool)
-    inspection.show(describe(file, inputs or [], selection), tool, as_json)
+    inspection.show(describe(file, inputs or [], selection, _say), tool, as_json)
 
 
 def init(
@@ -71,7 +72,12 @@ def init(
     from backbench.cli.inspection import show_draft
     from backbench.jobs.init import draft_scenario
 
-    show_draft(draft_scenario(file, inputs or [], model, output), output, as_json)
+    show_draft(draft_scenario(file, inputs or [], model, output, _say), output, as_json)
+
+
+def _say(activity: str) -> None:
+    """Tell of a slow step, such as an export, without the imports that a progress bar needs."""
+    typer.echo(printable(activity), err=True)
 
 
 app = flags.commands(profile, inspect, init)

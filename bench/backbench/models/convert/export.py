@@ -91,8 +91,13 @@ def _export(checkpoint: Path, destination: Path) -> None:
     inputs = onnx_config.generate_dummy_inputs(framework="pt", **_CHECKED_SHAPES)
     expected = _torch_outputs(model, onnx_config, inputs, loading["missing_keys"])
     export(model, onnx_config, destination)
-    _fix_channels(destination, getattr(model.config, "num_channels", None))
-    check_outputs(destination, {name: one.numpy() for name, one in inputs.items()}, expected)
+    check_outputs(destination, _arrays(inputs), expected)
+    if (pixels := inputs.get("pixel_values")) is not None and pixels.ndim == 4:
+        # optimum leaves all of these dynamic, even where the export works at one size alone.
+        sizes = dict(zip(("num_channels", "height", "width"), pixels.shape[1:], strict=True))
+        if _takes_other_image_sizes(destination, model, onnx_config, inputs):
+            del sizes["height"], sizes["width"]
+        _fix_sizes(destination, sizes)
 
 
 def _task_and_class(checkpoint: Path) -> tuple[str, Any]:
@@ -162,16 +167,28 @@ def _torch_outputs(model: Any, onnx_config: Any, inputs: Any, missing: list[str]
     )
 
 
-def _fix_channels(path: Path, channels: object) -> None:
-    """Give an image's channels their one possible size, which optimum leaves dynamic."""
-    if not isinstance(channels, int):
-        return
+def _takes_other_image_sizes(path: Path, model: Any, onnx_config: Any, inputs: Any) -> bool:
+    import torch
+
+    batch, channels, height, width = inputs["pixel_values"].shape
+    larger = inputs | {"pixel_values": torch.rand(batch, channels, height + 32, width + 64)}
+    try:
+        check_outputs(path, _arrays(larger), _torch_outputs(model, onnx_config, larger, []))
+    except Exception:  # torch or ONNX Runtime refuses the size, or they disagree
+        return False
+    return True
+
+
+def _fix_sizes(path: Path, sizes: dict[str, int]) -> None:
     model = onnx.load(path, load_external_data=False)
-    for value in [*model.graph.input, *model.graph.output]:
-        for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param == "num_channels":
-                dim.dim_value = channels
+    for dim in (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
+        if dim.dim_param in sizes:
+            dim.dim_value = sizes[dim.dim_param]
     onnx.save(model, path)
+
+
+def _arrays(tensors: Any) -> Tensors:
+    return {name: tensor.numpy() for name, tensor in tensors.items()}
 
 
 def check_outputs(path: Path, inputs: Tensors, expected: Tensors) -> None:
