@@ -123,7 +123,7 @@ def _ranking_table(ranking: Ranking, width: int) -> Table:
 
 
 def _fitting_columns(cases: list[RankedCase], width: int) -> list[Column[RankedCase]]:
-    """Make room for a task's columns or the files' names, by leaving out those that no gate needs."""
+    """Make room for a task's figures or files' names, by leaving out what no gate needs."""
     columns, rows = tables.comparison(cases), [case.row for case in cases]
     if all(row.task_drop is None for row in rows):
         spare = [tables.FILE_SIZE]
