@@ -26,6 +26,7 @@ def table(**columns):
         {"author": ["Ann Lee", "Bo", "Cy Young", "Di"]},
         {"source": ["The web shop's own reviews"] * 4},
         {"page": [f"https://example.org/{name}" for name in "abcd"]},
+        {"note": ["", "", "", "Please check this one"]},
         {"price": [9.5, 12, 3.25, 7]},
         {"verified": [1, 1, 0, 0]},
         {"category": ["books", "toys", "books", "toys"]},

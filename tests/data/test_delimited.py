@@ -70,6 +70,20 @@ def test_a_sample_that_ends_in_a_usual_name_is_no_header():
     assert len(read("It was a fine film.\ngood review\nWe all liked it a lot\n")) == 3
 
 
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("Awful\nIt was a bad film\n", "row 1: 'Awful' is taken for the header"),
+        ("Great content\nIt was a bad film\n", "row 1: 'Great content' is taken for the header"),
+        ("Fine,1\n" + PLAIN, "row 2: 'text,label' is taken for the header"),
+        ('text\n"Not closed\nOnly 5"\n', "row 2: quotes join several lines into one sample"),
+    ],
+)
+def test_a_reading_that_may_lose_a_sample_is_said_once(content, warning, caplog):
+    read(content)
+    assert caplog.text.count(warning) == 1
+
+
 def test_missing_value_marks_stay_text():
     texts = ["NA", "null", "None", "nan", "N/A", "007", "=1+1"]
     assert read("text,label\n" + "".join(f"{t},1\n" for t in texts)) == [(t, 1) for t in texts]
@@ -119,6 +133,12 @@ def test_bare_quotes_in_tsv_are_text(texts):
         ("text\nFine film,1\nBad film,0\nSo good,1\nSo bad,0\n", "row 2"),
         ("Great movie\nDull from start to end\n", "row 1: .* could be the header or a sample"),
         ("A warm and funny film,postive\nDull,negative\nBad,negative\n", "row 1"),
+        (
+            "Great,pos\nIt was so bad,neg\nIt was so fine,pos\n",
+            "row 1: the label 'pos' names no class",
+        ),
+        ("When,What did you think of it?\n2024-01-01 10:00,Not much\n", "could be the header"),
+        ("text,label,label\nFine film,1,0\n", "2 columns are named 'label'"),
         ("", "the file is empty"),
         ("text,label\n", "found no samples"),
         ("text,label\n,1\n,0\n", "the column 'text' is empty"),

@@ -65,7 +65,7 @@ def files_of(path: Path) -> list[Path]:
 
 def _check_exists(path: Path) -> None:
     if not path.exists():
-        what = "file" if path.suffix else "folder or file"
+        what = "file" if path.suffix else "file or folder"
         raise BackbenchError(f"{path}: no such {what}")
 
 

@@ -104,7 +104,7 @@ class Classes:
         names, synonyms, folded_names, folded_synonyms = self._spellings
         exact, folded = label.strip(), fold(label)
         close = synonyms.get(exact, set()) | folded_names.get(folded, set())
-        return sorted(names.get(exact) or close or folded_synonyms.get(folded, ()))
+        return sorted(names.get(exact) or close or folded_synonyms.get(folded, set()))
 
     @cached_property
     def _spellings(self) -> list[dict[str, set[int]]]:

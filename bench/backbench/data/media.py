@@ -5,9 +5,9 @@ from backbench.errors import BackbenchError
 
 # fmt: off
 _IMAGES = ("avif", "bmp", "gif", "jfif", "jp2", "jpe", "jpeg", "jpg", "pbm", "pgm", "png", "pnm",
-           "ppm", "tga", "tif", "tiff", "webp")
+           "ppm", "tif", "tiff", "webp")
 _OTHER_IMAGES = ("arw", "cr2", "cr3", "dcm", "dng", "eps", "exr", "hdr", "heic", "heif", "jxl",
-                 "nef", "orf", "psd", "raf", "raw", "rw2", "svg")
+                 "nef", "orf", "psd", "raf", "raw", "rw2", "svg", "tga")
 _SOUNDS = ("aif", "aiff", "au", "flac", "mp3", "oga", "ogg", "opus", "wav")
 _OTHER_SOUNDS = ("3gp", "aac", "ac3", "amr", "ape", "caf", "m4a", "m4b", "pcm", "sph", "wma")
 _VIDEOS = ("avi", "mkv", "mov", "mp4", "webm")

@@ -1,5 +1,6 @@
 """Surveys a table's columns, chooses the one of inputs, and refuses to guess between two."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -35,7 +36,7 @@ class Request:
         return self.has_named(cell) or vocabulary.is_usual_name(cell.strip())
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     """A column, with counts of what its first rows hold."""
 
@@ -110,6 +111,12 @@ def named(table: Table, columns: list[Column], name: str, flag: str) -> Column:
     return found[0]
 
 
+def refuse_equal_names(table: Table, columns: list[Column]) -> None:
+    name, times = Counter(column.name for column in columns).most_common(1)[0]
+    if times > 1:
+        raise BackbenchError(f"{table.path}: {times} columns are named {short(name)!r}; rename one")
+
+
 def choose_input(table: Table, columns: list[Column], prefers_files: bool) -> Column:
     """Choose the only column of texts or files."""
     files = [column for column in columns if column.holds_files]
@@ -117,6 +124,7 @@ def choose_input(table: Table, columns: list[Column], prefers_files: bool) -> Co
     if len(fitting) == 1:
         return fitting[0]
     if fitting:
+        refuse_equal_names(table, fitting)
         first, second = (as_argument(column) for column in fitting[:2])
         pair = "" if files else f", or two for pairs, as in --input {first} --input {second}"
         raise BackbenchError(
@@ -139,12 +147,13 @@ def _likeliest_texts(columns: list[Column], files: list[Column]) -> list[Column]
     """List the columns that fit best: sentences and usual names go before a word or two."""
     texts = [column for column in columns if column not in files and _could_be_text(column)]
     variety = max((len(column.distinct) for column in texts + files), default=0)
-    texts = [
-        column
-        for column in texts
-        if vocabulary.names_text(column.name)
-        or not (column.holds_categories and 2 * len(column.distinct) <= variety)
-    ]
+    fullest = max((column.filled for column in texts + files), default=0)
+
+    def is_aside(column: Column) -> bool:
+        repeats = column.holds_categories and 2 * len(column.distinct) <= variety
+        return repeats or 2 * column.filled < fullest
+
+    texts = [c for c in texts if vocabulary.names_text(c.name) or not is_aside(c)]
     likely = [c for c in texts if c.holds_sentences or vocabulary.names_text(c.name)]
     # A usual name over a word or two doesn't outweigh another column that has as many.
     if likely and not any(column.holds_sentences for column in likely):

@@ -18,6 +18,7 @@ from backbench.errors import BackbenchError
 MAX_TITLE_ROWS = 20
 _DELIMITERS = "\t;,|"  # of two that fit equally well, the first is rarer within a text
 _SAMPLE_LINES = 200
+_SAMPLE_WIDTH = 50_000
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.I)
 _QUOTING = "put the cell in quotes, and double each quote within it"
 
@@ -27,6 +28,15 @@ class Record(NamedTuple):
     """The row's number in a spreadsheet, which counts blank rows and not line breaks in cells."""
     cells: list[str]
     source: str
+
+    @property
+    def width(self) -> int:
+        """How many cells it has, without the empty ones at its end."""
+        return max(at + 1 for at, cell in enumerate(self.cells) if cell.strip())
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
 
 
 class _QuoteError(BackbenchError):
@@ -43,7 +53,8 @@ class Dialect:
 
 def find(path: Path, request: Request) -> Dialect:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    lines = [line for line in islice(read_lines(path), _SAMPLE_LINES) if line.strip()]
+    first_lines = islice(read_lines(path), _SAMPLE_LINES)
+    lines = [line for line in first_lines if len(line) <= _SAMPLE_WIDTH and line.strip()]
     if lines and (declared := _SEP_LINE.fullmatch(lines[0])):
         delimiter, lines = declared[1], lines[1:]
     else:
@@ -63,17 +74,19 @@ def find(path: Path, request: Request) -> Dialect:
 def records(path: Path, dialect: Dialect, classes: Classes) -> Iterator[Record]:
     """Split a file into rows of cells, and leave out the blank ones."""
     taken: list[str] = []
-    number = size = 0
+    number = size = quotes = 0
 
     def lines() -> Iterator[str]:
-        nonlocal size
+        nonlocal size, quotes
         for at, line in enumerate(read_lines(path)):
             if at == 0 and _SEP_LINE.fullmatch(line):
                 continue
             taken.append(line)
             if (size := size + len(line)) > MAX_ROW_CHARACTERS:
                 raise csv.Error
-            yield re.sub(r'" +$', '"', line) if line.endswith(" \n") and _is_whole(taken) else line
+            quotes += line.count('"')
+            has_closed = quotes % 2 == 0 and (trimmed := line.rstrip(" \n")).endswith('"')
+            yield trimmed + "\n" if has_closed else line  # csv refuses spaces after a last quote
 
     reader = csv.reader(
         lines(),
@@ -92,14 +105,10 @@ def records(path: Path, dialect: Dialect, classes: Classes) -> Iterator[Record]:
             if any(map(str.strip, cells)):
                 yield Record(number, cells, "".join(taken))
             taken.clear()
-            size = 0
+            size = quotes = 0
     except csv.Error:
         problem = "a quote opens a cell, and is not closed at the cell's end"
         raise _QuoteError(f"{path.name}, row {number + 1}: {problem}; {_QUOTING}") from None
-
-
-def _is_whole(lines: list[str]) -> bool:
-    return sum(line.count('"') for line in lines) % 2 == 0
 
 
 def _find_delimiter(lines: list[str], usual: str, request: Request) -> str:
@@ -135,7 +144,10 @@ def _is_one_column(lines: list[str], request: Request) -> bool:
     """Say whether the first line names a single column, and is no title above several."""
     if not lines or "," in lines[0] or not request.knows(lines[0].strip().strip('"')):
         return False
-    return any("," not in line for line in lines[1:]) and not any(
+    ends = [line.rpartition(",")[2] for line in lines if "," in line]
+    if any(vocabulary.is_value(end, request.classes) for end in ends):
+        return False
+    return len(ends) < len(lines) - 1 and not any(
         "," in line and _is_header(line.strip().replace('"', "").split(","), request)
         for line in lines[: MAX_TITLE_ROWS + 1]
     )

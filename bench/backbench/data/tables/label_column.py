@@ -4,7 +4,14 @@ import logging
 
 from backbench.data.labels import Classes, fold, whole_number
 from backbench.data.tables import vocabulary
-from backbench.data.tables.columns import MAX_CATEGORIES, Column, Request, as_argument, quoted_names
+from backbench.data.tables.columns import (
+    MAX_CATEGORIES,
+    Column,
+    Request,
+    as_argument,
+    quoted_names,
+    refuse_equal_names,
+)
 from backbench.data.tables.table import Table
 from backbench.errors import BackbenchError
 
@@ -13,16 +20,16 @@ _log = logging.getLogger(__name__)
 
 def choose_label(table: Table, columns: list[Column], request: Request) -> Column | None:
     """Choose the only column of labels among those that are not inputs."""
-    by_name = [c for c in columns if vocabulary.names_label(c.name) and _has_values(table, c)]
+    by_name = _with_values(table, [c for c in columns if vocabulary.names_label(c.name)])
     plain = [column for column in by_name if vocabulary.names_plain_label(column.name)]
     if not request.is_classification:
         fitting = plain or by_name
     else:
         accepted = [c for c in by_name if c.is_mostly(c.labels)]
-        others = [c for c in columns if c not in by_name and _holds_labels(table, c, request)]
+        others = _labels_by_values(table, [c for c in columns if c not in by_name], request.classes)
         unlikely = [c for c in by_name if c.holds_categories or not c.holds_sentences]
         if accepted:
-            # Beside numbers, a column that spells the same classes out is only a check on them.
+            # A column such as `label_text` may spell the classes in words that the model lacks.
             fitting = accepted + [c for c in plain if c not in accepted and not _is_gloss(c)]
             if not plain:
                 fitting += [c for c in others if c.holds_class_names]
@@ -32,6 +39,7 @@ def choose_label(table: Table, columns: list[Column], request: Request) -> Colum
         _warn_of_unused(table, columns)
         return None
     if len(fitting) > 1 and (place := _first_difference(table, fitting, request.classes)):
+        refuse_equal_names(table, fitting)
         raise BackbenchError(
             f"{table.path}: the labels could be any of the columns {quoted_names(fitting)}, which "
             f"differ ({place}); name one, as in --label {as_argument(fitting[0])}, "
@@ -51,33 +59,44 @@ def _is_gloss(column: Column) -> bool:
     return fold(column.name).endswith(("name", "text", "str"))
 
 
-def _has_values(table: Table, column: Column) -> bool:
-    if column.filled or column.nested:
-        return True
-    return any(cell is None or cell.strip() for _, (cell,) in table.rows([column.index]))
+def _with_values(table: Table, columns: list[Column]) -> list[Column]:
+    """Leave out the columns that are empty to the table's end."""
+    empty = {column.index for column in columns if not column.filled + column.nested}
+    if wanted := sorted(empty):
+        for _, cells in table.rows(wanted):
+            pairs = zip(wanted, cells, strict=True)
+            empty -= {index for index, cell in pairs if cell is None or cell.strip()}
+    return [column for column in columns if column.index not in empty]
 
 
-def _holds_labels(table: Table, column: Column, request: Request) -> bool:
-    """Say whether the values alone make a column the labels. Ids and counts are numbers too."""
-    if vocabulary.names_prediction(column.name):
-        return False
-    if column.holds_class_names:
-        return True
-    if vocabulary.names_id(column.name) or not column.is_mostly(column.labels):
-        return False
-    if _counts_up(column):
-        return False
-    if column.name.isdecimal() and len(table.columns) == 2:
-        return True
-    classes = len(request.classes.names)
-    least, most = max(2, classes / 2), classes + 1 if classes else MAX_CATEGORIES
-    values = set()
-    for _, (cell,) in table.rows([column.index]):  # the rows may be sorted by their labels
-        if cell and request.classes.accepts(cell):
-            values.add(cell.strip())
-        if len(values) > most or (classes and len(values) >= least):
-            break
-    return least <= len(values) <= most
+def _labels_by_values(table: Table, columns: list[Column], classes: Classes) -> list[Column]:
+    """List the columns whose values alone suggest labels. Ids and counts are numbers too."""
+    fitting, numbers = [], []
+    for column in columns:
+        if vocabulary.names_prediction(column.name):
+            continue
+        is_beside_input = column.name.isdecimal() and len(table.columns) == 2
+        repeats = 0 < len(column.distinct) < min(column.filled, MAX_CATEGORIES)
+        if column.holds_class_names or (is_beside_input and repeats):
+            fitting.append(column)
+        elif column.is_mostly(column.labels) and not _counts_up(column):
+            if is_beside_input:
+                fitting.append(column)
+            elif not vocabulary.names_id(column.name):
+                numbers.append(column)
+    return fitting + _spanning_the_classes(table, numbers, classes) if numbers else fitting
+
+
+def _spanning_the_classes(table: Table, columns: list[Column], classes: Classes) -> list[Column]:
+    """Keep the columns that hold at least half of the classes. The rows may be sorted by them."""
+    least = max(2, len(classes.names) / 2)
+    most = 2 * len(classes.names) or MAX_CATEGORIES
+    values: list[set[str]] = [set() for _ in columns]
+    for _, cells in table.rows([column.index for column in columns]):
+        for seen, cell in zip(values, cells, strict=True):
+            if cell and cell not in seen and len(seen) <= most and classes.accepts(cell):
+                seen.add(cell)
+    return [c for c, seen in zip(columns, values, strict=True) if least <= len(seen) <= most]
 
 
 def _counts_up(column: Column) -> bool:

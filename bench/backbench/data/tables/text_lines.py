@@ -16,10 +16,10 @@ _SAMPLE_LINES = 200
 _MOST = 0.8
 _MAX_LABELS = 30
 _END = 300
-# A word that only a delimiter joins to the text, or a digit that stands apart from it.
+# A word that only a delimiter joins to the text, or a 0 or 1 that stands apart from it.
 _AT_THE_ENDS = (
-    re.compile(r"[,;|@](\w[\w-]*(?:\.0)?)$|[,;|] +([0-9]+)$| ([0-9])$"),
-    re.compile(r"^([\w-]+)[,;|](?=\S)|^([0-9]+)[,;| ]"),
+    re.compile(r"[,;|@](\w[\w-]*(?:\.0)?)$|[,;|] +([0-9]+)$| ([01])$"),
+    re.compile(r"^([\w-]+)[,;|](?=\S)|^([0-9]+)[,;|]|^([01]) "),
 )
 
 
@@ -70,7 +70,8 @@ def _have_columns(lines: list[str], classes: Classes) -> bool:
     for pattern in _AT_THE_ENDS:
         found = [pattern.search(line) for line in lines]
         labels = {match[match.lastindex or 0] for match in found if match}
-        if _are_most(list(map(bool, found))) and len(labels) <= min(_MAX_LABELS, len(lines) - 2):
+        are_few = len(labels) <= min(_MAX_LABELS, max(2, len(lines) / 2))
+        if len(lines) > 1 and are_few and _are_most(list(map(bool, found))):
             return True
     return False
 
