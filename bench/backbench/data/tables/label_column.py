@@ -123,6 +123,7 @@ def _warn_of_unused(table: Table, columns: list[Column]) -> None:
         column
         for column in columns
         if vocabulary.names_label(column.name)
+        or column.nested
         or (column.filled and not (vocabulary.names_id(column.name) or column.holds_sentences))
     ]
     if unused:
