@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import profiled  # noqa: F401 - makes profiles brief
+import reviews
 import small_models as models
 
 ROOT = Path(__file__).parents[1]
@@ -30,7 +31,9 @@ dims.seq = 16
 targets = "onnxruntime:cpu"
 """
 # Large models give way to a small one, and other environments to this one.
-STAND_INS = dict.fromkeys(("minilm", "text-encoder"), "small.toml")
+STAND_INS = dict.fromkeys(("minilm", "text-encoder", "embeddings"), "small.toml") | {
+    "hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english": "classifier"
+}
 INTERPRETERS = r"[\w-]+/bin/python"
 SHORTER = {
     "run": ["--quick"],
@@ -56,7 +59,16 @@ def project(git):
     weights = {"table": models.normal(50, 32), "w": models.normal(32, 32), "last": np.array([2])}
     Path("scenarios").mkdir()
     models.save("batched.onnx", ENCODER, **weights)
-    for name in "model", "encoder", "old", "new", "scenarios/model":
+    reviews.classifier(), reviews.table(20)
+    for name in (
+        "model",
+        "model_fp16",
+        "model_quantized",
+        "encoder",
+        "old",
+        "new",
+        "scenarios/model",
+    ):
         models.save(f"{name}.onnx", ENCODER.replace("batch", "1"), **weights)
     for name in "m", "my-scenario", "scenarios/m":
         Path(f"{name}.toml").write_text(SMALL + 'precisions = "fp32"')
