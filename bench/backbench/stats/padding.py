@@ -51,7 +51,7 @@ class Padding:
             mask, layout = self.masks[one["mask"]][:, -size:], [1] * len(shape)
             layout[axis] = size
             if batch_axis is None or shape[batch_axis : batch_axis + 1] != (len(mask),):
-                mask = mask.any(axis=0, keepdims=True)
+                mask = mask.max(axis=0, keepdims=True)
             else:
                 layout[batch_axis] = len(mask)
                 mask = mask if batch_axis < axis else mask.T
