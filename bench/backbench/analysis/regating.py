@@ -10,11 +10,14 @@ from backbench.stats.accuracy import Error
 def regated(row: Row, gate: Gate, max_drop: float | None) -> Row:
     """Put `gate` in place of the recorded cosine and SQNR, and `max_drop` in place of its own.
 
-    A recorded `max_drop` holds until another is given. Only the recorded gate can fail a run.
+    A recorded `max_drop` holds until another is given. An empty `gate` lifts the recorded one only
+    where a task was scored on real inputs. Only the recorded gate can fail a run.
     """
     if row.cosine is None or row.sqnr_db is None or row.latency_ms is None:
         return row
     error = Error(row.cosine, row.sqnr_db, row.max_abs_err or 0)
+    if gate == Gate() and (row.task_drop is None or row.inputs == "synthetic"):
+        gate = Gate(min_cosine=row.min_cosine, min_sqnr_db=row.min_sqnr_db)
     row = row.replace(**gate.model_dump() | {"required": row.fails_run})
     if max_drop is not None:
         row = row.replace(max_drop=max_drop)
@@ -29,10 +32,8 @@ def regated(row: Row, gate: Gate, max_drop: float | None) -> Row:
         return row
     code = None
     if row.unjudged_outputs:
-        code, remarks = (
-            "unjudged_outputs",
-            [f"accuracy leaves out {row.unjudged_outputs}", *remarks],
-        )
+        code = "unjudged_outputs"
+        remarks.insert(0, f"accuracy leaves out {row.unjudged_outputs}")
     elif remarks:
         code = "task_unscored" if row.task_drop is None else "task_caveat"
     return row.replace(status="ok", reason_code=code, reason="; ".join(remarks) or None)

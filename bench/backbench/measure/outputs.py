@@ -66,8 +66,11 @@ def judge(
     if not case.model.is_native:  # a native model may spell the source's outputs otherwise
         added = Unjudged(Cause.EXTRA, "is not in the reference's model")
         unjudged |= {name: added for name in case.model.outputs if name not in source.outputs}
-    status, worst = _status(errors, unjudged, case)
     left_out, task = ", ".join(unjudged) or None, scoring.result()
+    gate = case.gate
+    if task.score.task_drop is None:  # there is no drop to judge in place of the default cosine
+        gate = case.definition.accuracy.gate(case.precision)
+    status, worst = _status(errors, unjudged, case, gate)
     status = task.added_to(status)
     if worst is None:
         return status, Accuracy(unjudged_outputs=left_out), task
@@ -77,6 +80,7 @@ def judge(
         accuracy_samples=case.sample_count,
         unjudged_outputs=left_out,
         padding_left_out=is_padded,
+        min_cosine=gate.min_cosine,
     )
     if with_nan:
         remark = f"output {wording.listing(map(repr, sorted(with_nan)))} holds NaN in its padding"
@@ -85,15 +89,15 @@ def judge(
 
 
 def _status(
-    errors: Mapping[str, accuracy.Error], unjudged: Mapping[str, Unjudged], case: Case
+    errors: Mapping[str, accuracy.Error], unjudged: Mapping[str, Unjudged], case: Case, gate: Gate
 ) -> tuple[Status, accuracy.Error | None]:
     """Return the status, and the worst error if it says anything of the case."""
     causes, kinds = _worded(unjudged), {one.cause for one in unjudged.values()}
     code = next((code for cause, code in _CODES.items() if cause in kinds), None)
     worst = accuracy.worst(errors.values()) if errors else None
-    if worst and (miss := missed_gate(worst, case.gate)):
+    if worst and (miss := missed_gate(worst, gate)):
         if len(case.source.outputs) > 1:
-            missing = (repr(name) for name in errors if missed_gate(errors[name], case.gate))
+            missing = (repr(name) for name in errors if missed_gate(errors[name], gate))
             miss += f", in output {wording.listing(missing)}"
         reason = f"{miss}; not judged: {causes}" if causes else miss
         return Status(status="inaccurate", reason_code="below_gate", reason=reason), worst

@@ -8,10 +8,10 @@ from backbench.grouping import group_by
 from backbench.records.row import Row
 from backbench.report import task_figures as figures
 from backbench.report.task_figures import unit_of
+from backbench.scenario.schema import MAX_SAMPLES
 from backbench.wording import decibels, number
 
 _MOST_RIVALS = 3
-_MOST_SAMPLES = 100_000
 _UNSURE = "Unsure means that the interval includes the gate: more samples may change the verdict."
 
 
@@ -138,7 +138,12 @@ def _advice(best: Row | None, others: list[Row]) -> list[str]:
             f"To judge more, pass --samples {needed}. The data must have that many, besides those "
             "that calibrate."
         )
-    if any(row.status == "inaccurate" and row.max_drop is None for row in rows):
+    if first.inputs == "synthetic":
+        notes.append(
+            f"On generated inputs, {unit.name} says too little to replace the gate on the raw "
+            "outputs. Give real ones with --data."
+        )
+    elif any(row.status == "inaccurate" and row.max_drop is None for row in rows):
         notes.append(
             f"The gate is on the raw outputs. --max-drop {'1%' if unit.drop_unit else '0.01'} "
             f"gates on {unit.name} instead; `backbench report` takes it without measuring again."
@@ -240,7 +245,7 @@ def fault(row: Row) -> str:
 def _samples_needed(row: Row) -> int | None:
     """Round the estimate up to two digits. None if no run could judge that many."""
     needed = settling.samples_to_settle(row)
-    if needed is None or needed > _MOST_SAMPLES:
+    if needed is None or needed > MAX_SAMPLES:
         return None
     step: int = 10 ** max(0, len(str(needed)) - 2)
     return math.ceil(needed / step) * step

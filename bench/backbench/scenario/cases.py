@@ -99,7 +99,9 @@ class Case:
 
     @property
     def gate(self) -> Gate:
-        return self.definition.accuracy.gate(self.precision, has_default=self.max_drop is None)
+        """The gate on its outputs. A `max_drop` replaces the default only on real samples."""
+        has_default = self.max_drop is None or not all(sample.real for sample in self.samples)
+        return self.definition.accuracy.gate(self.precision, has_default)
 
     @property
     def max_drop(self) -> float | None:

@@ -9,7 +9,9 @@ import pytest
 
 import small_models as models
 import task_models as tiny
+from backbench.analysis.regating import regated
 from backbench.records.store import find_runs
+from backbench.scenario.schema import Gate
 
 MANUAL = Path(__file__).parents[3] / "docs" / "tasks.md"
 NOISE = 0.6
@@ -142,6 +144,23 @@ def test_a_gate_on_a_task_that_was_not_scored_is_not_passed(run):
     assert "needs 20 samples, and there are 5" in row.reason
     assert not row.is_judged
     assert not row.is_trusted
+
+
+def test_the_cosine_gates_a_case_whose_task_was_not_scored(run):
+    for name, noise in ("a", 0), ("b", NOISE):
+        tiny.per_token(name, "BertModel", "last_hidden_state", noise)
+    Path("data.txt").write_text("\n".join(tiny.sentences(12)))
+    row = run("--data=data.txt", "--samples=5", "--max-drop=1%")[1].row
+    assert (row.status, row.min_cosine, row.task_drop) == ("inaccurate", 0.999, None)
+
+
+def test_a_drop_on_generated_inputs_does_not_replace_the_cosine(run):
+    tiny.classifier("a"), tiny.classifier("b", 0.2)
+    row = run("--max-drop=1%", keys="dims = {batch = 1, seq = 8}")[1].row
+    assert (row.inputs, row.task_samples, row.task_drop) == ("synthetic", 1, 0)
+    assert (row.status, row.min_cosine) == ("inaccurate", 0.999)
+    assert regated(row, Gate(), 0.5).status == "inaccurate"
+    assert regated(row, Gate(min_cosine=0.5), 0.5).is_trusted
 
 
 def test_a_language_model_is_scored_on_its_real_tokens(run):
