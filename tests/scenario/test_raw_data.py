@@ -157,3 +157,15 @@ def test_a_bad_row_is_refused_even_if_it_would_not_be_drawn(plan):
         file.write("good w1,neutral\n")
     with pytest.raises(BackbenchError, match=r"row 3002.*'neutral'"):
         plan(SCENARIO, samples=10)
+
+
+def test_repeats_are_not_counted_as_exact_where_only_a_part_is_drawn(plan, caplog):
+    header, *rows = reviews.table(1000).read_text().splitlines(keepends=True)
+    Path("reviews.csv").write_text("".join([header, *rows, *rows]))
+    plan(SCENARIO, samples=10)
+    assert "at least 640 of its 2000 samples repeat another" in caplog.text
+
+
+def test_the_task_is_part_of_the_plans_digest(plan):
+    Path("own.py").write_text("a = b = lambda outputs, reference_outputs, label: 1")
+    assert plan(SCENARIO, metric="own:a").digest != plan(SCENARIO, metric="own:b").digest

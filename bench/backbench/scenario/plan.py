@@ -114,7 +114,8 @@ class Planner(Expander):
         cases = [case for group in groups for case in group.cases]
         models = [opened.model.digest, *(case.model.digest for case in cases)]
         setups = [case.setup.digest for case in cases if case.setup]
-        digest = content_key(scenario.model_dump(), models, _sample_keys(groups), setups)
+        scoring = replace(task, why_no_kind="") if task else None  # that message may hold a path
+        digest = content_key(scenario.model_dump(), models, _sample_keys(groups), setups, scoring)
         return Plan(opened.name, scenario, signature, profile, groups, digest)
 
     def _other_workloads(self, scenario: Scenario, groups: list[CaseGroup]) -> list[CaseGroup]:

@@ -138,8 +138,9 @@ def _split(
     spared = split.spare_count(len(drawn.shuffled), scenario.accuracy.samples)
     spared = 0 if scenario.calibration else spared
     if drawn.repeats:
-        message = "%s: %d of its %d samples repeat another, and each is used only once"
-        _log.warning(message, path, drawn.repeats, drawn.total)
+        is_partial = len(drawn.shuffled) + drawn.repeats < drawn.total
+        message = "%s: %s%d of its %d samples repeat another, and each is used only once"
+        _log.warning(message, path, "at least " if is_partial else "", drawn.repeats, drawn.total)
     judged = sorted(drawn.shuffled[spared:][:wanted], key=lambda one: one.number)
     return judged, drawn.shuffled[:spared]
 
