@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,14 @@ def test_init_drafts_a_scenario_for_a_folder(plan):
     text = init.draft_scenario("m", [], None, None)
     assert 'model = "m"' in text
     assert {case.model.path for case in plan(text).cases} == {Path("m/model.onnx").absolute()}
+
+
+@pytest.mark.parametrize(("older_by_s", "warns"), [(0, False), (3600, True)])
+def test_an_onnx_file_that_is_older_than_the_checkpoint_gets_a_warning(caplog, older_by_s, warns):
+    fill("m/onnx/model.onnx", "m/config.json", "m/model.safetensors")
+    written = Path("m/model.safetensors").stat().st_mtime - older_by_s
+    os.utime("m/onnx/model.onnx", (written, written))
+    opened("m/onnx/model.onnx")
+    assert not caplog.text
+    opened("m")
+    assert ("onnx/model.onnx is older than model.safetensors" in caplog.text) == warns

@@ -31,6 +31,7 @@ from backbench.models.model_folders import ModelFolder
 from backbench.wording import listing
 
 _log = logging.getLogger(__name__)
+_COPYING_S = 60  # files that were copied together have times about this close
 _NEVER_ONNX = (".ort", ".pt", ".pth", ".pkl", ".safetensors", ".bin", ".tflite", ".h5")
 
 
@@ -122,8 +123,22 @@ def locate(
         contents = model_folders.local_folder(path)
         if not (name := contents.plain_onnx_file()):
             return _export(contents, cache, formats, exporter)
+        _warn_if_stale(contents, name)
         path /= name
     return Located(path, lambda: model_folders.local_config_folder(path.parent))
+
+
+def _warn_if_stale(contents: ModelFolder, onnx_file: str) -> None:
+    """Warn of an ONNX file that may be the export of earlier weights than those beside it."""
+    exported_at = (contents.path / onnx_file).stat().st_mtime
+    for name in (name for name in contents.names if name.endswith(".safetensors")):
+        if (contents.path / name).stat().st_mtime > exported_at + _COPYING_S:
+            _log.warning(
+                "%s: %s is older than %s, and is used all the same; to measure the checkpoint, "
+                "move it out of the folder",
+                *(contents.label, onnx_file, name),
+            )
+            return
 
 
 def config_folder(source: str, folder: Path, cache: Cache) -> Path:
