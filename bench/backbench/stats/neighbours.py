@@ -10,6 +10,7 @@ MIN_SAMPLES = 20
 _SAMPLES_PER_NEIGHBOUR = 4  # so that unrelated embeddings share about a quarter at most
 _TIE = 1e-6  # cosines this close are equal, but for fp32's rounding
 _BLOCK_CELLS = 2**20
+_ALLOWANCE = 1.5  # for the covariances of samples that are near, but not neighbours
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def design_effect(found: Neighbours) -> float:
     covariances = 2 * float(deviations[first] @ deviations[second])
     # Deviations from the samples' own mean hide as much as the share of all pairs that are summed.
     hidden = (samples + 2 * len(first)) / samples**2
-    return max((1 + covariances / variance) / (1 - hidden), least)
+    return max(_ALLOWANCE * (1 + covariances / variance) / (1 - hidden), least)
 
 
 def _unit_rows(vectors: ArrayLike) -> NDArray[np.float64]:
