@@ -111,7 +111,7 @@ def test_a_step_that_the_class_lacks_gets_a_warning(caplog):
         ({"size": 8, "crop_size": 4} | UNCHANGED, "a square or the shorter side"),
         ({"image_mean": 0, "image_std": [0]}, "`image_std"),
         ({"size": 10**6}, "`size"),
-        ({"image_processor_type": "DetrImageProcessor"}, r"Detr.* needs .*backbench\[export\]"),
+        ({"image_processor_type": "DetrImageProcessor"}, r"Detr.* needs .*the extra `export`"),
         ({"size": {"shortest_edge": 8, "longest_edge": 9}} | UNCHANGED, "needs transformers"),
     ],
 )

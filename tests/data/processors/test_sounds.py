@@ -76,7 +76,7 @@ def test_without_a_config_the_message_shows_one_that_works():
     [
         ({"sampling_rate": 8000}, raw.WAVEFORM, "neither a class nor `do_normalize`"),
         (UNCHANGED | {"hop_length": 160}, raw.WAVEFORM, "names no class.*'hop_length'"),
-        ({"feature_extractor_type": "ASTFeatureExtractor"}, raw.WAVEFORM, r"backbench\[export\]"),
+        ({"feature_extractor_type": "ASTFeatureExtractor"}, raw.WAVEFORM, r"the extra `export`"),
         (UNCHANGED, raw.PIXELS, "expected a waveform"),
         (UNCHANGED, raw.TEXT_INPUTS[0], "data is sounds, but the model takes 'input_ids'"),
     ],

@@ -162,7 +162,7 @@ def test_warnings_come_once(caplog):
 @pytest.mark.parametrize(
     ("config", "message"),
     [
-        ({"tokenizer_class": "MBartTokenizer"}, r"'MBartTokenizer' needs .*backbench\[export\]"),
+        ({"tokenizer_class": "MBartTokenizer"}, r"'MBartTokenizer' needs .*the extra `export`"),
         ({"split_special_tokens": True}, "`split_special_tokens` needs transformers"),
         ({"pad_token": "<new>"}, "'<new>', which has no id, needs transformers"),
         ({"padding_side": "middle"}, "tokenizer_config.json: `padding_side`"),
@@ -183,7 +183,7 @@ def test_the_install_line_comes_from_a_real_helper(install_plugin, tmp_path):
     install_plugin("", tmp_path)
     (raw.write_configs() / "spiece.model").write_bytes(b"\n")
     raw.write_configs(config={"model_type": "t5"})
-    with pytest.raises(BackbenchError, match=r"without a tokenizer.json needs .*\[export\]"):
+    with pytest.raises(BackbenchError, match=r"without a tokenizer.json needs .*extra `export`"):
         open_processor("text", Path("model"), raw.TEXT_INPUTS, HelperPool(Limits()).converter)
 
 

@@ -44,7 +44,7 @@ class Transformers:
             yield
         except CaseError as error:
             if error.code == "runtime_missing":
-                problem = 'needs transformers; run `pip install "backbench[export]"`'
+                problem = "needs transformers; run `pip install optimum-onnx` (the extra `export`)"
             else:
                 reason = error.reason.removeprefix("preparing the model failed: ")
                 problem = f"was left to transformers, which failed: {reason}"
