@@ -1,11 +1,9 @@
 """A tiny sentiment classifier with its tokenizer, and labelled sentences for it."""
 
-import json
 from pathlib import Path
 
-import numpy as np
-
 import small_models
+import task_models
 
 FILLERS = [f"w{number}" for number in range(60)]
 WORDS = ["[PAD]", "[UNK]", "good", "bad", *FILLERS]
@@ -18,32 +16,10 @@ def classifier(folder="classifier", batch="batch"):
     table[2, 0], table[3, 1] = 3, 3
     head = small_models.normal(32, 2, seed=1, scale=0.05)
     head[0, 1], head[1, 0] = 1, 1
-    inputs = f"int64[{batch}, seq] input_ids, int64[{batch}, seq] attention_mask"
-    text = f"""m ({inputs}) => (float[{batch}, 2] logits) {{
-        tokens = Gather(table, input_ids)
-        mask = Cast<to = 1>(attention_mask)
-        weights = Unsqueeze(mask, two)
-        real = Mul(tokens, weights)
-        pooled = ReduceSum<keepdims = 0>(real, one)
-        logits = MatMul(pooled, head)
-    }}"""
-    axes = {"one": np.array([1]), "two": np.array([2])}
-    small_models.save(folder / "model.onnx", text, table=table, head=head, **axes)
-    config = {
-        "architectures": ["BertForSequenceClassification"],
-        "id2label": {"0": "NEGATIVE", "1": "POSITIVE"},
-        "max_position_embeddings": 64,
-    }
-    vocabulary = {word: index for index, word in enumerate(WORDS)}
-    unset = ["truncation", "padding", "normalizer", "post_processor", "decoder"]
-    tokenizer = dict.fromkeys(unset) | {
-        "version": "1.0",
-        "added_tokens": [],
-        "pre_tokenizer": {"type": "Whitespace"},
-        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
-    }
-    (folder / "config.json").write_text(json.dumps(config))
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    task_models.summing_model(folder / "model.onnx", table, head, batch)
+    config = {"id2label": {"0": "NEGATIVE", "1": "POSITIVE"}, "max_position_embeddings": 64}
+    task_models.write_config(folder, "BertForSequenceClassification", **config)
+    task_models.write_tokenizer(folder, WORDS)
     return folder / "model.onnx"
 
 

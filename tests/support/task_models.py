@@ -19,13 +19,13 @@ def weights(columns, noise=0.0):
     return models.normal(16, columns, seed=2) + models.normal(16, columns, seed=3, scale=noise)
 
 
-def _write_config(folder, architecture, **config):
+def write_config(folder, architecture, **config):
     Path(folder).mkdir(exist_ok=True)
     Path(folder, "config.json").write_text(json.dumps({"architectures": [architecture], **config}))
 
 
-def _write_tokenizer(folder):
-    vocabulary = {word: at for at, word in enumerate(WORDS)}
+def write_tokenizer(folder, words=WORDS):
+    vocabulary = {word: at for at, word in enumerate(words)}
     tokenizer = {
         "version": "1.0",
         "pre_tokenizer": {"type": "Whitespace"},
@@ -36,11 +36,10 @@ def _write_tokenizer(folder):
     Path(folder, "tokenizer_config.json").write_text(json.dumps(config))
 
 
-def classifier(name, noise=0.0):
-    """Save a model whose logits are the sum of its real tokens' rows, times `weights(3)`."""
-    _write_config("model", "BertForSequenceClassification", id2label=dict(enumerate(CLASSES)))
-    _write_tokenizer("model")
-    text = f"""m ({_INPUTS}) => (float[batch, 3] logits) {{
+def summing_model(path, table, head, batch="batch"):
+    """Save a model whose logits are the sum of its real tokens' rows, times `head`."""
+    inputs = _INPUTS.replace("batch", batch)
+    text = f"""m ({inputs}) => (float[{batch}, {head.shape[1]}] logits) {{
         rows = Gather(table, input_ids)
         mask = Cast<to = 1>(attention_mask)
         column = Unsqueeze(mask, last)
@@ -49,13 +48,19 @@ def classifier(name, noise=0.0):
         logits = MatMul(summed, w)
     }}"""
     axes = {"last": np.array([2]), "middle": np.array([1])}
-    return models.save(f"model/{name}.onnx", text, table=TABLE, w=weights(3, noise), **axes)
+    return models.save(path, text, table=table, w=head, **axes)
+
+
+def classifier(name, noise=0.0):
+    write_config("model", "BertForSequenceClassification", id2label=dict(enumerate(CLASSES)))
+    write_tokenizer("model")
+    return summing_model(f"model/{name}.onnx", TABLE, weights(3, noise))
 
 
 def per_token(name, architecture, output, noise=0.0, inputs=_INPUTS):
     """Save a model that gives each token's row times `weights(40)`, at padded positions too."""
-    _write_config("model", architecture)
-    _write_tokenizer("model")
+    write_config("model", architecture)
+    write_tokenizer("model")
     text = f"""m ({inputs}) => (float[batch, seq, 40] {output}) {{
         rows = Gather(table, input_ids)
         {output} = MatMul(rows, w)
@@ -65,7 +70,7 @@ def per_token(name, architecture, output, noise=0.0, inputs=_INPUTS):
 
 def image_filter(name, gain=1.0):
     """Save a model that scales an image whose values are from 0 to 1."""
-    _write_config("model", "Swin2SRForImageSuperResolution")
+    write_config("model", "Swin2SRForImageSuperResolution")
     processor = {"image_processor_type": "ViTImageProcessor", "size": 16, "do_normalize": False}
     Path("model/preprocessor_config.json").write_text(json.dumps(processor))
     text = "m (float[batch, 3, 16, 16] pixel_values) => (float[batch, 3, 16, 16] y) {"
