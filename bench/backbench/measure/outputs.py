@@ -68,7 +68,7 @@ def judge(
         unjudged |= {name: added for name in case.model.outputs if name not in source.outputs}
     left_out, task = ", ".join(unjudged) or None, scoring.result()
     gate = case.gate
-    if task.score.task_drop is None:  # there is no drop to judge in place of the default cosine
+    if not task.can_replace_cosine:
         gate = case.definition.accuracy.gate(case.precision)
     status, worst = _status(errors, unjudged, case, gate)
     status = task.added_to(status)
@@ -84,8 +84,8 @@ def judge(
     )
     if with_nan:
         remark = f"output {wording.listing(map(repr, sorted(with_nan)))} holds NaN in its padding"
-        status = _with_remark(status, "nan_in_padding", f"{remark}, which is not judged")
-    return _with_remark(status, "few_samples", case.shortfall), figures, task
+        status = status.with_remark("nan_in_padding", f"{remark}, which is not judged")
+    return status.with_remark("few_samples", case.shortfall), figures, task
 
 
 def _status(
@@ -119,14 +119,6 @@ def _worded(unjudged: Mapping[str, Unjudged]) -> str:
         likewise = f" (likewise {wording.listing(map(repr, others))})" if others else ""
         sentences.append(f"output {first!r} {text}{likewise}")
     return "; ".join(sentences)
-
-
-def _with_remark(status: Status, code: str, remark: str | None) -> Status:
-    """Add to a status's reason. The remark's code counts only if the status has none."""
-    if not remark:
-        return status
-    reason = f"{status.reason}; {remark}" if status.reason else remark
-    return status.replace(reason_code=status.reason_code or code, reason=reason)
 
 
 def change(base: PreparedCase, head: PreparedCase) -> accuracy.Change | None:

@@ -49,6 +49,13 @@ class Status(Record):
     def of_error(error: CaseError) -> "Status":
         return Status(status=error.status, reason_code=error.code, reason=error.reason)
 
+    def with_remark(self, code: str, remark: str | None) -> Self:
+        """Add to the reason. The remark's code counts only if there is none yet."""
+        if not remark:
+            return self
+        reason = f"{self.reason}; {remark}" if self.reason else remark
+        return self.replace(reason_code=self.reason_code or code, reason=reason)
+
 
 class ReadBack(Record):
     """What really ran, as the runtime tells it."""

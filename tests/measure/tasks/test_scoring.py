@@ -102,6 +102,15 @@ def test_a_cosine_that_the_scenario_sets_holds_beside_the_drop(run, labels):
     assert bad.row.cut_samples == sum(len(line["text"].split()) > 4 for line in index_of(bad)) > 0
 
 
+def test_labels_that_the_reference_gets_wrong_leave_the_cosine_in_place(run, labels):
+    rows = (f"{text},{(top_class(text) + 1) % 3}\n" for text in labels)
+    Path("data.csv").write_text("text,label\n" + "".join(rows))
+    good, bad = run("--data=data.csv", "--samples=30", "--max-drop=1%")
+    assert (good.row.status, good.row.reason_code) == ("ok", "task_caveat")
+    assert bad.row.task_drop <= 0
+    assert (bad.row.status, bad.row.reason[:6]) == ("inaccurate", "cosine")
+
+
 def test_a_function_of_the_users_gets_each_examples_own_arrays(run, labels):
     Path("margins.py").write_text("def own(outputs, _, label): return outputs['logits'][label]")
     good, bad = run("--data=data.csv", "--samples=10", "--metric=margins:own")

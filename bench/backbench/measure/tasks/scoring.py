@@ -32,20 +32,18 @@ class TaskResult:
     score: TaskScore = field(default_factory=TaskScore)
     changed_samples: list[ChangedSample] = field(default_factory=list)
     miss: str | None = None
-    note: Status | None = None
+    note: str | None = None
     """Why there is no score, or what a reader must know of it."""
+    can_replace_cosine: bool = False
+    """Whether there is a drop, and it would show a case that has gone wrong."""
 
     def added_to(self, status: Status) -> Status:
         """Add the task's verdict to that of the outputs."""
         if self.miss:
-            reason = _joined(self.miss, status.reason)
-            status = Status(status="inaccurate", reason_code="below_gate", reason=reason)
-        if self.note:
-            code = status.reason_code or self.note.reason_code
-            status = status.replace(
-                reason_code=code, reason=_joined(status.reason, self.note.reason)
-            )
-        return status
+            missed = Status(status="inaccurate", reason=self.miss, reason_code="below_gate")
+            status = missed.with_remark("below_gate", status.reason)
+        code = "task_unscored" if self.score.task_drop is None else "task_caveat"
+        return status.with_remark(code, self.note)
 
 
 class TaskScoring:
@@ -82,8 +80,7 @@ class TaskScoring:
             self._why_unscored = str(error)
         if self._case.max_drop is None and not self._task.is_scored:
             return TaskResult()
-        reason = f"task was not scored: {printable(self._why_unscored)}"
-        return TaskResult(note=Status(status="ok", reason_code="task_unscored", reason=reason))
+        return TaskResult(note=f"task was not scored: {printable(self._why_unscored)}")
 
     def _new_scorer(self) -> Scorer | None:
         task = self._task
@@ -130,12 +127,13 @@ class TaskScoring:
             psnr_db=scored.psnr_db,
             task_samples=drop.samples,
         )
-        note = Status(status="ok", reason_code="task_caveat", reason=scored.caveat)
+        doubts_labels = scored.metric == "accuracy" and bool(scored.caveat)
         return TaskResult(
             score=score,
             changed_samples=changed_samples.recorded(scored.changes),
             miss=missed_drop(score, self._case.max_drop),
-            note=note if scored.caveat else None,
+            note=scored.caveat,
+            can_replace_cosine=not doubts_labels,
         )
 
 
@@ -144,7 +142,3 @@ def planned_score(case: Case) -> TaskScore:
     is_raw = any(sample.examples for sample in case.samples)
     cut = sum(sample.cut for sample in case.samples) if is_raw else None
     return TaskScore(max_drop=case.max_drop, cut_samples=cut)
-
-
-def _joined(*reasons: str | None) -> str:
-    return "; ".join(filter(None, reasons))
