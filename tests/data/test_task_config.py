@@ -51,6 +51,20 @@ def test_the_architecture_gives_the_kind(architecture, config, kind):
     assert kind or "--metric" in task.why_no_kind
 
 
+@pytest.mark.parametrize(
+    ("config", "kind"),
+    [
+        ({"id2label": {"0": "cat", "1": "dog"}}, "classification"),
+        ({"id2label": {"0": "LABEL_0", "1": "LABEL_1"}}, None),
+        ({"id2label": {"0": "score"}}, None),
+        ({"id2label": {"0": "cat", "1": "dog"}, "model_type": "detr"}, None),
+    ],
+)
+def test_a_config_that_only_names_classes_is_a_classifiers(config, kind):
+    write("config.json", config)
+    assert read_task(Path("model"), None, None, None).kind == kind
+
+
 def test_classes_are_named_by_their_index_and_not_their_order():
     names = {"10": "ten", "2": "two", "0": "zero"}
     found = task_of("BertForSequenceClassification", id2label=names).class_names

@@ -102,7 +102,11 @@ def _read(path: Path, table: type[_M]) -> _M:
 def _with_kind(task: Task, config: _Config) -> Task:
     if not config.architectures:
         is_timm_classifier = config.pretrained_cfg and config.num_classes
-        return replace(task, kind="classification") if is_timm_classifier else task
+        names = _class_names(config)
+        # transformers writes LABEL_0 and LABEL_1 into the config of any model.
+        has_classes = len(names) > 1 and any(not name.startswith("LABEL_") for name in names)
+        is_classifier = is_timm_classifier or (has_classes and not config.model_type)
+        return replace(task, kind="classification") if is_classifier else task
     name = config.architectures[0]
     kind = next((kind for ending, kind in _KINDS.items() if name.endswith(ending)), None)
     if not kind and name.endswith("Model") and "Head" not in name:
