@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import reviews
 import small_models
 from backbench.errors import BackbenchError
 from inspected import COMMAND, RANGES, ir, read
@@ -45,3 +46,11 @@ def test_init_gives_a_quant_config_to_its_backend(cli, measure):
     cli("init", "q.json", "--model", small_models.mlp(), "-o", "new.toml")
     (row,) = measure("new.toml", [], [])
     assert (row.target, row.precision, np.isfinite(row.cosine)) == ("npu:emulated", "config", True)
+
+
+def test_a_drafted_scenario_leaves_the_gate_to_a_max_drop(cli, plan):
+    reviews.classifier(), reviews.table(40)
+    text = cli("init", "classifier").stdout.replace('= "FILL IN"', "= 16")
+    text = text.replace('# data = "samples/"', 'data = "reviews.csv"').replace("# task =", "task =")
+    case = plan(text).cases[0]
+    assert (case.definition.task.max_drop, case.gate.min_cosine) == (0.01, None)

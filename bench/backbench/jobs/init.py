@@ -81,8 +81,9 @@ def _lines(described: Inspection, found: Inspection, source: str) -> Iterator[st
     else:
         yield '# targets = ["onnxruntime:cpu", "openvino:cpu"]  # by default, all that are here'
         yield '# precisions = ["fp32", "int8"]  # by default, those that each backend is made for'
-    yield '# data = "samples/"  # real inputs, as .npz files, for an accuracy that counts'
+    yield '# data = "samples/"  # a table, a .txt, or a folder of images, sounds or .npz files'
     yield '# calibration = "calibration/"  # likewise, for quantization'
+    yield '# task = {kind = "classification", max_drop = 0.01}  # gate on the score on `data`'
 
     shapes, spans = shape_ranges.name_axes(described.inputs)
     yield from _dims(shapes, spans, any(tensor.choices for tensor in described.inputs))
@@ -98,7 +99,8 @@ def _lines(described: Inspection, found: Inspection, source: str) -> Iterator[st
         if likely:
             yield f"# By their names, they may be: {printable(likely)}."
     yield "\n[accuracy]"
-    yield "min_cosine = 0.999  # against fp32; a miss fails the run only for fp32 itself"
+    # A cosine that the scenario sets would still apply beside a later `max_drop`.
+    yield "# min_cosine = 0.999  # the default, against fp32; a miss fails the run only for fp32"
     if option:
         yield f"\n[target.{toml_string(option.target)}]"
         yield f"{option.key} = {toml_string(source)}"
