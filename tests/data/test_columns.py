@@ -140,3 +140,8 @@ def test_columns_without_a_header_go_by_number():
 def test_a_wrongly_named_column(options, message):
     with pytest.raises(BackbenchError, match=message):
         read(table(text=TEXTS, label=LABELS), **options)
+
+
+def test_a_table_of_numbers_is_pointed_to_npz_files():
+    with pytest.raises(BackbenchError, match=r"save each row as an \.npz file"):
+        read(table(width=[1.5, 2.5, 0.5, 4], height=[3, 1, 8, 2.5], label=LABELS))

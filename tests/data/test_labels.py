@@ -53,7 +53,7 @@ def test_labels_name_their_classes(names, labels, expected):
         (THINGS, ["true"], "names no class"),
         (THINGS, ["1", "6"], "row 2: the label '6' is out of range; the classes go from 0 to 5"),
         ([], ["1,000"], "is no index"),
-        ([], ["positive"], "no config.json that names its classes"),
+        ([], ["positive"], "no config.json that names its classes.*id2label"),
         (DIGITS, ["0", "2", "5"], r"row 1: the label 0 can only be an index, but 5 \(row 3\)"),
         (DIGITS, ["1", "6"], "row 2: the label 6 is neither"),
         (STARS, ["2", "4"], "row 1: the label 2 could mean '2 stars', or '3 stars'"),

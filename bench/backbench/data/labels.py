@@ -88,7 +88,8 @@ class Classes:
         if not self.names:
             raise ValueError(
                 "is no index, and the model has no config.json that names its classes; "
-                "write each label as its class's index, from 0"
+                "write each label as its class's index, from 0, or put a config.json such as "
+                '{"id2label": {"0": "cat", "1": "dog"}} beside the model'
             )
         synonyms = (part.strip() for name in self.names for part in name.split(","))
         raise ValueError(f"names no class of the model; {suggest(label[:200], synonyms)}")

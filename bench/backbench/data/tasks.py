@@ -10,7 +10,10 @@ TaskKind = Literal["classification", "embedding", "image", "generation"]
 class Task:
     kind: TaskKind | None = None
     """None if nothing shows it. Only the user's own metric can score the outputs then."""
-    why_no_kind: str = "nothing shows what the model is for; name its task with --task"
+    why_no_kind: str = (
+        "nothing shows what the model is for; name its task with --task: "
+        "classification, embedding, image or generation"
+    )
     class_names: tuple[str, ...] = ()
     """The config's name for each class, by index."""
     is_multi_label: bool = False

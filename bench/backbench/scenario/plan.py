@@ -192,7 +192,8 @@ def _warn_of_cuts(loaded: LoadedScenario, groups: list[CaseGroup]) -> None:
     for case in (group.cases[0] for group in groups):
         if cut := sum(sample.cut for sample in case.samples):
             message = "%s: %d of the %d judged samples are cut to fit %s"
-            _log.warning(message, loaded.origin, cut, case.sample_count, case.shape)
+            shape = case.shape if case.point.sizes else "the model's fixed shape"
+            _log.warning(message, loaded.origin, cut, case.sample_count, shape)
 
 
 def _warn_of_guesses(loaded: OpenedScenario, guessed: list[str], groups: list[CaseGroup]) -> None:

@@ -86,7 +86,7 @@ def test_labels_and_maps_are_answers_too():
 def test_labels_that_the_reference_gets_wrong_are_doubted():
     scores = [[2.0, 0]] * 20
     assert classified(scores, scores, [0] * 20).caveat is None
-    assert "gets only 10% right" in classified(scores, scores, [0] * 2 + [1] * 18).caveat
+    assert "gets only 2 of 20 right" in classified(scores, scores, [0] * 2 + [1] * 18).caveat
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_tokens_are_pooled_as_the_config_says(modes, vector):
 def test_neighbours_need_enough_samples_that_differ():
     vectors = np.random.default_rng(0).normal(size=(40, 8))
     assert scored(NeighbourScorer(TASK), vectors, 3 * vectors).changes == []
-    with pytest.raises(UnscoredError, match="needs 20 samples, and there are 19"):
+    with pytest.raises(UnscoredError, match=r"needs 20 samples, and there are 19 \(give more"):
         scored(NeighbourScorer(TASK), vectors[:19], vectors[:19])
     with pytest.raises(UnscoredError, match="the same embedding"):
         scored(NeighbourScorer(TASK), vectors, np.ones_like(vectors))

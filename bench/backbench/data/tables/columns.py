@@ -140,7 +140,10 @@ def choose_input(table: Table, columns: list[Column], prefers_files: bool) -> Co
             "save texts as plain strings, and images and sounds as files"
         )
     names = listing((repr(short(name)) for name in table.columns), 10)
-    raise BackbenchError(f"{problem}, among {names}; name one with --input")
+    fix = "name one with --input"
+    if all(column.is_mostly(column.numbers) for column in columns[:-1] or columns):
+        fix += ", or, if the numbers are the model's input, save each row as an .npz file"
+    raise BackbenchError(f"{problem}, among {names}; {fix}")
 
 
 def _likeliest_texts(columns: list[Column], files: list[Column]) -> list[Column]:

@@ -10,7 +10,7 @@ from backbench.data.examples import Example
 from backbench.data.tasks import Task
 from backbench.measure.tasks.items import Change, Item, Largest, Scored, UnscoredError
 from backbench.stats import task_drops
-from backbench.wording import listing, share
+from backbench.wording import listing
 from backbench_runners.output_parts import KEYS, VALUES
 
 _LEAST_CHANGE = 0.005  # half of the last digit that an answer shows
@@ -149,5 +149,5 @@ def _doubt_of_labels(tally: _Tally) -> str | None:
     labelled, right = len(tally.reference_right), sum(tally.reference_right)
     if labelled < _FEWEST_TO_DOUBT or not tally.classes or right * tally.classes > labelled:
         return None
-    found = f"the reference itself gets only {share(right / labelled)} right"
+    found = f"the reference itself gets only {right:,} of {labelled:,} right"
     return f"{found}, no more than a guess; check that the labels name the model's classes"

@@ -60,7 +60,8 @@ class NeighbourScorer:
             raise UnscoredError("the reference gives every sample the same embedding")
         if not (found := neighbours.compare(self._own, self._theirs)):
             need = f"comparing neighbours needs {neighbours.MIN_SAMPLES} samples"
-            raise UnscoredError(f"{need}, and there are {len(self._own)}")
+            fix = "give more, and remember that a part of the data is kept for calibration"
+            raise UnscoredError(f"{need}, and there are {len(self._own)} ({fix})")
         changed: Largest[int] = Largest()
         for index in np.flatnonzero(found.overlaps < 1).tolist():
             has_moved = found.nearest[index, 0] != found.reference_nearest[index, 0]
