@@ -96,4 +96,5 @@ def test_raw_data_and_a_processor_travel_with_their_files():
     assert sent("processor", "classifier") == [
         "classifier/config.json",
         "classifier/tokenizer.json",
+        "classifier/tokenizer_config.json",
     ]
