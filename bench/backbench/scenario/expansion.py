@@ -165,12 +165,15 @@ class Expander:
         if not opened.file_names:
             if is_variant and interfaces.other_input_types(opened.model, model):
                 return {self._own_precision(target, model): None}  # the samples can't calibrate it
-            return dict.fromkeys(self._precisions(opened, target, model))
+            asked = self._precisions(opened, target, model)
+            if is_variant and model.stored_precision in QUANTIZED and "int8" in asked:
+                return {"int8": None}  # the other precisions are meant for the scenario's model
+            return dict.fromkeys(asked)
         own, scenario = self._own_precision(target, model), opened.scenario
         if is_variant:
             return {own: "compared"}
-        asked = self.selection.precisions or scenario.options_of(target).precisions
-        is_asked = asked or scenario.precisions or not self.catalog.backend(target).is_timed
+        named = self.selection.precisions or scenario.options_of(target).precisions
+        is_asked = named or scenario.precisions or not self.catalog.backend(target).is_timed
         conversions = self._precisions(opened, target, model) if is_asked else []
         others = (one for one in conversions if one != own and not _runs_as(one, own))
         roles: dict[str, FileRole | None] = dict.fromkeys(others, "converted")
