@@ -20,3 +20,14 @@ def test_the_case_that_runs_a_file_as_stored_bears_its_name(plan, name, asked, c
     planned = plan(f"model = '{MODELS[name].save()}'", precisions=asked).cases
     assert {case.precision: case.arithmetic for case in planned} == cases
     assert len(planned) == len(cases)
+
+
+@pytest.mark.parametrize(
+    ("asked", "of_variant"), [(["fp32", "int8"], ["int8-dynamic"]), (["fp32"], ["fp32"])]
+)
+def test_a_quantized_variant_gets_no_float_case_beside_its_own(plan, asked, of_variant):
+    source, variant = MODELS["mask"].save("float.onnx"), MODELS["dynamic"].save()
+    text = f"model = '{source}'\nvariant.small.model = '{variant}'"
+    cases = plan(text, precisions=asked).cases
+    assert [case.precision for case in cases if not case.variant] == asked
+    assert [case.precision for case in cases if case.variant] == of_variant
