@@ -79,5 +79,5 @@ def test_minilm_from_the_hub_keeps_its_accuracy(measure):
     assert (full.weights, full.inputs, full.shape) == ("real", "real", "seq=32")
     assert full.cosine > 0.999999
     assert quantized.ran_precision == "int8"
-    expected = 0.968 if "7-bit weights" in quantized.recipe else 0.980  # the CPU decides the bits
+    expected = 0.983 if "7-bit weights" in quantized.recipe else 0.986  # the CPU decides the bits
     assert quantized.cosine == pytest.approx(expected, abs=0.005)

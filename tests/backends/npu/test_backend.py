@@ -90,6 +90,8 @@ def test_the_report_points_at_the_mask_and_never_prefers_an_estimate(cli, monkey
     page = Path("out/index.html").read_text()
     assert "<b>gone" not in page and "&lt;b&gt;gone" in page
     nodes = pd.read_csv("out/nodes.csv").query("case_id.str.contains('int16')")
-    worst = nodes.loc[nodes.alone_sqnr_db.idxmin()]
-    assert (worst.node, worst.range_from) == ("/weights", "/offsets")
+    worst = nodes.nsmallest(2, "alone_sqnr_db")
+    assert list(worst.node) == ["/masked", "/weights"]
+    assert list(worst.range_from) == ["/offsets", "/offsets"]
+    assert worst.alone_sqnr_db.iloc[0] == 0  # every real score becomes zero there
     assert len(list(Path("out/charts").glob("*nodes*"))) == 2
