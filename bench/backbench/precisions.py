@@ -16,6 +16,8 @@ class Precision:
 
 AS_BUILT = "as-built"
 """The precision of a compiled model that doesn't record its own."""
+MIXED = "mixed"
+"""The precision of a model in which a search has left some layers in float."""
 SHARED_PRECISIONS = {
     "fp32": Precision(("float32", "f32", "float", "single"), "#0072B2", (90, 200)),
     "tf32": Precision(("tensorfloat32",), "#785EF0", (50, 90)),

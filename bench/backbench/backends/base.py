@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from backbench.backends import recipes
+from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.reporting import Reporting
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.records.inspection import Inspection
@@ -46,6 +47,18 @@ class Backend(BackendTraits):
     def prepare(self, recipe: str, case: Case, workspace: Workspace) -> Artifact:
         """Plan the file that the runner's `recipe` asks for, or raise CaseError."""
         return recipes.apply(recipe, case, workspace)
+
+    def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
+        """List the reduced precisions and recipes for `optimize` to try, the likeliest first.
+
+        `case` runs the model as it is stored. What the device turns out to lack is left out later.
+        """
+        reduced = (one for one in self.default_precisions if one != "fp32")
+        return [Candidate(target=case.target, precision=one) for one in reduced]
+
+    def settings(self, case: Case) -> list[Setting]:
+        """List the runtime's settings that may make a case faster or smaller, besides threads."""
+        return []
 
     def model_facts(self, path: Path) -> dict[str, Any]:
         """Read from a prepared model what the runner will find in `LoadSpec.model_facts`."""

@@ -1,6 +1,7 @@
 """Where a job works: the cache, a scratch folder, the helper processes and the workers' limits."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -47,6 +48,9 @@ class Helpers(Protocol):
 
     def runner(self, runner: str, python: str) -> RunnerService:
         """Return a stand-in for a process that answers questions about a runner's runtime."""
+
+    def limited(self, seconds: float | None) -> AbstractContextManager[None]:
+        """Make the conversions within the block time out once these seconds have passed."""
 
     def stop(self) -> None:
         """End the processes, so that none runs or holds memory while something is timed."""

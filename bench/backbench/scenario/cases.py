@@ -1,13 +1,13 @@
 """A case is one scenario on one target, in one precision, shape and variant."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from backbench.data.examples import Example
 from backbench.data.tasks import Task
 from backbench.machine import usable_cores
 from backbench.models.model import Model
-from backbench.precisions import arithmetic_of
+from backbench.precisions import MIXED, arithmetic_of
 from backbench.records.row import FileRole, OfCase, OfWorkload
 from backbench.scenario.backend import Setup
 from backbench.scenario.schema import Gate, Scenario, TargetOptions
@@ -30,6 +30,16 @@ class Sample:
     """How many of those were cut to fit the shape."""
     place: str | None = None
     """The name of the .npz file that it comes from."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a precision is made, where a search departs from the way that `run` makes it."""
+
+    settings: Mapping[str, str | int | float] = field(default_factory=dict)
+    """Such as a group size. Only the backend that offered them reads them."""
+    float_layers: tuple[str, ...] = ()
+    """The layers that are not converted, each named by its node's first output."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -56,6 +66,7 @@ class Case:
     file_name: str | None = None
     """The name of its model's file, where `--reference` compares files."""
     file_role: FileRole | None = None
+    recipe: Recipe = Recipe()
     setup: Setup | None = None
     workload: Workload = field(default_factory=Workload)
     of_workload: OfWorkload = field(default_factory=OfWorkload)
@@ -82,8 +93,13 @@ class Case:
         return self.file_role in ("reference", "compared")
 
     @property
+    def precision_name(self) -> str:
+        """The precision as its row names it."""
+        return MIXED if self.recipe.float_layers else self.precision
+
+    @property
     def id(self) -> str:
-        parts = (self.scenario, self.target, self.precision, self.shape, self.variant)
+        parts = (self.scenario, self.target, self.precision_name, self.shape, self.variant)
         return "/".join(filter(None, parts))
 
     @property
@@ -91,7 +107,7 @@ class Case:
         return OfCase(
             scenario=self.scenario,
             target=self.target,
-            precision=self.precision,
+            precision=self.precision_name,
             shape=self.shape,
             variant=self.variant,
             case_id=self.id,
@@ -139,6 +155,7 @@ class Case:
             bounds=[self.point.shapes] * 3,
             options=TargetOptions(),
             threads=usable_cores() if self.options.threads else self.threads,
+            recipe=Recipe(),
             setup=None,
             workload=Workload(),
         )
