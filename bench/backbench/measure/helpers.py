@@ -1,6 +1,8 @@
 """The processes that do untimed work, and the workspace that they serve."""
 
 import contextlib
+import math
+import time
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -18,6 +20,7 @@ from backbench_runners.worker import Service
 _S = TypeVar("_S")
 _CONVERSION_S = 3600.0
 _QUESTION_S = 120.0
+_LEAST_S = 1.0
 
 
 def for_conversions(limits: Limits) -> Limits:
@@ -50,6 +53,7 @@ class HelperPool:
     def __init__(self, limits: Limits) -> None:
         self._limits = for_conversions(limits)
         self._workers: dict[Hashable, Worker[Any]] = {}
+        self._deadline_s = math.inf
 
     def runner(self, runner: str, python: str) -> RunnerService:
         if (runner, python) not in self._workers:
@@ -66,6 +70,8 @@ class HelperPool:
         def call(method: str, /, *arguments: object, **keywords: object) -> Any:
             if service not in self._workers:
                 self._workers[service] = Worker(service, self._limits, preloaded=True)
+            left_s = max(self._deadline_s - time.monotonic(), _LEAST_S)
+            self._workers[service].timeout_s = min(left_s, self._limits.timeout_s)
             try:
                 return self._workers[service].call(method, *arguments, **keywords)
             except CaseError as error:
@@ -79,6 +85,14 @@ class HelperPool:
                 ) from error
 
         return cast(_S, Remote(call))
+
+    @contextlib.contextmanager
+    def limited(self, seconds: float | None) -> Iterator[None]:
+        self._deadline_s = math.inf if seconds is None else time.monotonic() + seconds
+        try:
+            yield
+        finally:
+            self._deadline_s = math.inf
 
     def stop(self) -> None:
         while self._workers:

@@ -56,6 +56,8 @@ class Worker(Generic[_S]):
         """
         self._service, self._limits, self._python = service, limits, python
         self._is_ready = False
+        self.timeout_s = limits.timeout_s
+        """The time that each further call may take."""
         # Importing a runtime is not the model's doing, so it gets more than a short time limit.
         self._import_s = max(limits.timeout_s, START_S)
         self.remote = cast(_S, Remote(self.call))
@@ -91,7 +93,7 @@ class Worker(Generic[_S]):
         """Call a method by its name. Use `remote`, whose calls the type checker sees."""
         self.wait_until_ready()
         self._connection.send(method, arguments, keywords)
-        result = self._reply(method, self._limits.timeout_s)
+        result = self._reply(method, self.timeout_s)
         if isinstance(self._service, Service):
             return result
         return _result_type(getattr(self._service, method)).validate_python(result)
