@@ -1,0 +1,1 @@
+"""Searches for the fastest model that is good enough, and hands it over."""

@@ -1,0 +1,173 @@
+"""Times the search's favourites afresh, and accepts one on samples that the search never saw."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from backbench.analysis.gate_use import loss
+from backbench.analysis.rankings import speedup
+from backbench.errors import nothing_could
+from backbench.jobs.optimize.search import Searcher
+from backbench.jobs.optimize.trials import Trial, peak_mib
+from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.processes import check_untimed, measure_each
+from backbench.measure.recording import to_record
+from backbench.measure.stop_rules import StopRule
+from backbench.records.row import OfRun
+from backbench.records.schema import CaseRecord
+from backbench.records.searches import Goal, Result
+from backbench.scenario.cases import Case, Sample
+from backbench.stats.looks import MIN_PROCESSES
+
+_T = TypeVar("_T")
+_MOST_FAVOURITES = 3
+_MOST_MISSES = 2
+_MOST_PROCESSES = 10
+_PLANNED_PROCESSES = 5
+_CLEAR_SAVING = 0.97
+_RIVAL_FLOAT = 1.15
+_WRITING_S = 8.0
+
+
+@dataclass(frozen=True)
+class Afresh(StopRule):
+    """Gives all cases as many processes as time allows. No look at the figures ends it sooner."""
+
+    left_s: Callable[[], float]
+    anchored = False
+
+    def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
+        processes = max((len(member.process_s) for member in members), default=0)
+        next_s = sum(member.process_s[-1] + 0.5 for member in members)
+        is_done = processes >= _MOST_PROCESSES or next_s > self.left_s()
+        return dict.fromkeys(members if processes >= MIN_PROCESSES and is_done else [], "budget")
+
+
+@dataclass(frozen=True)
+class Accepted:
+    finalists: list[Result]
+    winner: Result
+    prepared: PreparedCase
+    """The winner's case."""
+    baseline: Result
+    rejected: list[str]
+    other_shapes: list[CaseRecord]
+
+
+def favourites(searcher: Searcher) -> list[Trial]:
+    """List, best first, the passing candidates that beat fp32 and that no other beats in both.
+
+    This order is fixed before any held-out sample is seen. Each is a safer choice than the last.
+    """
+    to_beat = min(map(searcher.cost, searcher.floats))
+    passing = [t for t in searcher.trials if t.is_eligible and t.passes]
+    better = [t for t in passing if searcher.cost(t) < to_beat]
+    return front(better, searcher.cost, lambda t: -(t.row.sqnr_db or 0))[:_MOST_FAVOURITES]
+
+
+def _near_misses(searcher: Searcher) -> list[Trial]:
+    """List those that a looser gate would buy: the best of all, and the nearest to the gate."""
+    to_beat = searcher.cost(searcher.best)
+    better = [t for t in searcher.trials if t.is_eligible and searcher.cost(t) < to_beat]
+    found = front(better, searcher.cost, lambda trial: loss(trial.row))
+    return found if len(found) <= _MOST_MISSES else [found[0], found[-1]]
+
+
+def front(
+    items: Sequence[_T], cost: Callable[[_T], float], error: Callable[[_T], float]
+) -> list[_T]:
+    """Keep the items that no other beats in both figures, from the lowest cost."""
+    kept: list[_T] = []
+    for item in sorted(items, key=lambda item: (cost(item), error(item))):
+        if not kept or error(item) < error(kept[-1]):
+            kept.append(item)
+    return kept
+
+
+def accept(
+    searcher: Searcher,
+    held_out: Sequence[Sample],
+    at_other_shapes: Callable[[Trial], list[Case]],
+    run: OfRun,
+) -> Accepted:
+    trials, clock, preferred = searcher.trials, searcher.trials.clock, favourites(searcher)
+    floats = _best_floats(searcher)
+    chosen = [*floats, *preferred[:1]]
+    for trial in [*preferred[1:2], *_near_misses(searcher)[::-1], *preferred[2:]]:
+        if clock.budget_s - clock.spent_s > seconds_for(len(chosen) + 1, searcher):
+            chosen.append(trial)
+    prepared = [trials.preparer.prepare(trials.case(one.candidate, held_out)) for one in chosen]
+    later_s = clock.estimate_s("judge") * len(at_other_shapes(floats[0])) + _WRITING_S
+    rule = Afresh(lambda: clock.budget_s - clock.spent_s - later_s)
+    records = [to_record(end, run) for end in measure_each(prepared, rule, trials.workspace)]
+    if not (timed := [record for record in records[: len(floats)] if record.blocks]):
+        raise nothing_could("run", (f"{one.row.target}: {one.row.reason}" for one in records))
+    fastest = min(timed, key=lambda record: record.row.latency_ms or 0)
+    results = [_result(*pair, fastest) for pair in zip(chosen, records, strict=True)]
+
+    goal, rejected = searcher.goal, []
+    sound = [at for at in range(len(floats)) if records[at].row.status == "ok"]
+    fallback = min(sound or [records.index(fastest)], key=lambda at: cost(results[at], goal))
+    for at in [
+        *(at for one in preferred for at, other in enumerate(chosen) if other is one),
+        fallback,
+    ]:
+        if at == fallback or _is_better(results[at], results[fallback], goal):
+            others = [trials.preparer.prepare(case) for case in at_other_shapes(chosen[at])]
+            checks = [to_record(check_untimed(one, trials.workspace), run) for one in others]
+            if at == fallback or all(check.row.is_trusted for check in checks):
+                break
+            missed = next(check.row for check in checks if not check.row.is_trusted)
+            reason = f"{missed.reason}, at {missed.shape}"
+            row = records[at].row.replace(
+                status="inaccurate", reason_code="below_gate", reason=reason
+            )
+            results[at] = results[at].replace(case=records[at].replace(row=row), outcome="missed")
+        rejected.append(records[at].row.case_id)
+    baseline = results[records.index(fastest)]
+    return Accepted(results, results[at], prepared[at], baseline, rejected, checks)
+
+
+def seconds_for(finalists: int, searcher: Searcher) -> float:
+    """Estimate the acceptance's time. The reference's outputs count as one more finalist's."""
+    trials, clock = searcher.trials, searcher.trials.clock
+    baseline = searcher.baseline.timed
+    assert baseline and baseline.row.latency_ms
+    judging_s = len(trials.samples) * baseline.row.latency_ms / 1e3
+    process_s = ((baseline.row.load_ms or 0) + 3 * baseline.row.latency_ms) / 1e3 + 1.2
+    each_s = judging_s + clock.estimate_s("time") + _PLANNED_PROCESSES * process_s
+    return finalists * each_s + judging_s + _WRITING_S
+
+
+def cost(result: Result, goal: Goal) -> float:
+    row = result.case.row
+    return (row.latency_ms or float("inf")) if goal == "latency" else peak_mib(row)
+
+
+def _best_floats(searcher: Searcher) -> list[Trial]:
+    """Take each target's fastest fp32 that may be the fastest of all, and the best for the goal."""
+    limit = searcher.baseline.cost("latency") * _RIVAL_FLOAT
+    by_time = sorted(searcher.floats, key=lambda trial: -trial.cost("latency"))
+    found = {t.candidate.target: t for t in by_time if t.cost("latency") <= limit}.values()
+    best = min(searcher.floats, key=searcher.cost)
+    return [best, *(trial for trial in found if trial is not best)]
+
+
+def _result(trial: Trial, record: CaseRecord, baseline: CaseRecord) -> Result:
+    result = Result(case=record, outcome="unusable", float_layers=list(trial.float_layers))
+    if not record.blocks:
+        return result
+    result = result.replace(outcome="passed" if record.row.is_trusted else "missed")
+    if record is baseline:
+        return result.replace(speedup=1.0, speedup_lo=1.0, speedup_hi=1.0)
+    ratio = speedup(record, baseline).ratio
+    return result.replace(speedup=ratio.value, speedup_lo=ratio.lo, speedup_hi=ratio.hi)
+
+
+def _is_better(result: Result, fp32: Result, goal: Goal) -> bool:
+    """Say whether a finalist has passed, and beats fp32 by more than chance."""
+    if result.outcome != "passed":
+        return False
+    if goal == "memory":
+        return cost(result, goal) < cost(fp32, goal) * _CLEAR_SAVING
+    return (speedup(result.case, fp32.case).ratio.lo or 0) > 1

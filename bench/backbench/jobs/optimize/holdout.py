@@ -1,0 +1,33 @@
+"""Divides a case's samples into those that the search sees and those that accept its winner."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backbench.files import content_key
+from backbench.grouping import group_by
+from backbench.scenario.cases import Sample
+
+
+@dataclass(frozen=True)
+class Holdout:
+    searched: list[Sample]
+    """In such an order that a leading part is a fair sample of them."""
+    held_out: list[Sample]
+
+
+def halved(samples: Sequence[Sample], seed: int) -> Holdout:
+    """Split each label's samples in two by a seeded shuffle, which is the same at every shape."""
+    distinct = {sample.key: sample for sample in samples}.values()
+    shuffled = sorted(distinct, key=lambda one: content_key(seed, one.example_keys or one.key))
+    by_label = group_by(shuffled, lambda one: one.examples[0].class_index if one.examples else None)
+    in_turn = list(itertools.chain.from_iterable(by_label.values()))
+    searched = {sample.key for sample in in_turn[1::2]}
+    return Holdout(
+        searched=[sample for sample in shuffled if sample.key in searched],
+        held_out=[sample for sample in shuffled if sample.key not in searched],
+    )
+
+
+def count(samples: Sequence[Sample]) -> int:
+    return sum(len(sample.examples) or 1 for sample in samples)

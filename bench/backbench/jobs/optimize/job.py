@@ -1,0 +1,129 @@
+"""Plans a search, runs it within its budget, and has its winner accepted and written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from backbench.analysis.gate_use import gate_use, loss
+from backbench.backends.workspace import DEFAULT_LIMITS, Limits
+from backbench.files import content_key
+from backbench.jobs.optimize import acceptance, holdout, journal, shipping
+from backbench.jobs.optimize.acceptance import Accepted
+from backbench.jobs.optimize.clock import Clock
+from backbench.jobs.optimize.search import Searcher
+from backbench.jobs.optimize.subject import Subject, subject_of
+from backbench.jobs.optimize.trials import Trial, Trials
+from backbench.jobs.run import Progress
+from backbench.measure.preparation import Preparer
+from backbench.measure.probe import open_probe
+from backbench.measure.recording import describe_run
+from backbench.records import store
+from backbench.records.row import Accuracy, Status, TaskScore
+from backbench.records.schema import Header, Selection
+from backbench.records.searches import Goal, Outcome, Result, Search
+
+_PLANNED_FINALISTS = 4
+_MOST_RESERVED = 0.45
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    output: Path
+    goal: Goal = "latency"
+    budget_s: float = 300.0
+    overwrites: bool = False
+    limits: Limits = DEFAULT_LIMITS
+
+
+class SearchProgress(Progress):
+    def best(self, case_id: str, speedup: float, peak_mib: float | None, spent_s: float) -> None:
+        """Hear of a new best candidate. Its figures are those of one process."""
+
+
+def optimize(
+    selection: Selection, options: Options, progress: SearchProgress
+) -> tuple[Search, Path]:
+    """Return what was found, and the path of the winner's file."""
+    shipping.check_destination(options.output, options.overwrites)
+    clock = Clock(options.budget_s)
+    with open_probe(selection, options.limits, progress.activity) as probe:
+        progress.activity("reading the model")
+        subject, preparer = subject_of(selection, probe), Preparer(probe)
+        header = describe_run([subject.plan], selection, probe, store.new_run_id())
+        key = content_key(
+            header.model_dump(include={"plan_digest", "case_ids", "versions", "method"}),
+            (header.machine.machine_id, selection.metric),
+            [(case.threads, case.options.options) for case in subject.plain.values()],
+        )
+        with journal.opened(probe.workspace.cache, key, subject.plan.name) as kept:
+            samples = subject.samples.searched
+            trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run)
+
+            def announce(best: Trial, baseline: Trial) -> None:
+                needed_s = acceptance.seconds_for(_PLANNED_FINALISTS, searcher)
+                clock.reserved_s = min(needed_s, _MOST_RESERVED * clock.budget_s)
+                gain = baseline.cost("latency") / best.cost("latency")
+                peak_mib = best.timed.row.peak_rss_mib if best.timed else None
+                progress.best(best.row.case_id, gain, peak_mib, clock.spent_s)
+
+            searcher = Searcher(trials, options.goal, selection.threads is None, announce)
+            searcher.run()
+            accepted = acceptance.accept(
+                searcher,
+                subject.samples.held_out,
+                lambda trial: subject.at_other_shapes(trial.candidate),
+                header.of_run,
+            )
+            search = _summed_up(header, subject, searcher, accepted, len(kept.earlier))
+            progress.activity(f"writing {options.output}")
+            file = shipping.write(
+                search, accepted.prepared, subject.loaded, probe, options.output, options.overwrites
+            )
+    return search, file
+
+
+def _summed_up(
+    header: Header, subject: Subject, searcher: Searcher, accepted: Accepted, resumed: int
+) -> Search:
+    clock, goal = searcher.trials.clock, searcher.goal
+    usable = [one for one in accepted.finalists if one.outcome != "unusable"]
+    return Search(
+        header=header.replace(case_ids=[one.case.row.case_id for one in accepted.finalists]),
+        goal=goal,
+        tried=[_result(trial, searcher) for trial in searcher.trials],
+        finalists=accepted.finalists,
+        winner=accepted.winner,
+        baseline=accepted.baseline,
+        front=acceptance.front(
+            usable, lambda one: acceptance.cost(one, goal), lambda one: loss(one.case.row)
+        ),
+        rejected=accepted.rejected,
+        other_shapes=accepted.other_shapes,
+        calibration_samples=holdout.count(accepted.prepared.case.calibration),
+        search_samples=holdout.count(subject.samples.searched),
+        held_out_samples=holdout.count(subject.samples.held_out),
+        seconds=clock.spent_s,
+        budget_s=clock.budget_s,
+        out_of_time=clock.ran_out,
+        resumed_trials=resumed,
+    )
+
+
+def _result(trial: Trial, searcher: Searcher) -> Result:
+    """Join a trial's timing with its accuracy on the most samples."""
+    record = trial.timed or trial.judged
+    assert record
+    if trial.timed and trial.judged:
+        fields = {name for part in (Status, Accuracy, TaskScore) for name in part.model_fields}
+        judged = trial.judged.row.model_dump(include=fields)
+        record = record.replace(row=record.row.replace(**judged))
+    outcome: Outcome = "hopeless"
+    if not trial.is_usable:
+        outcome = "untried" if trial.row.reason_code == "timeout" else "unusable"
+    elif trial.judged or gate_use(trial.row, with_task=False) > 1:
+        outcome = "passed" if trial.row.is_trusted else "missed"
+    elif trial.is_eligible and searcher.cost(trial) < searcher.cost(searcher.best):
+        outcome = "untried"
+    elif trial.candidate.precision == "fp32":
+        outcome = "passed" if trial.row.is_trusted else "missed"
+    gain = trial.relative_time and searcher.baseline.cost("latency") / trial.relative_time
+    return Result(case=record, speedup=gain, outcome=outcome, float_layers=list(trial.float_layers))

@@ -1,0 +1,135 @@
+"""Decides which candidates to try, and in which order, within the budget."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from backbench.analysis.gate_use import gate_use
+from backbench.backends.candidates import Candidate, Setting
+from backbench.backends.catalog import installed
+from backbench.errors import CaseError, nothing_could
+from backbench.jobs.optimize import mixing
+from backbench.jobs.optimize.trials import Trial, Trials
+from backbench.records.searches import Goal
+from backbench.targets import device_of
+
+_BATCH = 4
+# The shares of the search's time by which each stage ends.
+_RECIPES, _JUDGING, _MIXING = 0.5, 0.65, 0.88
+_CLEAR_GAIN = 0.97
+"""One process times a candidate, so a smaller gain than this may well be chance."""
+_MOST_MIXED = 3
+
+
+@dataclass(frozen=True)
+class Searcher:
+    trials: Trials
+    goal: Goal
+    may_set_threads: bool
+    announce: Callable[[Trial, Trial], None]
+    """Is told of the best trial so far, and of the fastest in fp32."""
+
+    def run(self) -> None:
+        self._time_floats()
+        offered = list(self._offered())
+        for start in range(0, len(offered), _BATCH):
+            self.trials.time(offered[start : start + _BATCH], self.baseline, _RECIPES)
+            self._judge_contenders(_JUDGING)
+        self._mix()
+        self._try_settings(self.best)
+        if self.best.candidate.precision != "fp32":
+            self._try_settings(self.baseline)
+        self.trials.time(offered, self.baseline)  # those that the first stage had no time for
+        self._judge_contenders()
+
+    @property
+    def floats(self) -> list[Trial]:
+        return [t for t in self.trials if t.candidate.precision == "fp32" and t.is_eligible]
+
+    @property
+    def baseline(self) -> Trial:
+        return min(self.floats, key=lambda trial: trial.cost("latency"))
+
+    @property
+    def best(self) -> Trial:
+        """The best that is known to pass. fp32 is taken to pass until the acceptance says not."""
+        sound = [trial for trial in self.floats if trial.row.status == "ok"] or self.floats
+        return min(
+            [*sound, *(trial for trial in self.trials if trial.is_eligible and trial.passes)],
+            key=self.cost,
+        )
+
+    def cost(self, trial: Trial) -> float:
+        return trial.cost(self.goal)
+
+    def _time_floats(self) -> None:
+        candidates = [Candidate(target=target, precision="fp32") for target in self.trials.plain]
+        known = (trial for trial in map(self.trials.of, candidates) if trial.relative_time)
+        self.trials.time(candidates, next(known, None))
+        if not self.floats:
+            raise nothing_could("run", (f"{t.row.target}: {t.row.reason}" for t in self.trials))
+        self.announce(self.best, self.baseline)
+
+    def _offered(self) -> Iterator[Candidate]:
+        """Take the targets' candidates in turn, without those that a device is known to lack."""
+        by_target = []
+        for trial in sorted(self.floats, key=self.cost):
+            case = self.trials.plain[trial.candidate.target]
+            offered = installed().backend(case.target).candidates(case, self.trials.workspace)
+            by_target.append([one for one in offered if self._is_possible(one)])
+        return filter(None, itertools.chain(*itertools.zip_longest(*by_target)))
+
+    def _is_possible(self, candidate: Candidate) -> bool:
+        with contextlib.suppress(CaseError):
+            return bool(self.trials.preparer.artifact(self.trials.case(candidate)))
+        return False
+
+    def _contenders(self) -> list[Trial]:
+        """List those that would beat the best if they passed, from the best."""
+        to_beat = self.cost(self.best)
+        found = (trial for trial in self.trials if trial.is_eligible and self.cost(trial) < to_beat)
+        return sorted(found, key=self.cost)
+
+    def _judge_contenders(self, share: float = 1.0) -> None:
+        """Judge on all samples until one passes. A worst sample among the first few is final."""
+        for trial in self._contenders():
+            if trial.judged or gate_use(trial.row, with_task=False) > 1:
+                continue
+            if self.trials.judge(trial.candidate, share) and trial.passes:
+                break
+        self.announce(self.best, self.baseline)
+
+    def _mix(self) -> None:
+        """Leave some layers in float, in the recipes that would then have the most to offer."""
+        missed = [t for t in self._contenders() if t.candidate.can_mix and not t.passes]
+        for trial in sorted(missed, key=self._cost_if_mixed)[:_MOST_MIXED]:
+            if self.cost(trial) < self.cost(self.best) * _CLEAR_GAIN:
+                plain = self.trials.of(Candidate(target=trial.candidate.target, precision="fp32"))
+                to_beat = self.cost(self.best)
+                mixes = mixing.mixes(trial, plain, self.trials, self.goal, to_beat, _MIXING)
+                self.trials.time([mix.candidate for mix in mixes], self.baseline)
+                self.announce(self.best, self.baseline)
+
+    def _cost_if_mixed(self, trial: Trial) -> float:
+        """Guess the cost within the gate. A few layers tend to cause most of the error."""
+        kept = min(1 / max(gate_use(trial.row), 1), 1) ** 0.5
+        return kept * self.cost(trial) + (1 - kept) * self.cost(self.baseline)
+
+    def _try_settings(self, trial: Trial) -> None:
+        tried = [trial.candidate.with_setting(one) for one in self._settings(trial.candidate)]
+        self.trials.time(tried, trial)
+        for other in map(self.trials.of, tried):
+            other.float_layers = trial.float_layers
+            if other.relative_time and self.cost(other) > self.cost(trial) * _CLEAR_GAIN:
+                other.is_needless = True
+        self._judge_contenders()
+
+    def _settings(self, candidate: Candidate) -> Iterable[Setting]:
+        case = self.trials.case(candidate)
+        own = installed().backend(case.target).settings(case)
+        found = [one for one in own if not one.options.keys() & case.options.options.keys()]
+        if self.may_set_threads and not case.options.threads and device_of(case.target) == "cpu":
+            fewer = sorted({case.threads // 2, 1} - {0, case.threads}, reverse=True)
+            found += [Setting(name=f"threads={count}", threads=count) for count in fewer]
+        return found

@@ -1,0 +1,121 @@
+"""Works out what a search is about: one model, its targets, its shapes and its samples."""
+
+import logging
+from dataclasses import dataclass, replace
+
+from backbench.backends.candidates import Candidate
+from backbench.backends.catalog import installed
+from backbench.errors import BackbenchError
+from backbench.grouping import group_by
+from backbench.jobs.optimize import holdout
+from backbench.jobs.optimize.holdout import Holdout
+from backbench.jobs.run import find_scenarios
+from backbench.measure.probe import Probe
+from backbench.records.schema import Selection
+from backbench.scenario.cases import Case
+from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.plan import Plan
+from backbench.scenario.workloads import WORKLOAD_TABLES
+from backbench.wording import listing
+
+_log = logging.getLogger(__name__)
+_GENERATED_SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class Subject:
+    loaded: LoadedScenario
+    plan: Plan
+    plain: dict[str, Case]
+    """Each target's case of the model as it is stored, at the shape that is timed."""
+    samples: Holdout
+    other_shapes: list[dict[str, Case]]
+    """Likewise, with their held-out samples."""
+
+    def at_other_shapes(self, candidate: Candidate) -> list[Case]:
+        """Make the cases that run a candidate's one file at the shapes that are not timed."""
+        calibration = self.plain[candidate.target].calibration
+        cases = (one[candidate.target] for one in self.other_shapes if candidate.target in one)
+        return [candidate.case(replace(case, calibration=calibration)) for case in cases]
+
+
+def subject_of(selection: Selection, probe: Probe) -> Subject:
+    loaded = _one_scenario(selection)
+    scenario = loaded.scenario
+    if emulated := [t for t in selection.targets if not installed().backend(t).is_timed]:
+        raise BackbenchError(f"--target: {emulated[0]} is emulated; `backbench tune` searches it")
+    count = scenario.accuracy.samples or (None if scenario.data else _GENERATED_SAMPLES)
+    searched = scenario.replace(
+        **dict.fromkeys(WORKLOAD_TABLES),
+        variant={},
+        suite={},
+        shape_mode="dynamic" if scenario.shape_mode == "dynamic" else "static",
+        accuracy=scenario.accuracy.replace(samples=count),
+        target={name: table.replace(model=None) for name, table in scenario.target.items()},
+    )
+    # The int8 cases bring the calibration samples, and are judged on none of them.
+    both = selection.replace(precisions=["fp32", "int8"])
+    (plan,) = probe.plan(both, [replace(loaded, scenario=searched)])
+    by_shape = [cases for group in plan.groups if (cases := _plain_cases(group.cases))]
+    if not by_shape:
+        raise BackbenchError(f"{loaded.origin}: no target is real hardware; name one with -t")
+
+    def distance(cases: dict[str, Case]) -> int:
+        sizes = next(iter(cases.values())).point.sizes
+        return sum(abs(size - plan.profile.opt.get(dim, size)) for dim, size in sizes.items())
+
+    timed = min(by_shape, key=distance)
+    case = next(iter(timed.values()))
+    _check_model(case, loaded.origin)
+    halves = holdout.halved(case.samples, scenario.seed)
+    if not halves.searched:
+        raise BackbenchError(
+            f"{loaded.origin}: there is one sample to judge at {case.shape}; the search needs one "
+            "at least, and its acceptance another, so add data or raise --samples"
+        )
+    if not case.samples[0].real:
+        message = "%s: the inputs are generated, so the accuracy is only indicative; give --data"
+        _log.warning(message, loaded.origin)
+    seen = {key for sample in halves.searched for key in sample.example_keys}
+    others = [_unseen(cases, seen) for cases in by_shape if cases is not timed]
+    return Subject(loaded, plan, timed, halves, [cases for cases in others if cases])
+
+
+def _one_scenario(selection: Selection) -> LoadedScenario:
+    found = find_scenarios(selection)
+    if len(found) != 1:
+        names = listing(loaded.name for loaded in found)
+        raise BackbenchError(f"optimize takes one model or scenario; found {len(found)}: {names}")
+    return found[0]
+
+
+def _plain_cases(cases: list[Case]) -> dict[str, Case]:
+    """Give each target's first case the samples of its last, which is the one that calibrates."""
+    timed = (case for case in cases if installed().backend(case.target).is_timed)
+    found = {}
+    for target, own in group_by(timed, lambda case: case.target).items():
+        plain = next((case for case in own if case.is_as_stored), own[0])
+        int8 = next((case for case in own if case.calibration), plain)
+        # A shortfall of samples was reported at planning, and each half would repeat it.
+        accuracy = plain.definition.accuracy.replace(samples=None)
+        definition = plain.definition.replace(accuracy=accuracy)
+        found[target] = replace(
+            plain, samples=int8.samples, calibration=int8.calibration, definition=definition
+        )
+    return found
+
+
+def _unseen(cases: dict[str, Case], seen: set[str]) -> dict[str, Case]:
+    samples = next(iter(cases.values())).samples
+    unseen = [sample for sample in samples if not seen.intersection(sample.example_keys)]
+    return {target: replace(case, samples=unseen) for target, case in cases.items() if unseen}
+
+
+def _check_model(case: Case, origin: str) -> None:
+    model = case.source
+    if model.is_native:
+        problem = "a compiled model can't be converted; name the ONNX model that it was made from"
+        raise BackbenchError(f"{origin}: {problem}")
+    if random := listing(map(repr, sorted(model.random_outputs))):
+        problem = f"the model has random outputs, so no gate can judge it: {random}"
+        raise BackbenchError(f"{origin}: {problem}")

@@ -1,0 +1,179 @@
+"""Measures candidates on the search's samples, and keeps the results so that it can resume."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from backbench.analysis.gate_use import gate_use
+from backbench.analysis.rankings import speedup
+from backbench.backends.candidates import Candidate
+from backbench.errors import CaseError
+from backbench.jobs.optimize.clock import Clock
+from backbench.jobs.optimize.journal import Entry, Journal
+from backbench.measure.forms import PreparedCase
+from backbench.measure.preparation import Preparer
+from backbench.measure.processes import check_untimed, measure_each
+from backbench.measure.recording import to_record
+from backbench.measure.stop_rules import Once
+from backbench.records.row import OfRun, Row
+from backbench.records.schema import CaseRecord
+from backbench.records.searches import FloatLayer, Goal
+from backbench.scenario.cases import Case, Sample
+
+_SCREENED_SAMPLES = 24
+_MARGIN = 0.8
+"""The share of a cosine's or an SQNR's allowed error that the search uses, so that unseen samples
+fit too."""
+
+
+@dataclass
+class Trial:
+    """What is known of a candidate."""
+
+    candidate: Candidate
+    timed: CaseRecord | None = None
+    """Its timing, with its accuracy on the first few samples."""
+    relative_time: float | None = None
+    """Its latency over that of the first fp32 candidate."""
+    judged: CaseRecord | None = None
+    """Its accuracy on all of the search's samples."""
+    float_layers: Sequence[FloatLayer] = ()
+    is_needless: bool = False
+    """Whether it only adds a setting that brought no clear gain."""
+
+    @property
+    def row(self) -> Row:
+        """The row with the most samples."""
+        record = self.judged or self.timed
+        assert record
+        return record.row
+
+    @property
+    def is_usable(self) -> bool:
+        return self.row.status in ("ok", "inaccurate")
+
+    @property
+    def is_eligible(self) -> bool:
+        """Whether it has a time on real hardware, and so could be chosen."""
+        is_timed = bool(self.timed and self.relative_time and not self.timed.row.is_software)
+        return is_timed and self.is_usable and not self.is_needless
+
+    @property
+    def passes(self) -> bool:
+        """Whether it is within the gate on all of the search's samples, with some room to spare."""
+        if not (self.judged and self.row.is_trusted):
+            return False
+        return self.candidate.precision == "fp32" or gate_use(self.row, with_task=False) <= _MARGIN
+
+    def cost(self, goal: Goal) -> float:
+        """Give the figure to minimise. One that is unknown loses to all others."""
+        if not self.timed or self.relative_time is None:
+            return float("inf")
+        return self.relative_time if goal == "latency" else peak_mib(self.timed.row)
+
+
+def peak_mib(row: Row) -> float:
+    """Give the higher of the process's peak and the device's, as `--max-memory` counts it."""
+    return max(filter(None, (row.device_mem_mib, row.peak_rss_mib)), default=float("inf"))
+
+
+class Trials:
+    def __init__(
+        self,
+        plain: Mapping[str, Case],
+        samples: Sequence[Sample],
+        preparer: Preparer,
+        journal: Journal,
+        clock: Clock,
+        run: OfRun,
+    ) -> None:
+        """`plain` has each target's case of the model as it is stored."""
+        self.plain, self.samples, self.preparer, self.clock = plain, samples, preparer, clock
+        self.workspace = preparer.probe.workspace
+        self._journal, self._run = journal, run
+        self._known: dict[str, Trial] = {}
+
+    def __iter__(self) -> Iterator[Trial]:
+        """Yield the trials that have any result, in the order in which they began."""
+        return iter([trial for trial in self._known.values() if trial.timed or trial.judged])
+
+    def case(self, candidate: Candidate, samples: Sequence[Sample] | None = None) -> Case:
+        return replace(
+            candidate.case(self.plain[candidate.target]), samples=samples or self.samples
+        )
+
+    def of(self, candidate: Candidate) -> Trial:
+        """Return a candidate's trial, with whatever an earlier search has measured of it."""
+        if (key := self.case(candidate).id) not in self._known:
+            entry = self._journal.find(key)
+            self._known[key] = Trial(candidate, entry.timed, entry.relative_time, entry.judged)
+        return self._known[key]
+
+    def time(
+        self, candidates: Sequence[Candidate], beside: Trial | None, share: float = 1.0
+    ) -> None:
+        """Time candidates in turns, with one that is timed already, so that all are comparable.
+
+        Those for which `share` of the search's time doesn't suffice are left out.
+        """
+        few = self.samples[:_SCREENED_SAMPLES]
+        batch: dict[PreparedCase, Trial] = {}
+        for trial in (trial for trial in map(self.of, candidates) if not trial.timed):
+            timing_s = self.clock.estimate_s("time", len(batch) + 2)
+            converting_s = self.clock.estimate_s("convert", trial.candidate.effort)
+            if not beside or self.clock.allows(converting_s + timing_s, share):
+                batch[self._prepare(trial.candidate, few, is_limited=bool(beside))] = trial
+        if not batch:
+            return
+        known = [self._prepare(beside.candidate, few[:1])] if beside else []
+        with self.clock.timing("time", len(batch) + len(known)):
+            ends = measure_each([*known, *batch], Once(), self.workspace)
+        records = [to_record(end, self._run) for end in ends]
+        first = next((record for record in records if record.blocks), None)
+        scale = beside.relative_time if beside else 1.0
+        if beside and not records[0].blocks:  # it has failed this time, so its old timing serves
+            first = beside.timed
+        for trial, record in zip(batch.values(), records[len(known) :], strict=True):
+            trial.timed = record
+            if record.blocks and first and scale:
+                trial.relative_time = scale / speedup(record, first).ratio.value
+            if len(few) == len(self.samples):
+                trial.judged = record
+            self._keep(trial)
+
+    def judge(self, candidate: Candidate, share: float = 1.0) -> Trial | None:
+        """Judge a candidate on all of the search's samples, or return None for lack of time."""
+        if not (trial := self.of(candidate)).judged:
+            converting_s = 0 if trial.timed else self.clock.estimate_s("convert", candidate.effort)
+            if not self.clock.allows(converting_s + self.clock.estimate_s("judge"), share):
+                return None
+            prepared = self._prepare(candidate, self.samples, is_limited=True)
+            with self.clock.timing("judge"):
+                trial.judged = to_record(check_untimed(prepared, self.workspace), self._run)
+            self._keep(trial)
+        return trial
+
+    def _prepare(
+        self, candidate: Candidate, samples: Sequence[Sample], is_limited: bool = False
+    ) -> PreparedCase:
+        case = self.case(candidate, samples)
+        with contextlib.suppress(CaseError):  # preparing the case keeps the failure
+            artifact = self.preparer.artifact(case)
+            if artifact.new_bytes:
+                self.workspace.cache.require_space(sum(artifact.new_bytes.values()))
+                # A conversion is ended before it takes the time that the acceptance needs.
+                most_s = max(self.clock.left_s(), 1) if is_limited else None
+                limit = self.workspace.helpers.limited(most_s)
+                with self.clock.timing("convert", candidate.effort or 1), limit:
+                    artifact.make()
+        return self.preparer.prepare(case)
+
+    def _keep(self, trial: Trial) -> None:
+        if trial.row.reason_code == "timeout":  # another search may have the time for it
+            self.clock.ran_out = True
+            return
+        key = self.case(trial.candidate).id
+        entry = Entry(
+            case_id=key, timed=trial.timed, relative_time=trial.relative_time, judged=trial.judged
+        )
+        self._journal.add(entry)
