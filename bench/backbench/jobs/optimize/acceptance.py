@@ -22,7 +22,7 @@ from backbench.stats.looks import MIN_PROCESSES
 _T = TypeVar("_T")
 _MOST_FAVOURITES = 3
 _MOST_MISSES = 2
-_MOST_PROCESSES = 10
+_MOST_PROCESSES = 6
 _PLANNED_PROCESSES = 5
 _CLEAR_SAVING = 0.97
 _RIVAL_FLOAT = 1.15
@@ -62,7 +62,7 @@ def favourites(searcher: Searcher) -> list[Trial]:
     to_beat = min(map(searcher.cost, searcher.floats))
     passing = [t for t in searcher.trials if t.is_eligible and t.passes]
     better = [t for t in passing if searcher.cost(t) < to_beat]
-    return front(better, searcher.cost, lambda t: -(t.row.sqnr_db or 0))[:_MOST_FAVOURITES]
+    return front(better, searcher.cost, lambda trial: trial.noise_db)[:_MOST_FAVOURITES]
 
 
 def _near_misses(searcher: Searcher) -> list[Trial]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from backbench.analysis.gate_use import gate_use, loss
+from backbench.analysis.gate_use import loss
 from backbench.backends.workspace import DEFAULT_LIMITS, Limits
 from backbench.files import content_key
 from backbench.jobs.optimize import acceptance, holdout, journal, shipping
@@ -65,7 +65,8 @@ def optimize(
                 peak_mib = best.timed.row.peak_rss_mib if best.timed else None
                 progress.best(best.row.case_id, gain, peak_mib, clock.spent_s)
 
-            searcher = Searcher(trials, options.goal, selection.threads is None, announce)
+            named = [] if "all" in selection.precisions else selection.precisions
+            searcher = Searcher(trials, options.goal, named, selection.threads is None, announce)
             searcher.run()
             accepted = acceptance.accept(
                 searcher,
@@ -119,7 +120,7 @@ def _result(trial: Trial, searcher: Searcher) -> Result:
     outcome: Outcome = "hopeless"
     if not trial.is_usable:
         outcome = "untried" if trial.row.reason_code == "timeout" else "unusable"
-    elif trial.judged or gate_use(trial.row, with_task=False) > 1:
+    elif trial.judged or trial.is_ruled_out:
         outcome = "passed" if trial.row.is_trusted else "missed"
     elif trial.is_eligible and searcher.cost(trial) < searcher.cost(searcher.best):
         outcome = "untried"

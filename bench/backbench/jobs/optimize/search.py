@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from backbench.analysis.gate_use import gate_use
@@ -26,6 +26,8 @@ _MOST_MIXED = 3
 class Searcher:
     trials: Trials
     goal: Goal
+    precisions: Collection[str]
+    """The reduced precisions to try. If there are none, all are tried."""
     may_set_threads: bool
     announce: Callable[[Trial, Trial], None]
     """Is told of the best trial so far, and of the fastest in fp32."""
@@ -42,6 +44,7 @@ class Searcher:
             self._try_settings(self.baseline)
         self.trials.time(offered, self.baseline)  # those that the first stage had no time for
         self._judge_contenders()
+        self._judge_second_choice()
 
     @property
     def floats(self) -> list[Trial]:
@@ -81,6 +84,8 @@ class Searcher:
         return filter(None, itertools.chain(*itertools.zip_longest(*by_target)))
 
     def _is_possible(self, candidate: Candidate) -> bool:
+        if self.precisions and candidate.precision not in self.precisions:
+            return False
         with contextlib.suppress(CaseError):
             return bool(self.trials.preparer.artifact(self.trials.case(candidate)))
         return False
@@ -92,13 +97,21 @@ class Searcher:
         return sorted(found, key=self.cost)
 
     def _judge_contenders(self, share: float = 1.0) -> None:
-        """Judge on all samples until one passes. A worst sample among the first few is final."""
+        """Judge them on all of the search's samples, until one passes."""
         for trial in self._contenders():
-            if trial.judged or gate_use(trial.row, with_task=False) > 1:
+            if trial.judged or trial.is_ruled_out:
                 continue
             if self.trials.judge(trial.candidate, share) and trial.passes:
                 break
         self.announce(self.best, self.baseline)
+
+    def _judge_second_choice(self) -> None:
+        """Find a slower candidate that passes with less error, in case the best is turned down."""
+        to_beat, best = min(map(self.cost, self.floats)), self.best
+        better = (t for t in self.trials if t.is_eligible and self.cost(t) < to_beat * _CLEAR_GAIN)
+        for trial in sorted((t for t in better if t.noise_db < best.noise_db), key=self.cost):
+            if not trial.is_ruled_out and self.trials.judge(trial.candidate) and trial.passes:
+                return
 
     def _mix(self) -> None:
         """Leave some layers in float, in the recipes that would then have the most to offer."""

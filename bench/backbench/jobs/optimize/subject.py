@@ -11,6 +11,7 @@ from backbench.jobs.optimize import holdout
 from backbench.jobs.optimize.holdout import Holdout
 from backbench.jobs.run import find_scenarios
 from backbench.measure.probe import Probe
+from backbench.precisions import QUANTIZED
 from backbench.records.schema import Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.loading import LoadedScenario
@@ -116,6 +117,9 @@ def _check_model(case: Case, origin: str) -> None:
     if model.is_native:
         problem = "a compiled model can't be converted; name the ONNX model that it was made from"
         raise BackbenchError(f"{origin}: {problem}")
+    if model.stored_precision in QUANTIZED:
+        problem = f"the model is already quantized to {model.stored_precision}"
+        raise BackbenchError(f"{origin}: {problem}; name the fp32 model that it was made from")
     if random := listing(map(repr, sorted(model.random_outputs))):
         problem = f"the model has random outputs, so no gate can judge it: {random}"
         raise BackbenchError(f"{origin}: {problem}")

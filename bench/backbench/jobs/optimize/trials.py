@@ -1,6 +1,7 @@
 """Measures candidates on the search's samples, and keeps the results so that it can resume."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -57,6 +58,17 @@ class Trial:
         """Whether it has a time on real hardware, and so could be chosen."""
         is_timed = bool(self.timed and self.relative_time and not self.timed.row.is_software)
         return is_timed and self.is_usable and not self.is_needless
+
+    @property
+    def noise_db(self) -> float:
+        """Its worst error on the first few samples, on which all timed candidates compare."""
+        sqnr_db = self.timed.row.sqnr_db if self.timed else None
+        return math.inf if sqnr_db is None else -sqnr_db
+
+    @property
+    def is_ruled_out(self) -> bool:
+        """Whether its worst sample so far misses the gate, which no further sample can undo."""
+        return gate_use(self.row, with_task=False) > 1
 
     @property
     def passes(self) -> bool:
