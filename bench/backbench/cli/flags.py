@@ -119,8 +119,8 @@ def _threshold(what: str, default: str) -> Any:
     return option("PERCENT", f"The least change in {what}.", default=default, parser=_percent)
 
 
-def _gate(metavar: str, most: float) -> Any:
-    text = "Recommend by this gate, in place of the scenario's. A task's max_drop still holds."
+def gate(metavar: str, most: float, verb: str = "Recommend") -> Any:
+    text = f"{verb} by this gate, in place of the scenario's. A task's max_drop still holds."
     return option(metavar, text, min=-most, max=most, callback=_not_nan)
 
 
@@ -262,8 +262,8 @@ class ConstraintFlags:
     max_latency: float | None = option(
         "MS", "Recommend nothing slower; under load, at its p99.", parser=_ms
     )
-    min_cosine: float | None = _gate("X", most=1)
-    min_sqnr_db: float | None = _gate("DB", most=200)
+    min_cosine: float | None = gate("X", most=1)
+    min_sqnr_db: float | None = gate("DB", most=200)
 
     def parse(self) -> "Constraints":
         from backbench.analysis.rankings import Constraints

@@ -9,6 +9,7 @@ from backbench.records.schema import Selection
 from backbench.scenario import compared_files, loading
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.schema import Gate
 from backbench.validation import validate
 
 _PATH_KEYS = ("data", "calibration", "task.processor")
@@ -30,6 +31,8 @@ def applied(
     if not selection.scenario_keys:
         return loaded
     document: dict[str, Any] = loaded.scenario.model_dump(by_alias=True, exclude_unset=True)
+    if any(f"accuracy.{name}" in selection.scenario_keys for name in Gate.model_fields):
+        _lift_gates(document.setdefault("accuracy", {}))
     for key, value in selection.scenario_keys.items():
         if key in _PATH_KEYS and folder != loaded.folder and not sources.is_on_hub(str(value)):
             value = str(folder.absolute() / Path(str(value)).expanduser())
@@ -37,3 +40,11 @@ def applied(
         (document.setdefault(table, {}) if table else document)[name] = value
     scenario = validate(document, loading.scenario_type(catalog), loaded.origin, catalog)
     return replace(loaded, scenario=scenario)
+
+
+def _lift_gates(accuracy: dict[str, Any]) -> None:
+    """Remove every precision's cosine and SQNR, and the default cosine too."""
+    for table in [accuracy, *(value for value in accuracy.values() if isinstance(value, dict))]:
+        for name in Gate.model_fields:
+            table.pop(name, None)
+    accuracy["min_cosine"] = -1.0

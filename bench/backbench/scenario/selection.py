@@ -20,6 +20,8 @@ SCENARIO_KEYS = {
     "label": "task.label",
     "processor": "task.processor",
     "max_drop": "task.max_drop",
+    "min_cosine": "accuracy.min_cosine",
+    "min_sqnr_db": "accuracy.min_sqnr_db",
 }
 """The scenario's key that each of these flags stands for."""
 _SIZE = r"\s*-?[0-9]{1,10}\s*"

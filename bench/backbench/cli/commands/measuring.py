@@ -70,6 +70,46 @@ def report(
     show_report(find_runs(runs or [], results), output, as_json, results, demands)
 
 
+def _goal(text: str) -> str:
+    if (goal := text.strip().casefold()) not in ("latency", "memory"):
+        raise typer.BadParameter(f"found {text!r}; expected latency or memory")
+    return goal
+
+
+def optimize(
+    scenario: str = argument("SCENARIO or MODEL", help=None),
+    output: Path = option("DIR", "Where the winner goes.", "--output", "-o", default=...),
+    budget: float = option("S", "The time for all of it.", default=300, callback=flags.finite),
+    goal: str = option("latency|memory", "What to minimise.", default="latency", callback=_goal),
+    cases: flags.SelectionFlags = flags.group(
+        f"targets precisions dims shapes threads suite pythons {flags.SAMPLE_FLAGS} max_drop metric"
+    ),
+    min_cosine: float | None = flags.gate("X", most=1, verb="Search"),
+    min_sqnr_db: float | None = flags.gate("DB", most=200, verb="Search"),
+    overwrite: bool = switch("--overwrite", "Replace the files of the same names in DIR."),
+    settings: flags.SettingsFlags = flags.group("timeout memory_limit"),
+    as_json: bool = flags.JSON,
+) -> None:
+    """Find the fastest model that is still good enough, ready to ship."""
+    from backbench.cli.searches import search_with_progress, show_search
+    from backbench.jobs.optimize.job import Options
+    from backbench.scenario.selection import parse_keys
+
+    selection = cases.parse([scenario])
+    gates = parse_keys({"min_cosine": min_cosine, "min_sqnr_db": min_sqnr_db})
+    selection = selection.replace(scenario_keys=selection.scenario_keys | gates)
+    options = Options(
+        output=output,
+        goal="memory" if goal == "memory" else "latency",
+        budget_s=budget,
+        overwrites=overwrite,
+        limits=settings.parse().limits,
+    )
+    search, file = search_with_progress(selection, options)
+    show_search(search, file, output, as_json)
+    raise typer.Exit(int(search.winner.outcome != "passed"))
+
+
 def tune(
     scenario: str = argument("SCENARIO or MODEL", help=None),
     output: Path = option(
@@ -238,5 +278,5 @@ def _mib(size_bytes: int) -> str:
     return f"{size_bytes / 2**20:,.1f} MiB"
 
 
-app = flags.commands(run, report, tune, build, devices, schema)
+app = flags.commands(run, report, optimize, tune, build, devices, schema)
 app.add_typer(cache_app)
