@@ -124,6 +124,7 @@ def int8_weight_bits(case: Case, cache: Cache) -> int:
 def _to_int8(case: Case, symmetric: bool, workspace: Workspace) -> Conversion:
     origin, bits = describe_calibration(case), int8_weight_bits(case, workspace.cache)
     converter, keys = workspace.helpers.converter(_CONVERTER), [s.key for s in case.calibration]
+    kept = sorted(case.recipe.float_layers)
 
     def convert(source: Path, destination: Path) -> None:
         def calibrate(folder: Path) -> None:
@@ -133,8 +134,11 @@ def _to_int8(case: Case, symmetric: bool, workspace: Workspace) -> Conversion:
 
         key = content_key(case.model.digest, keys, workspace.versions, _REVISION)
         ranges = workspace.entry("calibration", key, f"{case.model.source}: {origin}", calibrate)
-        converter.to_int8(source, destination, ranges, symmetric, bits)
+        converter.to_int8(source, destination, ranges, symmetric, bits, kept)
 
     activations = "symmetric int8" if symmetric else "asymmetric uint8"
     text = f"{activations} activations, {bits}-bit weights per channel, {origin}"
-    return Conversion("int8", text, size_ratio=0.5, convert=convert, depends_on=keys)
+    if kept:
+        text += f", {len(kept)} {'layer' if len(kept) == 1 else 'layers'} in float"
+    depends_on = [keys, kept] if kept else keys
+    return Conversion("int8", text, size_ratio=0.5, convert=convert, depends_on=depends_on)

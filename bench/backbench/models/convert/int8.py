@@ -5,7 +5,7 @@ docs/backends.md says why this is not `onnxruntime.quantization`.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -172,9 +172,14 @@ class Quantizer:
     symmetric: bool
     """Activations are int8 around zero, as NVIDIA needs, rather than uint8 with a zero point."""
     weight_bits: int
+    float_layers: Collection[str] = ()
 
     def __post_init__(self) -> None:
-        found = layers(self.graph)
+        every = layers(self.graph)
+        found = [layer for layer in every if layer.node.output[0] not in self.float_layers]
+        self._float = {
+            la.node.output[0]: la for la in every if la.node.output[0] in self.float_layers
+        }
         self._stored = {tensor.name: tensor for tensor in self.graph.initializer}
         self._layers = {layer.node.output[0]: layer for layer in found}
         self._nodes: list[onnx.NodeProto] = []
@@ -189,6 +194,8 @@ class Quantizer:
         for node in self.graph.node:
             if layer := self._layers.get(node.output[0]):
                 self._quantize_layer(layer)
+            elif (layer := self._float.get(node.output[0])) and node.op_type != "MatMul":
+                self._keep_in_float(layer)
             elif node.op_type in _JOINS_INTEGER_CHAIN:
                 for index, name in enumerate(node.input):
                     if name in self._conv_inputs:
@@ -199,6 +206,13 @@ class Quantizer:
                 self._quantized[name] = self._round_trip(node.output[0], name, self.ranges[name])
         editing.replace(self.graph.node, self._nodes)
         editing.drop_unused_weights(self.graph)
+
+    def _keep_in_float(self, layer: Layer) -> None:
+        """ONNX Runtime would quantize a float layer right after a DequantizeLinear by itself."""
+        node, stem = layer.node, layer.node.output[0]
+        self._emit("Mul", [node.input[0], self._store(f"{stem}/two", np.float32(2))], f"{stem}/in")
+        halved = weights.read(layer.weight, self.folder) / 2
+        node.input[:2] = f"{stem}/in", self._store(f"{stem}/weight", halved)
 
     def _smoothing_for(self, name: str, fed: list[Layer]) -> NDArray[np.float32] | None:
         """Find per-channel divisors that move an activation's outliers into the weights.

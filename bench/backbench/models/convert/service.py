@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 from backbench.models import builtin, weights
 from backbench.models.convert import editing, int8
+from backbench.models.convert.float_layers import follow_names
 from backbench_runners.service import read_tensors, write_tensors
 
 _BF16_OPSET = {"MatMul": 13, "Gemm": 13, "Conv": 22}
@@ -82,10 +83,20 @@ class ConvertService:
         write_tensors(folder / _RANGES, ranges)
 
     def to_int8(
-        self, source: Path, destination: Path, calibrated: Path, symmetric: bool, weight_bits: int
+        self,
+        source: Path,
+        destination: Path,
+        calibrated: Path,
+        symmetric: bool,
+        weight_bits: int,
+        float_layers: list[str] | None = None,
     ) -> None:
         path = calibrated / _FOLDED if (calibrated / _FOLDED).exists() else source
         model = editing.load(path, int8.PER_CHANNEL_OPSET)
         ranges, writer = read_tensors(calibrated / _RANGES), weights.ModelWriter(destination)
-        int8.Quantizer(model.graph, path.parent, ranges, writer, symmetric, weight_bits).apply()
+        kept: set[str] = set()
+        if float_layers:
+            kept = follow_names(float_layers, editing.load(source).graph, model.graph)
+        graph, folder = model.graph, path.parent
+        int8.Quantizer(graph, folder, ranges, writer, symmetric, weight_bits, kept).apply()
         writer.save(model, path.parent)
