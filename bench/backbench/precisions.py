@@ -18,6 +18,9 @@ AS_BUILT = "as-built"
 """The precision of a compiled model that doesn't record its own."""
 MIXED = "mixed"
 """The precision of a model in which a search has left some layers in float."""
+MIXED_COLOUR = "#D55E00"
+ALL = "all"
+"""In a list of precisions, it stands for every one that a target has."""
 SHARED_PRECISIONS = {
     "fp32": Precision(("float32", "f32", "float", "single"), "#0072B2", (90, 200)),
     "tf32": Precision(("tensorfloat32",), "#785EF0", (50, 90)),
@@ -35,6 +38,8 @@ SHARED_PRECISIONS = {
 FLOATS = ("fp32", "tf32", "fp16", "bf16")
 QUANTIZED = ("int8", "int8-dynamic", "int16", "fp8")
 """The precisions in which the activations are quantized, as well as the weights."""
+UNCALIBRATED = ("int8-dynamic", "int8-weights", "int4-weights")
+"""The quantized precisions that a conversion can make from the weights alone."""
 _WEIGHT_PRECISIONS = {
     "fp32": "fp32",
     "fp16": "fp16-weights",

@@ -35,6 +35,8 @@ class Backend(BackendTraits):
     """The options under which its CPU computes just what a quantized file says, if it can."""
     ships_compiled: bool = False
     """Whether `backbench build` hands over what the runner compiles, or the model before that."""
+    kernels_name_weights: bool = False
+    """Whether its runner labels a kernel with compressed weights so, such as `int8-weights`."""
     inspects: tuple[str, ...] = ()
     """The kinds of file that `inspect` reads, as an error message lists them."""
     reporting = Reporting()

@@ -23,6 +23,7 @@ from backbench.measure.helpers import HelperPool, open_workspace
 from backbench.measure.probe import Probe
 from backbench.models.builtin.graph import Builder, Weight, seeded
 from backbench.models.cache import Cache
+from backbench.precisions import with_weights
 from backbench.records.row import Record, Row
 from backbench.records.schema import Machine, Selection
 from backbench.stats import accuracy
@@ -175,6 +176,8 @@ def _check_row(row: Row) -> Iterator[Check]:
     yield result("outputs", sqnr_db >= least_db, f"SQNR {sqnr_db:.0f} dB, of at least {least_db}")
     if sqnr_db > most_db:
         yield result("precision", False, f"too exact: {row.precision} is at most {most_db} dB")
+    elif row.precision_share is None and with_weights(row.stored_weights or "") == row.precision:
+        yield result("precision", True, f"{row.stored_weights} weights")
     else:
         passed, found = _read_back(row.ran_precision, row.precision_share, row.precision)
         yield result("precision", passed, found)

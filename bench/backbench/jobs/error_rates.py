@@ -25,6 +25,7 @@ from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe, open_probe
 from backbench.measure.worker import Worker
 from backbench.models import sources
+from backbench.precisions import ALL
 from backbench.records.comparisons import Verdict, seems_worse, worst
 from backbench.records.metrics import LATENCY
 from backbench.records.row import NO_RUN, Record, Row
@@ -107,7 +108,7 @@ def measure(
     selection: Selection, rule: PairRule, count: int, tell: Callable[[str], None]
 ) -> ErrorRates:
     """Make `count` trials of each condition. They take turns, so Ctrl-C leaves some of each."""
-    if selection.targets[1:] or selection.precisions[1:]:
+    if selection.targets[1:] or selection.precisions[1:] or ALL in selection.precisions:
         raise BackbenchError("--calibrate takes one target and one precision")
     if LATENCY not in rule.thresholds.judged():
         raise BackbenchError("--calibrate judges latency, so that metric can't be turned off")

@@ -11,6 +11,7 @@ from backbench.files import require_writable, write_json
 from backbench.jobs.run import Progress, Settings, find_scenarios, run
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import open_probe
+from backbench.precisions import ALL
 from backbench.records.row import Row
 from backbench.records.schema import Selection
 from backbench.wording import listing
@@ -69,7 +70,7 @@ def tune(
 
 def _starting_precision(selection: Selection, backend: Tunable) -> str:
     found = find_scenarios(selection)
-    if len(found) > 1 or len(selection.precisions) > 1:
+    if len(found) > 1 or len(selection.precisions) > 1 or ALL in selection.precisions:
         raise BackbenchError("tune takes one scenario, and one precision to start from")
     options = found[0].scenario.options_of(backend.tuned_target)
     configured = backend.extra_precisions(options, selection)

@@ -8,12 +8,15 @@ from pathlib import Path
 
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact, Limits
+from backbench.errors import CaseError
 from backbench.files import content_key, files_of, write_json
 from backbench.measure.helpers import for_conversions
 from backbench.measure.probe import Probe, Runtime
 from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
-from backbench.models.model import format_of
+from backbench.models.model import ModelFile, format_of
+from backbench.models.storage import Storage
+from backbench.precisions import UNCALIBRATED, with_weights
 from backbench.scenario.cases import Case
 from backbench.scenario.interfaces import other_input_types
 from backbench.targets import device_of
@@ -36,6 +39,8 @@ class Loadable:
     compile_ms: float | None = None
     """The time that the run which compiled it took."""
     reused: bool | None = None
+    storage: Storage | None = None
+    """How the file holds its weights, where a conversion was to compress them."""
 
     @property
     def file_mib(self) -> float:
@@ -61,7 +66,23 @@ def as_prepared(case: Case, artifact: Artifact, runtime: Runtime, cache: Cache) 
         files = files_of(path)
     else:
         files = cache.files(path.parent)
-    return Loadable(runtime, load_spec(case, path, cache), artifact.key, files)
+    spec, storage = load_spec(case, path, cache), _converted_storage(case, path)
+    if storage and storage.accuracy_levels:
+        spec = replace(spec, model_facts={"accuracy_levels": dict(storage.accuracy_levels)})
+    return Loadable(runtime, spec, artifact.key, files, storage=storage)
+
+
+def _converted_storage(case: Case, path: Path) -> Storage | None:
+    """Read back the weights of a compressed file. Raise a CaseError if they are not as asked."""
+    kind = format_of(path, installed().formats)
+    if case.is_as_stored or case.precision not in UNCALIBRATED or not kind or kind.is_native:
+        return None
+    storage = kind.read(ModelFile(str(path), path, kind.name, hash_one=lambda _: "")).storage
+    names_weights = case.precision.endswith("-weights") and not case.recipe.float_layers
+    if storage and names_weights and with_weights(storage.weights) != case.precision:
+        reason = f"after the conversion, the weights are mostly {storage.weights}"
+        raise CaseError("precision_fallback", reason)
+    return storage
 
 
 def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
@@ -89,7 +110,8 @@ def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
     facts = json.loads((folder / _FACTS).read_bytes())
     path = folder / facts["file"]
     built = replace(spec, model=str(path), built_from=spec.model)
-    return Loadable(runtime, built, key, files_of(path), toolchain, facts["compile_ms"], reused)
+    compiled = Loadable(runtime, built, key, files_of(path), toolchain, facts["compile_ms"], reused)
+    return replace(compiled, storage=prepared.storage)
 
 
 def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:

@@ -90,6 +90,8 @@ class Preparer:
                 loadable = make_loadable(case, artifact, self.probe)
                 parts.append(Costs(compile_ms=loadable.compile_ms))
                 parts.append(Provenance(file_mib=loadable.file_mib))
+                if loadable.storage:
+                    parts.append(Provenance(stored_weights=loadable.storage.weights))
         except CaseError as error:
             return prepared(parts=tuple(parts), error=error)
         return prepared(

@@ -156,10 +156,15 @@ class Probe:
         return False
 
     def precisions(self, target: str) -> list[str]:
-        found = []
+        """List those that a target has. If its device is not here, list those of its runtime."""
+        found, ask = [], self.recipe
+        try:
+            self.usable_runtime(target)
+        except CaseError:
+            ask = self.untried_recipe
         for precision in installed().precisions:
             with contextlib.suppress(CaseError):
-                self.recipe(target, precision)
+                ask(target, precision)
                 found.append(precision)
         return found
 

@@ -17,9 +17,10 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
     """Return the read-back, the columns that only the case's backend has, and its streams."""
     analysis, elsewhere = case.model.analyse(case.point.shapes), placement.off_device
     kernels = with_node_macs(placement.kernels, analysis.node_macs)
-    ran, by_device = shares(kernels, device_of(case.target), case.arithmetic, analysis.macs)
+    ran, by_device = shares(kernels, device_of(case.target), _expected(case), analysis.macs)
+    has_share = _names_arithmetic(case) or (case.recipe.float_layers and ran.precision_share)
     found = ran.replace(
-        precision_share=ran.precision_share if _names_arithmetic(case) else None,
+        precision_share=ran.precision_share if has_share else None,
         threads=placement.threads,
         resets_state=placement.resets_state,
         device_kind=placement.device_kind,
@@ -32,13 +33,27 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
     return found, own, OfWorkload(streams=placement.streams if case.of_workload.requests else None)
 
 
+def _expected(case: Case) -> str:
+    """Name the precision of the kernels that count towards a case's share."""
+    is_dynamic = case.arithmetic == "int8-dynamic" and not case.model.is_native
+    return "int8" if is_dynamic or _is_compressed(case) else case.arithmetic
+
+
+def _is_compressed(case: Case) -> bool:
+    """Say whether a case converts only the weights, so that its file tells if that was done."""
+    is_converted = not (case.is_as_stored or case.model.is_native)
+    if not is_converted or not case.precision.endswith("-weights"):
+        return False
+    return not installed().backend(case.target).kernels_name_weights
+
+
 def _names_arithmetic(case: Case) -> bool:
     """Say whether a case's precision is one of arithmetic, and not only a kind of file."""
     if case.is_as_stored and case.model.stored_precision not in ("fp16", "bf16"):
         return case.precision in ("int8", "int8-dynamic")
     if case.is_as_stored:  # a 16-bit graph that runs in 16 bits has a case of its own
         return case.precision == f"{case.model.stored_precision}-weights"
-    return case.precision != AS_BUILT
+    return case.precision != AS_BUILT and not _is_compressed(case)
 
 
 def require_as_asked(ran: ReadBack, case: Case) -> None:
@@ -49,13 +64,13 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
         which = f" ({ran.fallback_ops})" if ran.fallback_ops else ""
         reason = f"under half of the arithmetic ran on {device}{most}{which}"
         raise CaseError("device_fallback", reason)
-    if not _names_arithmetic(case) or _is_in_doubt(ran, case):
+    if not _names_arithmetic(case) or _is_in_doubt(ran, case) or case.recipe.float_layers:
         return
     if case.runs_named_file or (case.is_as_stored and case.precision == "int8-dynamic"):
         return
-    if _is_under_half(ran.precision_share, ran.ran_precision, case.arithmetic):
+    if _is_under_half(ran.precision_share, ran.ran_precision, _expected(case)):
         most = f"; most ran in {ran.ran_precision}" if ran.ran_precision else ""
-        reason = f"under half of the arithmetic ran in {case.arithmetic}{most}"
+        reason = f"under half of the arithmetic ran in {_expected(case)}{most}"
         raise CaseError("precision_fallback", reason)
 
 
@@ -64,7 +79,7 @@ def with_doubt(status: Status, ran: ReadBack, case: Case) -> Status:
     if _is_in_doubt(ran, case):
         code, how = "placement_unknown", f"on {device_of(case.target)}"
     elif ran.device_share is not None and ran.precision_share is None and _names_arithmetic(case):
-        code, how = "precision_unknown", f"in {case.arithmetic}"
+        code, how = "precision_unknown", f"in {_expected(case)}"
     else:
         return status
     doubt = f"the runtime doesn't say how much of it ran {how}"

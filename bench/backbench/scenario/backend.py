@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from backbench.models.model import Model, ModelFormat
-from backbench.precisions import AS_BUILT, SHARED_PRECISIONS, Precision
+from backbench.precisions import ALL, AS_BUILT, MIXED, MIXED_COLOUR, SHARED_PRECISIONS, Precision
 from backbench.records.schema import Selection
 from backbench.targets import backend_of
 from backbench.validation import StrictTable
@@ -119,13 +119,23 @@ class Catalog(Generic[_B]):
         for name, precision in self.precisions.items():
             if text.strip().casefold() in (name, *precision.aliases):
                 return name
+        if text.strip().casefold() == MIXED:
+            raise ValueError(
+                f"{text!r} can't be asked for: `backbench optimize` makes such a model, by "
+                "choosing which layers stay in float"
+            )
         raise ValueError(f"unknown precision {text!r}; {suggest(text, self.precisions)}")
+
+    def parse_precision_or_all(self, text: str) -> str:
+        return ALL if text.strip().casefold() == ALL else self.parse_precision(text)
 
     def precision_rank(self, name: str) -> int:
         """Give a precision's place in tables and charts. An unknown one comes last."""
-        return [*self.precisions, name].index(name)
+        return [*self.precisions, MIXED, name].index(name)
 
     def colour_of(self, precision: str | None) -> str:
+        if precision == MIXED:
+            return MIXED_COLOUR
         return self.precisions[precision].colour if precision in self.precisions else "#555555"
 
 

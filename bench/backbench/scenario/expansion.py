@@ -13,7 +13,7 @@ from backbench.models import sources
 from backbench.models.cache import Cache
 from backbench.models.checkpoints import Exporter
 from backbench.models.model import Model
-from backbench.precisions import AS_BUILT, QUANTIZED, arithmetic_of, with_weights
+from backbench.precisions import ALL, AS_BUILT, QUANTIZED, arithmetic_of, with_weights
 from backbench.records.row import FileRole
 from backbench.records.schema import Selection
 from backbench.scenario import interfaces
@@ -42,6 +42,9 @@ class Runtimes(Protocol):
 
     def lacks_arithmetic(self, target: str, precision: str) -> bool:
         """Say whether a target is here, and is known not to compute in a precision."""
+
+    def precisions(self, target: str) -> list[str]:
+        """List those that a target has. If its device is not here, list those of its runtime."""
 
     def describe(self, targets: list[str], model_format: str, path: Path) -> Interface:
         """Have a format's runtime read a model, on one of these targets if any is its own."""
@@ -192,6 +195,9 @@ class Expander:
         backend, options = self.catalog.backend(target), opened.scenario.options_of(target)
         for_target = self.selection.precisions or options.precisions
         asked, defaults = for_target or opened.scenario.precisions, backend.default_precisions
+        if asked and ALL in asked:
+            asked = [*self._all_precisions(target, model), *(one for one in asked if one != ALL)]
+            for_target = for_target and asked
         if not backend.is_timed:
             asked = asked or list(defaults)
         if extra := backend.extra_precisions(options, self.selection):
@@ -205,7 +211,17 @@ class Expander:
         if model.stored_precision != AS_BUILT:
             return (asked if model is opened.model else for_target) or [model.stored_precision]
         declared = asked if model is opened.model else options.precisions
-        return declared if declared and len(declared) == 1 else [AS_BUILT]
+        return declared if declared and len(declared) == 1 and declared != [ALL] else [AS_BUILT]
+
+    def _all_precisions(self, target: str, model: Model) -> list[str]:
+        """List what `all` stands for. A model that can't be converted gets its default cases."""
+        storage = model.storage
+        if model.is_native or model.stored_precision != "fp32":
+            return []
+        if storage and storage.is_past_quantizing:
+            return []
+        known = self.catalog.precisions
+        return [one for one in self.runtimes.precisions(target) if known[one].fits_variants]
 
 
 def _runs_as(asked: str, stored: str) -> bool:

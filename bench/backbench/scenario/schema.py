@@ -67,6 +67,10 @@ _Target = Annotated[str, AfterValidator(lambda text, info: _catalog(info).parse_
 Targets = Annotated[list[_Target], *LIST]
 _Precision = Annotated[str, AfterValidator(lambda text, info: _catalog(info).parse_precision(text))]
 Precisions = Annotated[list[_Precision], *LIST]
+_PrecisionOrAll = Annotated[
+    str, AfterValidator(lambda text, info: _catalog(info).parse_precision_or_all(text))
+]
+_AskedPrecisions = Annotated[list[_PrecisionOrAll], *LIST]
 ShapeMode = Annotated[Literal["static", "dynamic", "both"], BeforeValidator(folded)]
 _Share = Annotated[float, Field(ge=0), BeforeValidator(share, json_schema_input_type=float | str)]
 _Axis = Annotated[int | str, PlainValidator(_axis, json_schema_input_type=int | str)]
@@ -183,7 +187,7 @@ class TargetOptions(StrictTable):
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
     model: Name | None = None
     """This target's own artifact, with the same inputs and outputs."""
-    precisions: Precisions | None = None
+    precisions: _AskedPrecisions | None = None
     """In place of the scenario's."""
     compile_cache: bool = False
     """Let the runtime reuse compiled models, so that `load_ms` is a warm start."""
@@ -225,8 +229,8 @@ class Scenario(StrictTable):
     """The suites that this scenario is in."""
     targets: Targets | None = None
     """By default, all the hardware that is usable here, and the targets with a table."""
-    precisions: Precisions | None = None
-    """By default, those that each backend is made for."""
+    precisions: _AskedPrecisions | None = None
+    """By default, those that each backend is made for. "all" is every one that a target has."""
     shape_mode: ShapeMode = "static"
     weights: Annotated[Literal["real", "synthetic"], BeforeValidator(folded)] = "real"
     """Say "synthetic" for a model file that was never trained."""

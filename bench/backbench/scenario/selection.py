@@ -49,7 +49,7 @@ def parse(
         metric=metric,
         scenarios=scenarios or [],
         targets=_parse_each("--target", catalog.parse_target, targets or []),
-        precisions=_parse_each("--precision", catalog.parse_precision, precisions or []),
+        precisions=_parse_each("--precision", catalog.parse_precision_or_all, precisions or []),
         dims=parse_dims(dims or []),
         shapes=parse_shapes(shapes or []),
         pythons=_parse_pythons(catalog, "--python", pythons or []),

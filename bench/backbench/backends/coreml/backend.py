@@ -69,6 +69,7 @@ class CoreMlBackend(Backend):
     devices = ("ane", "gpu", "cpu")
     has_other_devices = False
     only_on = "darwin"
+    kernels_name_weights = True
     reporting = CoreMlReporting()
     formats = (CoreMlFormat(),)
     default_precisions = tuple(_PACKAGES)
