@@ -12,6 +12,8 @@ Tensors = dict[str, NDArray[Any]]
 Outputs = dict[str, Any]
 """By name: an array, a list for a sequence, a dict for a map, or None for an empty optional."""
 Shapes = dict[str, list[int]]
+Settings = dict[str, Any]
+"""How a runtime is set up, as JSON values under the runtime's own names."""
 DeviceKind = Literal["integrated", "discrete", "software"]
 
 
@@ -208,6 +210,14 @@ class Runner(ABC):
     def describe(self, path: Path, device: str) -> Interface:
         """Read a model whose format nothing but the runtime can read."""
         raise UnsupportedError("the runtime can't describe a model")
+
+    def settings(self, spec: LoadSpec) -> Settings | None:
+        """Give what `load` and `bind` pass to the runtime for a spec, without backbench's paths.
+
+        They should take it from here, so that the two can't differ. A run asks after `load`, and
+        `backbench build` asks without loading.
+        """
+        return None
 
     @abstractmethod
     def load(self, spec: LoadSpec) -> None: ...

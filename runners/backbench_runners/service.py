@@ -63,6 +63,9 @@ class RunnerService:
     def describe(self, path: Path, device: str) -> protocol.Interface:
         return self._runner.describe(path, device)
 
+    def settings(self, spec: LoadSpec) -> protocol.Settings | None:
+        return self._runner.settings(spec)
+
     def load(self, spec: LoadSpec) -> tuple[float, bool]:
         """Return the milliseconds taken, and whether a compiled model was reused."""
         self._input_types = spec.input_types

@@ -37,6 +37,8 @@ class Backend(BackendTraits):
     """Whether `backbench build` hands over what the runner compiles, or the model before that."""
     kernels_name_weights: bool = False
     """Whether its runner labels a kernel with compressed weights so, such as `int8-weights`."""
+    load_template: Path | None = None
+    """The Jinja template of the load.py that `optimize` writes; see `load_scripts`."""
     inspects: tuple[str, ...] = ()
     """The kinds of file that `inspect` reads, as an error message lists them."""
     reporting = Reporting()

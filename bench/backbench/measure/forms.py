@@ -12,7 +12,7 @@ from backbench.measure.saved_outputs import SavedOutputs
 from backbench.records.row import Record
 from backbench.records.schema import ChangedSample, Process
 from backbench.scenario.cases import Case
-from backbench_runners.protocol import Operation, Steps
+from backbench_runners.protocol import Operation, Settings, Steps
 from backbench_runners.timing import Block
 
 
@@ -61,5 +61,6 @@ class Measurement:
     has_outputs: bool = False
     """Whether it got as far as having its outputs judged."""
     off_device: list[Operation] | None = None
+    settings: Settings | None = None
     steps: Steps | None = None
     """The profiler's findings, if the case was loaded with the profiler on."""

@@ -219,6 +219,7 @@ class CaseProcess:
 
     def _check_placement(self) -> ReadBack:
         self._measurement.observed.append(Costs(**asdict(self._service.device_figures())))
+        self._measurement.settings = self._service.settings(self._spec)
         placement = self._service.placement()
         ran, *others = readback.read_back(placement, self._case)
         self._measurement.observed += [ran, *others]

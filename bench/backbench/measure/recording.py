@@ -69,6 +69,7 @@ def to_record(measurement: Measurement, run: OfRun) -> CaseRecord:
         timed_inputs_hash=keys[0],
         workload=case.workload.name,
         off_device=measurement.off_device,
+        settings=measurement.settings,
     )
     if error:
         return record

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from backbench.records.row import OfRun, Record, Row
-from backbench_runners.protocol import Operation
+from backbench_runners.protocol import Operation, Settings
 from backbench_runners.readings import Readings
 from backbench_runners.timing import Block
 
@@ -147,6 +147,8 @@ class CaseRecord(Record):
     emulation: dict[str, Any] | None = None
     """What a backend that estimates has found. Only that backend reads it."""
     off_device: list[Operation] | None = None
+    settings: Settings | None = None
+    """What the runtime was set up with, if its runner tells."""
     changed_samples: list[ChangedSample] = []
     """The most changed first."""
     imported_stats: dict[str, int | float | str] | None = None

@@ -1,0 +1,105 @@
+"""Writes the scenario that measures a search's winner again, against the original model."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from backbench.backends.catalog import installed
+from backbench.measure.probe import Probe
+from backbench.records.searches import Search
+from backbench.scenario.cases import Case
+from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.workloads import WORKLOAD_TABLES
+from backbench.tensors import axis_name
+from backbench.wording import printable, shell_word, toml_key, toml_string
+
+_DROPPED = {"variant", "suite", "target", "targets", "precisions", "accuracy", *WORKLOAD_TABLES}
+
+
+def text(
+    search: Search, case: Case, loaded: LoadedScenario, probe: Probe, model: Path, folder: Path
+) -> str:
+    """Give the scenario for `folder`, which is to hold the winner's file, now at `model`."""
+    own = replace(loaded, scenario=loaded.scenario.replace(target={}, variant={}))
+    scenario = own.moved(lambda _, path: spelled(path, folder), installed()).scenario
+    document = scenario.model_dump(exclude=_DROPPED, exclude_defaults=True)
+    precision = case.precision
+    options = case.options.model_dump(exclude={"model", "precisions"}, exclude_defaults=True)
+    accuracy = case.gate.model_dump(exclude_none=True) | {"required": [precision]}
+    if scenario.accuracy.samples or not scenario.data:
+        judged = search.search_samples + search.held_out_samples
+        accuracy["samples"] = scenario.accuracy.samples or judged
+    target = {"model": model.name} | options | {"threads": case.threads}
+    document |= {
+        "name": f"{loaded.name}-optimized",
+        "targets": [case.target],
+        "precisions": [precision],
+        "shape_mode": "dynamic" if case.dynamic else "static",
+        "accuracy": accuracy,
+        "target": {case.target: target},
+    }
+    _add_shape_flags(document, search, case)
+    return "\n".join([*_comment(search, case), *_toml_lines(document), ""])
+
+
+def spelled(path: Path, folder: Path) -> str:
+    """Spell a path relative to the folder if both are in one project, which may then be moved."""
+    # The system follows `..` from where a link leads. The last part may be a link of the user's.
+    real = Path(os.path.realpath(path.parent), path.name)
+    shared = next((one for one in (folder, *folder.parents) if real.is_relative_to(one)), None)
+    if not shared or shared == shared.parent:
+        return real.as_posix()
+    holds_many_projects = shared == Path.home() or shared.parent == shared.parent.parent
+    if holds_many_projects and shared not in (folder, Path.cwd()):
+        return real.as_posix()
+    relative = Path(os.path.relpath(real, folder)).as_posix()
+    return f"./{relative}" if relative.startswith("~") or ":" in relative else relative
+
+
+def _add_shape_flags(document: dict[str, Any], search: Search, case: Case) -> None:
+    """Put into the scenario what --dim and --shape have said."""
+    selection, named = search.header.selection, set(search.header.selection.dims)
+    points = [case.point.sizes, *(record.dims for record in search.other_shapes)]
+    for one in case.source.inputs:
+        if one.name in selection.shapes:
+            named |= case.point.sizes.keys()
+            if one.shape is None:
+                axes = [axis_name(one.name, at) for at in range(len(case.point.shapes[one.name]))]
+                document.setdefault("inputs", {}).setdefault(one.name, {}).setdefault("shape", axes)
+    sizes = {dim: sorted({at[dim] for at in points}) for dim in case.point.sizes if dim in named}
+    # A scenario measures every combination of sizes, which --shape has not asked for.
+    if selection.shapes and sum(len(found) > 1 for found in sizes.values()) > 1:
+        sizes = {dim: [case.point.sizes[dim]] for dim in sizes}
+    for dim, found in sizes.items():
+        document.setdefault("dims", {}).setdefault(dim, {})["measure"] = found
+
+
+def _comment(search: Search, case: Case) -> Iterator[str]:
+    selection, flags = search.header.selection, []
+    if selection.metric:
+        flags += ["--metric", selection.metric]
+    if python := selection.pythons.get(case.target):
+        flags += ["--python", f"{case.target}={python}"]
+    command = " ".join(map(shell_word, ["backbench", "run", "scenario.toml", *flags]))
+    yield "# Measures the winner of `backbench optimize` against the original model, and fails"
+    yield "# if it misses the gate. Paths start at this file's folder."
+    yield f"#     {printable(command)}"
+
+
+def _toml_lines(table: Mapping[str, Any], path: tuple[str, ...] = ()) -> Iterator[str]:
+    values = {key: one for key, one in table.items() if not isinstance(one, dict)}
+    if path and (values or not table):
+        yield f"\n[{'.'.join(map(toml_key, path))}]"
+    for key, value in values.items():
+        yield f"{toml_key(key)} = {_toml_value(value)}"
+    for key, value in table.items():
+        if key not in values:
+            yield from _toml_lines(value, (*path, key))
+
+
+def _toml_value(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml_value, value))}]"
+    return toml_string(value) if isinstance(value, str) else repr(value).lower()

@@ -1,0 +1,141 @@
+"""Writes a search's winner to the user's folder: the model, load.py, a scenario and the report."""
+
+import itertools
+import logging
+import os
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from backbench.backends import load_scripts
+from backbench.backends.catalog import installed
+from backbench.errors import BackbenchError
+from backbench.files import require_writable, write_text
+from backbench.jobs.optimize import destination, guard_scenario
+from backbench.jobs.optimize.destination import LOADER, MODEL_STEM, REPORT, SCENARIO, ClashError
+from backbench.measure.forms import PreparedCase
+from backbench.measure.loadable import Loadable, as_prepared
+from backbench.measure.preparation import Preparer
+from backbench.measure.probe import Probe
+from backbench.models.model import Model, OnnxFormat, format_of
+from backbench.records.searches import Search
+from backbench.scenario.loading import LoadedScenario
+
+_log = logging.getLogger(__name__)
+
+
+def check_destination(output: Path, overwrites: bool) -> None:
+    """Refuse, before the search, a folder that its result could not be written to."""
+    folder = _real(output)
+    require_writable(folder)
+    destination.recover(folder)
+    destination.check(folder, destination.likely_files(folder), overwrites)
+
+
+def check_apart(output: Path, loaded: LoadedScenario, source: Model) -> None:
+    """Refuse a folder in which the result would replace, or become part of, what is searched."""
+    folder = _real(output)
+    for key, path in _named_paths(loaded):
+        real = _real(path)
+        is_part = key in ("data", "calibration") and folder.is_relative_to(real)
+        if is_part or (key == "model" and folder in (real, real / "onnx")):
+            problem = f"the result would be read as part of `{key}`, which is {path}"
+            raise BackbenchError(f"{output}: {problem}; name another folder with -o")
+    destination.check(folder, destination.likely_files(folder), True, _inputs(loaded, source))
+
+
+def write(
+    search: Search,
+    prepared: PreparedCase,
+    loaded: LoadedScenario,
+    probe: Probe,
+    output: Path,
+    overwrites: bool,
+) -> Path:
+    """Write the result, and return the model's path. A folder that is taken doesn't lose it."""
+
+    def write_to(spelled: Path) -> Path:
+        folder = _real(spelled)
+        destination.check(folder, [], overwrites)
+        with destination.drafting(folder) as draft:
+            model = _fill(draft, folder, search, prepared, loaded, probe)
+            destination.commit(draft, folder, overwrites, _inputs(loaded, prepared.case.source))
+        return spelled / model
+
+    try:
+        return write_to(output)
+    except ClashError as error:
+        stem = output / "optimized" if output.is_dir() else output
+        spares = (stem.with_name(f"{stem.name}-{number}") for number in itertools.count(1))
+        file = write_to(next(spare for spare in spares if not os.path.lexists(spare)))
+        _log.warning("%s. This result is in %s instead", error, file.parent)
+        return file
+
+
+def _fill(
+    draft: Path,
+    folder: Path,
+    search: Search,
+    prepared: PreparedCase,
+    loaded: LoadedScenario,
+    probe: Probe,
+) -> str:
+    """Write into the draft what `folder` is to hold, and return the model's name."""
+    from backbench.report import searches  # pandas and matplotlib take a second to import
+
+    case, loadable, settings = prepared.case, prepared.loadable, search.winner.case.settings
+    backend = installed().backend(case.target)
+    assert loadable
+    if loadable.spec.built_from and not backend.ships_compiled:
+        artifact = Preparer(probe).artifact(case)
+        loadable = as_prepared(case, artifact, loadable.runtime, probe.workspace.cache)
+    model = _copy_model(loadable, draft)
+    if backend.load_template and settings is not None:
+        script = load_scripts.render(backend.load_template, model, case, loadable.spec, settings)
+        write_text(draft / LOADER, script)
+    else:
+        _log.warning("there is no %s: the backend %s has no template of one", LOADER, backend.name)
+    scenario = guard_scenario.text(search, case, loaded, probe, draft / model, folder)
+    write_text(draft / SCENARIO, scenario)
+    searches.write(search, draft / REPORT)
+    return model
+
+
+def _copy_model(loadable: Loadable, draft: Path) -> str:
+    """Copy a model with its weights, and return its new name."""
+    model = Path(loadable.spec.model)
+    kind = format_of(model, installed().formats) or OnnxFormat()
+    is_onnx = isinstance(kind, OnnxFormat)
+    name = MODEL_STEM + (kind.suffixes[0] if is_onnx else model.suffix)
+    for file in loadable.files:
+        if file.is_relative_to(model):
+            copy = draft / name / file.relative_to(model)
+        elif not is_onnx and file.stem == model.stem:  # the runtime finds it by the model's name
+            copy = draft / (MODEL_STEM + file.suffix)
+        else:
+            copy = draft / file.relative_to(model.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    return name
+
+
+def _named_paths(loaded: LoadedScenario) -> list[tuple[str, Path]]:
+    """List the local paths that the search reads, each with its key in the scenario."""
+    found = []
+
+    def note(key: str, path: Path) -> str:
+        found.append((key, path))
+        return str(path)
+
+    replace(loaded, scenario=loaded.scenario.replace(target={}, variant={})).moved(
+        note, installed()
+    )
+    return found
+
+
+def _inputs(loaded: LoadedScenario, source: Model) -> list[Path]:
+    return [*source.files, *(path for _, path in _named_paths(loaded)), Path(loaded.origin)]
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
