@@ -1,7 +1,7 @@
 """The search for promotions, on made-up errors."""
 
 from backbench.backends.npu.records import DeviceProfile, NodeRecord
-from backbench.backends.npu.tuning import Search
+from backbench.backends.npu.tuning import promote
 
 
 def test_the_search_takes_the_fewest_and_cheapest_promotions():
@@ -27,5 +27,5 @@ def test_the_search_takes_the_fewest_and_cheapest_promotions():
         def passes(self, promotions):
             return self.error_alone(dict.fromkeys(errors) | promotions) < 1
 
-    found = Search(nodes, DeviceProfile(), Evaluator(), None).run()
+    found = promote(nodes, DeviceProfile(), Evaluator(), None)
     assert found == ({"/small": "dual-int16", "/broken": "float16"}, True)
