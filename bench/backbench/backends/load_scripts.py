@@ -28,6 +28,12 @@ def render(template: Path, model: str, case: Case, spec: LoadSpec, settings: Set
         keep_trailing_newline=True,
     )
     inputs = (case.source if case.model.is_native else case.model).inputs
+    fixed_axes = {
+        axis: (one.name, at)
+        for one in inputs
+        for at, axis in enumerate(one.shape or ())
+        if axis in spec.fixed_dims
+    }
     return environment.from_string(template.read_text(encoding="utf-8")).render(
         model=model,
         settings=settings,
@@ -35,6 +41,7 @@ def render(template: Path, model: str, case: Case, spec: LoadSpec, settings: Set
         dynamic=case.dynamic,
         dtypes={one.name: one.dtype.name for one in inputs},
         axes={one.name: one.shape or () for one in inputs},
+        fixed_axes=fixed_axes,
         outputs=spec.output_names,
     )
 

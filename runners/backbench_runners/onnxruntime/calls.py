@@ -13,10 +13,14 @@ _NUMBERS = re.compile(r"tensor\((float|float16|double|bool|u?int(8|16|32|64))\)"
 def bind(session: Any, device: str, inputs: Tensors, output_names: list[str]) -> Callable[[], Any]:
     """Return a call that gives the outputs, in a list. The next call may overwrite them."""
     plain = functools.partial(session.run, output_names, inputs)
-    # Binding an input would copy it to a device, and so take the upload out of the call.
-    if device != "cpu" or not _has_only_numbers(session, output_names):
+    if not binds_buffers(session, device, output_names):
         return plain
     return _on_bound_buffers(session, inputs, output_names, plain)
+
+
+def binds_buffers(session: Any, device: str, output_names: list[str]) -> bool:
+    # Binding an input would copy it to a device, and so take the upload out of the call.
+    return device == "cpu" and _has_only_numbers(session, output_names)
 
 
 def _has_only_numbers(session: Any, output_names: list[str]) -> bool:

@@ -52,8 +52,27 @@ class OnnxRuntimeRunner(protocol.Runner):
             return "named-dims"
         raise UnsupportedError(f"ONNX Runtime has no {precision} arithmetic")
 
+    def settings(self, spec: LoadSpec) -> protocol.Settings:
+        entries = {k: v for k, v in spec.options.items() if k.startswith(_SESSION_PREFIXES)}
+        settings = {k: v for k, v in spec.options.items() if k not in entries}
+        if spec.device == "cuda":
+            settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
+        # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
+        disabled = ["MatMulAddFusion"] if spec.precision == "int8" else []
+        session = getattr(self, "_session", None)
+        return {
+            "provider": providers.built_in().get(spec.device),
+            "provider_options": settings,
+            "session_options": {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1},
+            "session_config": entries,
+            "disabled_optimizers": disabled,
+            "free_dimension_overrides": spec.fixed_dims,
+            # It depends on the types of the model's tensors, so only a session can tell.
+            "io_binding": session and calls.binds_buffers(session, spec.device, spec.output_names),
+        }
+
     def load(self, spec: LoadSpec) -> None:
-        self._spec = spec
+        self._spec, self._settings = spec, self.settings(spec)
         if spec.device in _ON_THE_CPU and spec.precision in ("fp16", "bf16"):
             cpu_flags.require_native(spec.precision)
         options, self._graph = self._options(spec.profile), None
@@ -125,26 +144,21 @@ class OnnxRuntimeRunner(protocol.Runner):
         if profile_folder:
             options.enable_profiling = True
             options.profile_file_prefix = str(Path(profile_folder, "profile"))
-        options.intra_op_num_threads = self._spec.threads
-        options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        for name, size in self._spec.fixed_dims.items():
+        for name, value in self._settings["session_options"].items():
+            setattr(options, name, value)
+        for name, size in self._settings["free_dimension_overrides"].items():
             options.add_free_dimension_override_by_name(name, size)
-        for key, value in self._spec.options.items():
-            if key.startswith(_SESSION_PREFIXES):
-                options.add_session_config_entry(key, value)
+        for key, value in self._settings["session_config"].items():
+            options.add_session_config_entry(key, value)
         return options
 
     def _open(self, options: Any) -> Any:
-        spec = self._spec
-        settings = {k: v for k, v in spec.options.items() if not k.startswith(_SESSION_PREFIXES)}
+        spec, settings = self._spec, self._settings["provider_options"]
         if spec.device == "cpu" and settings:
             raise ValueError(
                 f"unknown option {next(iter(settings))!r}: the CPU provider takes only session "
                 f"settings, which start with {', '.join(_SESSION_PREFIXES)}"
             )
-        if spec.device == "cuda":
-            settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
-        # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
-        disabled = ["MatMulAddFusion"] if spec.precision == "int8" else []
+        disabled = self._settings["disabled_optimizers"]
         return providers.open_session(spec.model, options, spec.device, settings, disabled)

@@ -28,6 +28,7 @@ class OpenVinoRunner(protocol.Runner):
     def __init__(self) -> None:
         self._core = ov.Core()
         self._npu_mib: float | None = None
+        self._loaded_with: protocol.Settings | None = None
 
     def version(self) -> str:
         return str(ov.get_version())
@@ -57,8 +58,14 @@ class OpenVinoRunner(protocol.Runner):
                 raise UnsupportedError(f"this {device} has no {precision} arithmetic")
         return "int8-asymmetric" if precision == "int8" else "source"
 
-    def load(self, spec: LoadSpec) -> None:
-        self._spec = spec
+    def settings(self, spec: LoadSpec) -> protocol.Settings | None:
+        if self._loaded_with and spec == self._spec:
+            return self._loaded_with
+        if spec.device not in self.devices():  # only the device knows which properties it takes
+            return None
+        return self._settings(spec, outputs.read_model(self._core, spec.model))
+
+    def _settings(self, spec: LoadSpec, model: Any) -> protocol.Settings:
         on_cpu = spec.device == "cpu"
         # Unpinned, a CPU with bf16 instructions runs bf16. Around int8 layers, it is fp32.
         hint = _HINTS.get(spec.precision, "f32" if on_cpu else "f16")
@@ -73,23 +80,35 @@ class OpenVinoRunner(protocol.Runner):
             config["ALLOW_AUTO_BATCHING"] = False  # it would run another batch than the case's
         if on_cpu:
             config["INFERENCE_NUM_THREADS"] = spec.threads
-            self._require_native(spec.options.get("INFERENCE_PRECISION_HINT", hint))
         # By default, activations that meet compressed weights are quantized unannounced.
         if self._supports(spec.device, "DYNAMIC_QUANTIZATION_GROUP_SIZE"):
             config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
-        self._npu_bytes_before = self._npu_bytes()
-        if spec.profile:
-            config["PERF_COUNT"] = True
-        elif spec.compile_cache:
-            config["CACHE_DIR"] = spec.compile_cache
-        model = outputs.read_model(self._core, spec.model)
-        reshape(model, spec.min_shapes, spec.max_shapes)
         if model.get_variables():
             cache_type = "u8" if on_cpu and spec.precision == "int8" else hint
             supported = self._property(spec.device, "SUPPORTED_PROPERTIES")
             config |= state.cache_precisions(cache_type, supported, spec.options)
+        return {
+            "device": spec.device.upper(),
+            "properties": config | spec.options,
+            "min_shapes": spec.min_shapes,
+            "max_shapes": spec.max_shapes,
+            "resets_state": bool(model.get_variables()),
+        }
+
+    def load(self, spec: LoadSpec) -> None:
+        self._spec, self._npu_bytes_before = spec, self._npu_bytes()
+        model = outputs.read_model(self._core, spec.model)
+        self._loaded_with = settings = self._settings(spec, model)
+        config, on_cpu = settings["properties"], spec.device == "cpu"
+        if on_cpu:
+            self._require_native(config["INFERENCE_PRECISION_HINT"])
+        if spec.profile:
+            config = {"PERF_COUNT": True} | config
+        elif spec.compile_cache:
+            config = {"CACHE_DIR": spec.compile_cache} | config
+        reshape(model, settings["min_shapes"], settings["max_shapes"])
         self._initial = state.initial_values(model) if on_cpu and model.get_variables() else {}
-        self._compiled = self._core.compile_model(model, spec.device.upper(), config | spec.options)
+        self._compiled = self._core.compile_model(model, settings["device"], config)
         self._request = self._compiled.create_infer_request()
         self._counters = Counters(self._request, spec.device)
 

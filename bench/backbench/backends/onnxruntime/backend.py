@@ -1,5 +1,7 @@
 """ONNX Runtime's half in the parent process."""
 
+from pathlib import Path
+
 from backbench.backends.base import Backend
 from backbench.models.model import OnnxFormat
 
@@ -11,6 +13,7 @@ class OnnxRuntimeBackend(Backend):
     formats = (OnnxFormat(),)
     runner = "backbench_runners.onnxruntime.runner:OnnxRuntimeRunner"
     libraries = ("onnxruntime",)
+    load_template = Path(__file__).with_name("load.py.jinja")
     inspects = ("ONNX",)
     exact_options = {
         # Its fusions of QuantizeLinear and DequantizeLinear compute in int8, or skip a rounding.
