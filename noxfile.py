@@ -107,5 +107,5 @@ def targets(session: nox.Session) -> None:
     `--extra NAME` installs an extra first. Other arguments name the checks to run.
     """
     extras, checks = _extras(session)
-    _install_project(session, extras=extras)
+    _install_project(session, *_group("benchmarks"), extras=extras)
     session.run("python", "-m", "benchmarks", *checks)

@@ -17,6 +17,8 @@ from benchmarks import (
     verdicts,
     wall_time,
 )
+from benchmarks.common import report
+from benchmarks.optimizing import checks as optimizing
 
 CHECKS = {
     "help": wall_time.help_page,
@@ -27,6 +29,9 @@ CHECKS = {
     "memory": harness.memory,
     "question": own_data.question,
     "many_rows": own_data.many_rows,
+    "optimize_minilm": optimizing.minilm,
+    "optimize_classifier": optimizing.classifier,
+    "optimize_resnet": optimizing.resnet,
     "benchmark_app": agreement.with_benchmark_app,
     "throughput": agreement.under_load,
     "bare_loop": agreement.with_bare_loop,
@@ -56,8 +61,5 @@ for name in names:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["BACKBENCH_CACHE"] = str(Path(folder, "cache"))
         os.environ["NUMBA_CACHE_DIR"] = str(Path(folder, "kernels"))
-        for finding in CHECKS[name](Path(folder)):
-            verdict = {True: "met", False: "MISSED", None: "noted"}[finding.met]
-            print(f"{verdict:7}{finding.target}: {finding.measured}", flush=True)
-            missed |= finding.met is False
+        missed |= report(CHECKS[name](Path(folder)))
 sys.exit(missed)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,16 @@ class Finding:
     measured: str
     met: bool | None
     """Whether the target is met, or None for a figure that has no target."""
+
+
+def report(findings: Iterable[Finding]) -> bool:
+    """Print each finding as it comes, and say whether a target was missed."""
+    missed = False
+    for finding in findings:
+        verdict = {True: "met", False: "MISSED", None: "noted"}[finding.met]
+        print(f"{verdict:7}{finding.target}: {finding.measured}", flush=True)
+        missed |= finding.met is False
+    return missed
 
 
 def output(folder: Path, *command: object) -> str:

@@ -14,7 +14,7 @@ from backbench.models.cache import Cache
 from backbench.scenario import loading
 from benchmarks.common import Finding, backbench, output
 
-_REVIEWS = loading.SHIPPED / "reviews.csv"
+REVIEWS = loading.SHIPPED / "reviews.csv"
 _WITH_OWN_PEAK = r"""import atexit, re
 from backbench.cli.app import main
 status = lambda: open("/proc/self/status").read()
@@ -22,19 +22,19 @@ atexit.register(lambda: print(int(re.search(r"VmHWM:\s*(\d+)", status())[1]) / 1
 main()"""
 
 
-def _model_of(scenario: str) -> str:
+def model_of(scenario: str) -> str:
     return loading.read(loading.SHIPPED / f"{scenario}.toml", installed()).scenario.model
 
 
 def question(folder: Path) -> Iterator[Finding]:
     """Ask whether the sentiment classifier survives int8, with only its export in the cache."""
-    model = _model_of("sentiment")
+    model = model_of("sentiment")
     backbench(folder, "inspect", model)
     for entry in Cache().entries():
         if entry.kind not in ("hub", "export"):
             shutil.rmtree(entry.path)
     started = time.perf_counter()
-    answer = backbench(folder, "run", model, "--data", _REVIEWS, "--max-drop", "1%", "--json")
+    answer = backbench(folder, "run", model, "--data", REVIEWS, "--max-drop", "1%", "--json")
     seconds, found = time.perf_counter() - started, json.loads(answer)
     scored = [row for row in found["cases"] if row["task_drop"] is not None]
     text = f"{seconds:.0f} s for {len(scored)} cases; use {found['recommendations'][0]['case_id']}"
@@ -48,7 +48,7 @@ def question(folder: Path) -> Iterator[Finding]:
 
 def many_rows(folder: Path) -> Iterator[Finding]:
     """Compare the peaks of the process that reads the table. Workers get only drawn samples."""
-    with _REVIEWS.open(encoding="utf-8", newline="") as file:
+    with REVIEWS.open(encoding="utf-8", newline="") as file:
         sentences = [row["sentence"] for row in csv.DictReader(file)]
     flags = ("-t", "onnxruntime:cpu", "-p", "fp32", "--quick")
     backbench(folder, "run", "embeddings", *flags, "--samples", 20)  # the download is not measured
@@ -57,7 +57,7 @@ def many_rows(folder: Path) -> Iterator[Finding]:
         with (table := folder / f"{rows}.csv").open("w", encoding="utf-8", newline="") as file:
             pairs = itertools.islice(itertools.permutations(sentences, 2), rows)
             csv.writer(file).writerows([["text"], *([" ".join(pair)] for pair in pairs)])
-        arguments = ("run", _model_of("embeddings"), "--data", table, *flags)
+        arguments = ("run", model_of("embeddings"), "--data", table, *flags)
         printed = output(folder, sys.executable, "-c", _WITH_OWN_PEAK, *arguments)
         peaks_mib.append(float(printed.split()[-1]))
     few, many = peaks_mib

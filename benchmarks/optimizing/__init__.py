@@ -1,0 +1,1 @@
+"""Compares `backbench optimize` with the quantizers of ONNX Runtime and NNCF."""
