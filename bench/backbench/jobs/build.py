@@ -4,6 +4,7 @@ import functools
 import re
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from backbench.backends.catalog import installed
@@ -18,6 +19,7 @@ from backbench.records.row import Status
 from backbench.records.schema import Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import cases_of
+from backbench_runners.protocol import Settings
 
 
 def build(selection: Selection, folder: Path, activity: Callable[[str], None]) -> list[Built]:
@@ -60,7 +62,18 @@ def _build_case(case: Case, probe: Probe, folder: Path, written: dict[str, str])
     recipe = ", with ".join(filter(None, (artifact.description, loadable.toolchain)))
     file, workspace = written[loadable.key], probe.workspace
     origin, hashes = origin_of(case, artifact, workspace), hashes_of(folder, file, workspace.cache)
-    return built(status="ok", file=file, recipe=recipe, made_from=origin, file_hashes=hashes)
+    made = built(status="ok", file=file, recipe=recipe, made_from=origin, file_hashes=hashes)
+    return made.replace(settings=_settings(case, loadable, probe))
+
+
+def _settings(case: Case, loadable: Loadable, probe: Probe) -> Settings | None:
+    backend, spec = installed().backend(case.target), loadable.spec
+    spec = replace(spec, model_facts=backend.model_facts(Path(spec.model)) or spec.model_facts)
+    try:
+        runner = probe.workspace.helpers.runner(backend.runner, loadable.runtime.python)
+        return runner.settings(spec)
+    except CaseError:  # the runtime can't read the model, which a run will report
+        return None
 
 
 def _copy(case: Case, loadable: Loadable, folder: Path) -> str:

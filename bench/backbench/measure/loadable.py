@@ -78,7 +78,7 @@ def _converted_storage(case: Case, path: Path) -> Storage | None:
     if case.is_as_stored or case.precision not in UNCALIBRATED or not kind or kind.is_native:
         return None
     storage = kind.read(ModelFile(str(path), path, kind.name, hash_one=lambda _: "")).storage
-    names_weights = case.precision.endswith("-weights") and not case.recipe.float_layers
+    names_weights = case.precision.endswith("-weights") and not case.is_mixed
     if storage and names_weights and with_weights(storage.weights) != case.precision:
         reason = f"after the conversion, the weights are mostly {storage.weights}"
         raise CaseError("precision_fallback", reason)

@@ -17,6 +17,7 @@ from backbench.records.row import OfCase, Record
 from backbench.scenario.cases import Case
 from backbench.validation import read_json
 from backbench.wording import listing
+from backbench_runners.protocol import Settings
 
 LIST_FILE = "artifacts.json"
 _MAX_MIB = 64
@@ -43,6 +44,8 @@ class Built(OfCase):
     file: Annotated[str, Field(pattern=r"^\w[^/\\:]*(/[^/\\:.][^/\\:]*)?$")] | None = None
     """The model's path within the folder."""
     recipe: str | None = None
+    settings: Settings | None = None
+    """What a run sets the runtime up with to load it, if the runner can tell that here."""
     model_hash: str
     shapes_hash: str
     """A hash of the shapes that it was made for."""

@@ -36,6 +36,9 @@ class Preparer:
             raise CaseError("format_unsupported", f"{target} can't load {model.format} models")
         if model.unread:
             raise model.unread
+        if case.converted:
+            (probe.recipe if to_run else probe.untried_recipe)(target, case.arithmetic)
+            return recipes.as_stored(model, probe.workspace)
         if model.is_native:
             if model.stored_precision not in (case.precision, AS_BUILT):
                 stored = f"its precision is {model.stored_precision}"

@@ -18,7 +18,7 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
     analysis, elsewhere = case.model.analyse(case.point.shapes), placement.off_device
     kernels = with_node_macs(placement.kernels, analysis.node_macs)
     ran, by_device = shares(kernels, device_of(case.target), _expected(case), analysis.macs)
-    has_share = _names_arithmetic(case) or (case.recipe.float_layers and ran.precision_share)
+    has_share = _names_arithmetic(case) or (case.is_mixed and ran.precision_share)
     found = ran.replace(
         precision_share=ran.precision_share if has_share else None,
         threads=placement.threads,
@@ -64,7 +64,7 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
         which = f" ({ran.fallback_ops})" if ran.fallback_ops else ""
         reason = f"under half of the arithmetic ran on {device}{most}{which}"
         raise CaseError("device_fallback", reason)
-    if not _names_arithmetic(case) or _is_in_doubt(ran, case) or case.recipe.float_layers:
+    if not _names_arithmetic(case) or _is_in_doubt(ran, case) or case.is_mixed:
         return
     if case.runs_named_file or (case.is_as_stored and case.precision == "int8-dynamic"):
         return

@@ -91,6 +91,10 @@ def as_json(report: Report) -> dict[str, Any]:
         for case in cases
         if case.emulation
     ]
+    found["settings"] = [
+        {"run_id": case.row.run_id, "case_id": case.row.case_id, "settings": case.settings}
+        for case in cases
+    ]
     if changed := [sample for case in cases for sample in changed_samples.as_json(case)]:
         found["changed_samples"] = changed
     return found | {"emulations": emulations} if emulations else found

@@ -10,7 +10,7 @@ from backbench.models.model import Model
 from backbench.precisions import MIXED, arithmetic_of
 from backbench.records.row import FileRole, OfCase, OfWorkload
 from backbench.scenario.backend import Setup
-from backbench.scenario.schema import Gate, Scenario, TargetOptions
+from backbench.scenario.schema import Converted, Gate, Scenario, TargetOptions
 from backbench.scenario.shapes import Point
 from backbench_runners.protocol import Shapes, Tensors
 from backbench_runners.workloads import Workload
@@ -63,6 +63,8 @@ class Case:
     threads: int
     is_as_stored: bool = False
     """Whether `precision` names what the model's file already is, and no conversion of it."""
+    converted: Converted = False
+    """Whether the conversion to `precision` has been done, so that `model` is loaded as it is."""
     file_name: str | None = None
     """The name of its model's file, where `--reference` compares files."""
     file_role: FileRole | None = None
@@ -93,9 +95,14 @@ class Case:
         return self.file_role in ("reference", "compared")
 
     @property
+    def is_mixed(self) -> bool:
+        """Whether some of its layers are left in float on purpose."""
+        return bool(self.recipe.float_layers) or self.converted == MIXED
+
+    @property
     def precision_name(self) -> str:
         """The precision as its row names it."""
-        return MIXED if self.recipe.float_layers else self.precision
+        return MIXED if self.is_mixed else self.precision
 
     @property
     def id(self) -> str:
@@ -156,6 +163,7 @@ class Case:
             options=TargetOptions(),
             threads=usable_cores() if self.options.threads else self.threads,
             recipe=Recipe(),
+            converted=False,
             setup=None,
             workload=Workload(),
         )

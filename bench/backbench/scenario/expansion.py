@@ -109,6 +109,11 @@ class Expander:
                 precisions = {
                     stored if _runs_as(one, stored) else one: role for one, role in roles.items()
                 }
+                converted = options.converted if options.model and not name else False
+                if converted:
+                    made, stored = options.precisions or [], ""
+                    asked = {*(selection.precisions or made)}
+                    precisions = {one: None for one in made if asked & {one, ALL}}
                 for precision in sorted(precisions, key=self.catalog.precision_rank):
                     if name and not self.catalog.precisions[precision].fits_variants:
                         continue
@@ -117,6 +122,7 @@ class Expander:
                         target=target,
                         precision=precision,
                         is_as_stored=precision == stored,
+                        converted=converted,
                         file_name=file_names.get(name),
                         file_role=precisions[precision],
                         point=point,

@@ -10,6 +10,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from backbench.data.tasks import TaskKind
+from backbench.precisions import ALL
 from backbench.scenario.backend import AnyCatalog
 from backbench.validation import LIST, StrictTable, folded, keys, listed
 from backbench.wording import suggest
@@ -193,6 +194,15 @@ class TargetOptions(StrictTable):
     """Let the runtime reuse compiled models, so that `load_ms` is a warm start."""
     options: dict[str, _Option] = {}
     """Passed to the runtime, such as OpenVINO properties, or `cuda_graph` for TensorRT."""
+    converted: Converted = False
+    """Whether `model` is converted to the one of `precisions` already. "mixed" says: in part."""
+
+    @model_validator(mode="after")
+    def _names_its_conversion(self) -> Self:
+        precisions = self.precisions or []
+        if self.converted and (not self.model or len(precisions) != 1 or ALL in precisions):
+            raise ValueError("`converted` needs the target's own `model`, and one in `precisions`")
+        return self
 
 
 class Variant(StrictTable):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from backbench.backends.catalog import installed
-from backbench.measure.probe import Probe
+from backbench.precisions import MIXED
 from backbench.records.searches import Search
 from backbench.scenario.cases import Case
 from backbench.scenario.loading import LoadedScenario
@@ -15,27 +15,27 @@ from backbench.scenario.workloads import WORKLOAD_TABLES
 from backbench.tensors import axis_name
 from backbench.wording import printable, shell_word, toml_key, toml_string
 
+_OWN_FILE = {"model", "precisions", "converted"}
 _DROPPED = {"variant", "suite", "target", "targets", "precisions", "accuracy", *WORKLOAD_TABLES}
 
 
-def text(
-    search: Search, case: Case, loaded: LoadedScenario, probe: Probe, model: Path, folder: Path
-) -> str:
-    """Give the scenario for `folder`, which is to hold the winner's file, now at `model`."""
+def text(search: Search, case: Case, loaded: LoadedScenario, model: str, folder: Path) -> str:
+    """Give the scenario for `folder`, in which the winner's file has the name `model`."""
     own = replace(loaded, scenario=loaded.scenario.replace(target={}, variant={}))
     scenario = own.moved(lambda _, path: spelled(path, folder), installed()).scenario
     document = scenario.model_dump(exclude=_DROPPED, exclude_defaults=True)
     precision = case.precision
-    options = case.options.model_dump(exclude={"model", "precisions"}, exclude_defaults=True)
+    options = case.options.model_dump(exclude=_OWN_FILE, exclude_defaults=True)
     accuracy = case.gate.model_dump(exclude_none=True) | {"required": [precision]}
     if scenario.accuracy.samples or not scenario.data:
         judged = search.search_samples + search.held_out_samples
         accuracy["samples"] = scenario.accuracy.samples or judged
-    target = {"model": model.name} | options | {"threads": case.threads}
+    target = {"model": model, "precisions": [precision]} | options | {"threads": case.threads}
+    if not case.is_as_stored:
+        target["converted"] = MIXED if case.is_mixed else True
     document |= {
         "name": f"{loaded.name}-optimized",
         "targets": [case.target],
-        "precisions": [precision],
         "shape_mode": "dynamic" if case.dynamic else "static",
         "accuracy": accuracy,
         "target": {case.target: target},

@@ -48,6 +48,7 @@ def optimize(
     with open_probe(selection, options.limits, progress.activity) as probe:
         progress.activity("reading the model")
         subject, preparer = subject_of(selection, probe), Preparer(probe)
+        shipping.check_apart(options.output, subject.loaded, subject.plan.cases[0].source)
         header = describe_run([subject.plan], selection, probe, store.new_run_id())
         key = content_key(
             header.model_dump(include={"plan_digest", "case_ids", "versions", "method"}),

@@ -95,8 +95,7 @@ def _fill(
         write_text(draft / LOADER, script)
     else:
         _log.warning("there is no %s: the backend %s has no template of one", LOADER, backend.name)
-    scenario = guard_scenario.text(search, case, loaded, probe, draft / model, folder)
-    write_text(draft / SCENARIO, scenario)
+    write_text(draft / SCENARIO, guard_scenario.text(search, case, loaded, model, folder))
     searches.write(search, draft / REPORT)
     return model
 
