@@ -70,7 +70,7 @@ def _settings(case: Case, loadable: Loadable, probe: Probe) -> Settings | None:
     backend, spec = installed().backend(case.target), loadable.spec
     spec = replace(spec, model_facts=backend.model_facts(Path(spec.model)) or spec.model_facts)
     try:
-        runner = probe.workspace.helpers.runner(backend.runner, loadable.runtime.python)
+        runner = probe.workspace.helpers.runner(loadable.runtime.runner, loadable.runtime.python)
         return runner.settings(spec)
     except CaseError:  # the runtime can't read the model, which a run will report
         return None

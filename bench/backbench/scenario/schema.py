@@ -73,6 +73,7 @@ _PrecisionOrAll = Annotated[
 ]
 _AskedPrecisions = Annotated[list[_PrecisionOrAll], *LIST]
 ShapeMode = Annotated[Literal["static", "dynamic", "both"], BeforeValidator(folded)]
+Converted = bool | Annotated[Literal["mixed"], BeforeValidator(folded)]
 _Share = Annotated[float, Field(ge=0), BeforeValidator(share, json_schema_input_type=float | str)]
 _Axis = Annotated[int | str, PlainValidator(_axis, json_schema_input_type=int | str)]
 _Option = Annotated[str, PlainValidator(_option, json_schema_input_type=str | float | bool)]
