@@ -1,6 +1,8 @@
 """Shows a search: its progress, and its answer."""
 
 import contextlib
+import math
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,14 +14,17 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from backbench.cli.output import note, print_json
+from backbench.cli.output import console, note, print_json
+from backbench.jobs.optimize.destination import LOADER, REPORT
 from backbench.jobs.optimize.job import Options, SearchProgress, optimize
 from backbench.records.schema import Selection
 from backbench.records.searches import Goal, Search
-from backbench.report import search_json
+from backbench.report import search_json, search_terminal
 from backbench.wording import printable, whole
 
 _BAR_WIDTH = 20
+_REPEAT_S = 30
+_ROUND = re.compile(r" round \d+| \(process \d+\)")
 
 
 class BudgetBar(SearchProgress):
@@ -38,7 +43,7 @@ class BudgetBar(SearchProgress):
             console=self._console, auto_refresh=False, transient=True, redirect_stdout=False
         )
         self._activity, self._best = "", ""
-        self._logged: set[str] = set()
+        self._logged_s: dict[str, float] = {}
 
     @property
     def has_measured(self) -> bool:
@@ -54,16 +59,17 @@ class BudgetBar(SearchProgress):
 
     def activity(self, text: str) -> None:
         self._activity = printable(text)
-        self._show(self._activity)
+        self._show(self._activity, _ROUND.sub("", self._activity))
 
     def best(self, case_id: str, speedup: float, peak_mib: float | None, spent_s: float) -> None:
         figure = f"{speedup:.2f}× fp32's speed"
         if self._goal == "memory":
             figure = f"a peak of {whole(peak_mib)} MiB"
         self._best = printable(f"best so far (provisional): {figure}, {case_id}")
-        self._show(self._best)
+        self._show(self._best, self._best)
 
-    def _show(self, news: str) -> None:
+    def _show(self, news: str, kind: str) -> None:
+        """Redraw or, in a log, write the news unless it repeats a recent line of its kind."""
         spent_s = self._now_s() - self._started_s
         spent = f"{spent_s:.0f} of {self._budget_s:g} s"
         if self._console.is_interactive:
@@ -73,8 +79,8 @@ class BudgetBar(SearchProgress):
             bar = ProgressBar(self._budget_s, spent_s, _BAR_WIDTH)
             line.add_row(bar, _one_line(f"{spent}  {self._activity}"))
             self._live.update(Group(line, _one_line(self._best)), refresh=True)
-        elif news not in self._logged:  # each of a case's processes repeats its steps
-            self._logged.add(news)
+        elif spent_s >= self._logged_s.get(kind, -math.inf) + _REPEAT_S:
+            self._logged_s[kind] = spent_s
             self._console.print(f"[{spent}] {news}", soft_wrap=True)
 
 
@@ -94,9 +100,12 @@ def search_with_progress(selection: Selection, options: Options) -> tuple[Search
         raise
 
 
-def show_search(search: Search, file: Path, folder: Path, as_json: bool) -> None:
+def show_search(search: Search, file: Path, as_json: bool) -> None:
     if as_json:
         print_json(search_json.as_json(search, file))
     else:
-        print(search.winner.case.row.case_id, search.winner.speedup, file)
-    note(printable(f"Report: {folder / 'report' / 'index.html'}"))
+        search_terminal.show(search, console())
+        print(printable(f"Model: {file}"))
+        if (loader := file.with_name(LOADER)).exists():
+            print(printable(f"To load it with the settings that were measured: {loader}"))
+    note(printable(f"Report: {file.with_name(REPORT) / 'index.html'}"))

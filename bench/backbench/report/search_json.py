@@ -15,6 +15,7 @@ _FACTS = {
     "seconds",
     "budget_s",
     "out_of_time",
+    "left_out",
     "resumed_trials",
 }
 
@@ -39,5 +40,5 @@ def as_json(search: Search, file: Path | None = None) -> dict[str, Any]:
 
 def as_row(result: Result, is_provisional: bool = False) -> dict[str, Any]:
     """Give a row of the case table, with what the search adds to it."""
-    added = result.model_dump(exclude={"case"})
+    added = result.model_dump(exclude={"case"}) | {"settings": result.case.settings}
     return result.case.row.model_dump() | added | {"is_provisional": is_provisional}

@@ -1,0 +1,186 @@
+"""A search's tables, and how a candidate's figures are written in every format."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+from backbench.analysis import settling
+from backbench.analysis.looser_gates import NO_COSINE
+from backbench.analysis.rankings import Speedup
+from backbench.records.row import Row
+from backbench.records.searches import FloatLayer, Result, Search
+from backbench.report import task_figures
+from backbench.report.tables import latency_text, speedup_text
+from backbench.stats.intervals import Estimate
+from backbench.wording import UNKNOWN, Column, Table, cosine, decibels, number, whole
+
+_OUTCOMES = {
+    "passed": "passes",
+    "missed": "misses",
+    "hopeless": "dropped early",
+    "untried": "out of time",
+    "unusable": "did not run",
+}
+_FLOAT_LAYERS: tuple[Column[FloatLayer], ...] = (
+    Column("Layer", lambda layer: layer.node, numeric=False),
+    Column("Operator", lambda layer: layer.op_type, numeric=False),
+    Column("Share of the error", lambda layer: task_figures.percent(layer.error_share)),
+    Column("Would save ms", lambda layer: number(layer.saved_ms)),
+    Column("Reason", lambda layer: layer.reason, numeric=False),
+)
+
+
+def label(row: Row) -> str:
+    return f"{row.target} {row.precision_label}" + (f" [{row.variant}]" if row.variant else "")
+
+
+def gain_text(result: Result) -> str:
+    """Write a finalist's speed-up with its interval."""
+    if result.speedup is None:
+        return UNKNOWN
+    ratio = Estimate(result.speedup, result.speedup_lo, result.speedup_hi)
+    return speedup_text(Speedup(ratio, paired=True, baseline=result.case.row))
+
+
+def peak_mib(row: Row) -> float | None:
+    """Give the higher of the process's peak and the device's, which `--goal memory` minimises."""
+    return max(filter(None, (row.device_mem_mib, row.peak_rss_mib)), default=None)
+
+
+def flat_settings(settings: Mapping[str, Any] | None) -> dict[tuple[str, ...], str]:
+    """Write each of a runtime's settings as text, by the keys that lead to it."""
+    found = {}
+    for key, value in (settings or {}).items():
+        if isinstance(value, Mapping):
+            found |= {(key, *path): text for path, text in flat_settings(value).items()}
+        elif value not in (None, []):
+            found[key,] = value if isinstance(value, str) else json.dumps(value)
+    return found
+
+
+def is_same(one: Result, other: Result) -> bool:
+    return one.case.row.case_id == other.case.row.case_id
+
+
+def numbers(search: Search) -> dict[str, int]:
+    """Number the candidates by their ids, in the order in which they were tried."""
+    ids = dict.fromkeys(one.case.row.case_id for one in (*search.tried, *search.finalists))
+    return {case_id: at for at, case_id in enumerate(ids, start=1)}
+
+
+@dataclass(frozen=True)
+class Tables:
+    search: Search
+
+    @property
+    def front(self) -> Table:
+        """The few columns that a terminal has room for. The winner is always among the rows."""
+        search = self.search
+        is_on_front = any(is_same(one, search.winner) for one in search.front)
+        rows = search.front if is_on_front else [*search.front, search.winner]
+        columns = [_CASE, self._speedup, *self._quality(is_brief=True), _PEAK, self._verdict]
+        return Table("The front, on the held-out samples", columns, rows, self._style)
+
+    @property
+    def finalists(self) -> Table:
+        def on_front(result: Result) -> str:
+            return "yes" if any(is_same(one, result) for one in self.search.front) else ""
+
+        columns = [
+            *(self._number, _CASE, _of_row("Latency", _latency), self._speedup),
+            *(*self._quality(), _PEAK, _FILE, self._verdict),
+            Column("Front", on_front, numeric=False),
+        ]
+        title = "The finalists: timed afresh, and judged on the held-out samples"
+        return Table(title, columns, self.search.finalists, self._style, is_open=True)
+
+    @property
+    def float_layers(self) -> Table:
+        title = "The winner's layers that stay in float"
+        return Table(title, _FLOAT_LAYERS, self.search.winner.float_layers, is_open=True)
+
+    @property
+    def settings(self) -> Table:
+        columns: list[Column[tuple[tuple[str, ...], str]]] = [
+            Column("Setting", lambda pair: ": ".join(pair[0]), numeric=False),
+            Column("Value", itemgetter(1), numeric=False),
+        ]
+        rows = list(flat_settings(self.search.winner.case.settings).items())
+        return Table("The winner's settings", columns, rows)
+
+    @property
+    def tried(self) -> Table:
+        def speedup(result: Result) -> str:
+            return f"{result.speedup:.2f}×" if result.speedup else UNKNOWN
+
+        columns = [
+            *(self._number, _CASE, Column("Speed-up", speedup), *self._quality()),
+            _of_row("Samples", lambda row: whole(row.task_samples or row.accuracy_samples)),
+            *(_PEAK, _FILE),
+            Column[Result]("Outcome", lambda result: _OUTCOMES[result.outcome], numeric=False),
+            Column[Result]("Reason", lambda result: result.case.row.reason or "", numeric=False),
+        ]
+        title = "All that was tried (provisional: one process, and the search's own samples)"
+        return Table(title, columns, self.search.tried, _row_style, is_open=True)
+
+    @property
+    def shown(self) -> list[Table]:
+        """Those of a report's pages."""
+        every = self.finalists, self.float_layers, self.settings, self.tried
+        return [table for table in every if table.rows]
+
+    @property
+    def _number(self) -> Column[Result]:
+        known = numbers(self.search)
+        return _of_row("No.", lambda row: str(known[row.case_id]))
+
+    @property
+    def _speedup(self) -> Column[Result]:
+        baseline = self.search.baseline
+        return Column("Speed-up", lambda r: "baseline" if is_same(r, baseline) else gain_text(r))
+
+    @property
+    def _verdict(self) -> Column[Result]:
+        def verdict(result: Result) -> str:
+            text = _OUTCOMES[result.outcome]
+            if is_same(result, self.search.winner):
+                text = "winner" if result.outcome == "passed" else f"winner, {text}"
+            return text + (" (unsure)" if settling.is_in_doubt(result.case.row) else "")
+
+        return Column("Gate", verdict, numeric=False)
+
+    def _quality(self, is_brief: bool = False) -> list[Column[Result]]:
+        """Give the columns of accuracy or, in brief, only those that a gate judges."""
+        row, columns = self.search.winner.case.row, []
+        if row.task_drop is not None and (settling.is_gated(row) or not is_brief):
+            unit = task_figures.unit_of(row)
+            columns += [] if is_brief else [_of_row(unit.title, task_figures.score)]
+            columns.append(_of_row(unit.drop_title, task_figures.drop_cell))
+        has_cosine = row.min_cosine is not None and row.min_cosine != NO_COSINE
+        if has_cosine or not is_brief or not (columns or row.min_sqnr_db is not None):
+            columns.append(_of_row("Cosine", lambda row: cosine(row.cosine)))
+        if row.min_sqnr_db is not None or not is_brief:
+            columns.append(_of_row("SQNR dB", lambda row: decibels(row.sqnr_db)))
+        return columns
+
+    def _style(self, result: Result) -> str:
+        return "best" if is_same(result, self.search.winner) else _row_style(result)
+
+
+def _row_style(result: Result) -> str:
+    return {"passed": "", "missed": "inaccurate"}.get(result.outcome, "skipped")
+
+
+def _latency(row: Row) -> str:
+    return UNKNOWN if row.latency_ms is None else latency_text(row)
+
+
+def _of_row(title: str, cell: Callable[[Row], str], numeric: bool = True) -> Column[Result]:
+    return Column(title, lambda result: cell(result.case.row), numeric)
+
+
+_CASE = _of_row("Case", label, numeric=False)
+_PEAK = _of_row("Peak MiB", lambda row: whole(peak_mib(row)))
+_FILE = _of_row("File MiB", lambda row: number(row.file_mib))
