@@ -23,7 +23,9 @@ def result(precision, speedup, variant="", cosine=0.9999, layers=(), outcome=Non
 
 def search(winner, *others, baseline=None, tried=None, **fields):
     baseline = baseline or result("fp32", 1, cosine=1.0, file_mib=86)
-    finalists = list({one.case.row.case_id: one for one in (baseline, winner or baseline, *others)}.values())
+    finalists = list(
+        {one.case.row.case_id: one for one in (baseline, winner or baseline, *others)}.values()
+    )
     defaults = {
         "header": made_up.run(baseline.case).header,
         "goal": "latency",

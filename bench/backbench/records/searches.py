@@ -55,5 +55,7 @@ class Search(Record):
     seconds: float
     budget_s: float
     out_of_time: bool
+    left_out: list[str] = []
+    """The candidates for which no time was left, each as its target, precision and variant."""
     resumed_trials: int
     """How many measurements were taken from an earlier search that was cut short."""

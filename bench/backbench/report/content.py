@@ -12,8 +12,8 @@ from backbench.backends.catalog import installed
 from backbench.backends.reporting import CaseSection
 from backbench.grouping import group_by
 from backbench.records.row import Row
-from backbench.records.schema import Run
-from backbench.report import changed_samples, storage_notes, task_answers
+from backbench.records.schema import Header, Run
+from backbench.report import changed_samples, optimize_hints, storage_notes, task_answers
 from backbench.report.answers import answer, under_load
 from backbench.wording import UNKNOWN, count, listing
 
@@ -53,7 +53,8 @@ class Report:
         self.problems = _problems(runs, rows)
         skipped = group_by((row for row in rows if row.status == "skipped"), lambda row: row.reason)
         self.skipped = [_skipped(alike) for alike in skipped.values()]
-        self.provenance = [_provenance(run) for run in runs]
+        self.provenance = [provenance(run.header, run.rows) for run in runs]
+        self.hints = optimize_hints.hints(self.models, runs)
 
     def changed_case(self, results: ModelResults) -> RankedCase | None:
         """Pick the one case of a model whose changed samples are shown where space is short."""
@@ -201,9 +202,9 @@ def _skipped(rows: list[Row]) -> str:
     return f"{targets} {precisions} ({cases}): {rows[0].reason}"
 
 
-def _provenance(run: Run) -> str:
-    header, machine, git = run.header, run.header.machine, run.header.git
-    threads = sorted({row.threads for row in run.rows if row.threads})
+def provenance(header: Header, rows: Sequence[Row]) -> str:
+    machine, git = header.machine, header.git
+    threads = sorted({row.threads for row in rows if row.threads})
     facts = [
         header.imported_from and f"imported from {header.imported_from}",
         machine.label,

@@ -64,9 +64,9 @@ def write(report: content.Report, folder: Path, results: Path | None = None) -> 
     values["changed_title"] = changed_samples.TITLE
     for name in "report.md", "index.html":
         write_text(folder / name, render(name, most_charted=_MOST_CHARTED, **values))
-    _write_csv(case_table(report.runs), folder / "cases.csv")
+    write_csv(case_table(report.runs), folder / "cases.csv")
     for subject, rows in _backends_rows(report.runs).items():
-        _write_csv(pd.DataFrame(rows, dtype=object), folder / f"{subject}.csv")
+        write_csv(pd.DataFrame(rows, dtype=object), folder / f"{subject}.csv")
     return folder / "index.html"
 
 
@@ -119,7 +119,7 @@ def write_profiles(
     write_json(folder / "profile.json", profile_json.write(found, pairs, depth))
     write_json(folder / "trace.json", profile_json.trace(found))
     rows = (row | {"nodes": " ".join(row["nodes"])} for row in profile_json.op_rows(found, depth))
-    _write_csv(pd.DataFrame(rows), folder / "ops.csv")
+    write_csv(pd.DataFrame(rows), folder / "ops.csv")
     groups = group_by((profile for profile in found if profile.ops), profiles.group_key)
     for base, head in pairs:
         if base not in found:
@@ -134,7 +134,7 @@ def write_profiles(
     return folder / "index.html"
 
 
-def _write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write a table, with an apostrophe before text that a spreadsheet would run as a formula."""
     for column in table:
         if pd.api.types.infer_dtype(table[column]) == "string":

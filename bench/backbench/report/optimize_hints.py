@@ -11,6 +11,7 @@ from backbench.backends.catalog import installed
 from backbench.models.model import format_of
 from backbench.records.row import Row
 from backbench.records.schema import Header, Run, Selection
+from backbench.report.rendering import Fenced
 from backbench.scenario.selection import SCENARIO_KEYS
 from backbench.wording import shell_word
 
@@ -22,7 +23,7 @@ _MOST_NOISE, _MOST_DROP = 10, 5
 @dataclass(frozen=True)
 class Hint:
     text: str
-    command: str
+    command: Fenced
 
 
 def hints(models: Sequence[ModelResults], runs: Sequence[Run]) -> list[Hint]:
@@ -37,7 +38,8 @@ def hints(models: Sequence[ModelResults], runs: Sequence[Run]) -> list[Hint]:
                     f"{results.title}: {case.label} is faster, and just misses the gate. "
                     "To search for a fast model that passes:"
                 )
-                found.append(Hint(text, " ".join(["backbench optimize", *map(shell_word, words)])))
+                command = " ".join(["backbench optimize", *map(shell_word, words)])
+                found.append(Hint(text, Fenced(command)))
                 break
     return found
 
@@ -97,7 +99,9 @@ def _flags(selection: Selection, constraints: Constraints) -> Iterator[str]:
             yield from ("--shape", f"{name}={'x'.join(map(str, shape))}")
     for target, python in selection.pythons.items():
         yield from ("--python", f"{target}={python}")
-    values: dict[str, object] = {f: selection.scenario_keys.get(k) for f, k in SCENARIO_KEYS.items()}
+    values: dict[str, object] = {
+        f: selection.scenario_keys.get(k) for f, k in SCENARIO_KEYS.items()
+    }
     values |= {"metric": selection.metric, "threads": selection.threads}
     for flag in "max_drop", "min_cosine", "min_sqnr_db":
         if (demanded := getattr(constraints, flag)) is not None:

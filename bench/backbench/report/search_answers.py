@@ -6,7 +6,7 @@ from backbench.analysis import looser_gates, settling
 from backbench.records.row import Row
 from backbench.records.searches import Result, Search
 from backbench.report import task_answers, task_figures
-from backbench.report.search_tables import flat_settings, gain_text, is_same, label, peak_mib
+from backbench.report.search_tables import case_label, flat_settings, gain_text, is_same, peak_mib
 from backbench.report.tables import latency_text
 from backbench.scenario.schema import MAX_SAMPLES
 from backbench.wording import cosine, count, decibels, listing, number, whole
@@ -32,7 +32,7 @@ def answer(search: Search) -> SearchAnswer:
     goal, other = (speed, memory) if search.goal == "latency" else (memory, speed)
     return SearchAnswer(
         subject=f"{row.scenario}, {row.shape}",
-        verdict=f"use {label(row)}" if passes else "nothing passes the gate",
+        verdict=f"use {case_label(row)}" if passes else "nothing passes the gate",
         passes=passes,
         findings=[*_lead(search), goal, *_quality(search), other],
         details=[*_making(search.winner), *_settings(search), *_effort(search)],
@@ -57,7 +57,7 @@ def _fp32(search: Search) -> str:
 def _lead(search: Search) -> list[str]:
     row = search.winner.case.row
     if search.winner.outcome != "passed":
-        return [f"Even {label(row)} is not accepted: {_fault(row)}."]
+        return [f"Even {case_label(row)} is not accepted: {_fault(row)}."]
     if not _is_plain(search.winner, search):
         return []
     better = "faster" if search.goal == "latency" else "smaller in memory"
@@ -73,7 +73,7 @@ def _speed(search: Search) -> str:
         return f"It takes {latency_text(row)}, and is the fastest {_fp32(search)} case."
     return (
         f"It is {gain_text(search.winner)} as fast as the fastest {_fp32(search)} case: it takes "
-        f"{latency_text(row)}, and {label(baseline)} takes {latency_text(baseline)}."
+        f"{latency_text(row)}, and {case_label(baseline)} takes {latency_text(baseline)}."
     )
 
 
@@ -160,7 +160,9 @@ def _cautions(row: Row) -> list[str]:
     if row.unjudged_outputs:
         found.append(f"These outputs were not judged: {listing(row.unjudged_outputs.split(', '))}.")
     if row.guessed_inputs:
-        found.append(f"The values of {row.guessed_inputs} were guessed; the time may depend on them.")
+        found.append(
+            f"The values of {row.guessed_inputs} were guessed; the time may depend on them."
+        )
     if row.fallback_ops:
         found.append(f"{row.fallback_ops} ran on another device.")
     return found
@@ -171,7 +173,7 @@ def _turned_down(search: Search) -> list[str]:
     by_id, found = {one.case.row.case_id: one for one in search.finalists}, []
     for result in (by_id[case_id] for case_id in search.rejected):
         row = result.case.row
-        lead = f"The search preferred {label(row)}, but"
+        lead = f"The search preferred {case_label(row)}, but"
         if result.outcome == "passed":
             figure = _gain(result, search)
             found.append(f"{lead} measured afresh it {figure}, which is no clear gain.")
@@ -201,7 +203,7 @@ def _for_a_looser_gate(search: Search) -> list[str]:
     finalists = {one.case.row.case_id for one in search.finalists}
     if unchecked := [one for one in better(search.tried) if one.case.row.case_id not in finalists]:
         return [
-            f"In the search, {label(unchecked[-1].case.row)} looked better but did not pass. It "
+            f"In the search, {case_label(unchecked[-1].case.row)} looked better but did not pass. It "
             "was not measured afresh, so what a looser gate would buy is not known."
         ]
     if all(_is_plain(one, search) or _cost(one, search) == float("inf") for one in search.tried):
@@ -216,7 +218,7 @@ def _offer(result: Result, search: Search) -> str | None:
     searched = [one.case.row for one in search.tried if is_same(one, result)]
     if not (flags := _flags([row, *searched])):
         return None
-    lead = f"With `{flags}`, {label(row)} should pass, and it {_gain(result, search)}."
+    lead = f"With `{flags}`, {case_label(row)} should pass, and it {_gain(result, search)}."
     if row.case_id in search.rejected:  # its miss has been told
         return lead if result.outcome == "missed" else None
     if result.outcome == "passed":
@@ -272,7 +274,7 @@ def _time(search: Search) -> list[str]:
         if search.left_out:
             parts.append(f"Not tried: {listing(search.left_out)}.")
         if unfinished:
-            parts.append(f"Not finished: {listing(map(label, unfinished))}.")
+            parts.append(f"Not finished: {listing(map(case_label, unfinished))}.")
         if len(parts) == 1:
             parts.append("Every recipe was tried, but not every later step.")
         found.append(" ".join(parts))

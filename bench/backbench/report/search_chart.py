@@ -16,7 +16,7 @@ from backbench.records.searches import Result, Search
 from backbench.report import point_labels, task_figures
 from backbench.report.drawing import GREY, colour_of, plain
 from backbench.report.point_labels import Label
-from backbench.report.search_tables import is_same, label, numbers, peak_mib
+from backbench.report.search_tables import case_label, is_same, numbers, peak_mib
 from backbench.wording import short
 
 _INK = "#222222"
@@ -140,7 +140,9 @@ def _draw_legends(
     precisions = dict.fromkeys(p.result.case.row.precision for p in (*tried, *finalists))
     keys = [
         key("winner", "o", "none", size=14),
-        key("finalist: timed afresh,\non held-out samples;\nlines: 95% interval", "o", GREY, size=9),
+        key(
+            "finalist: timed afresh,\non held-out samples;\nlines: 95% interval", "o", GREY, size=9
+        ),
         key("provisional: one process,\non the search's samples", "o", "none", GREY, 5.5),
         Line2D([], [], label="front", color=GREY, lw=1),
         *(key(short(target, 28), marker, "none") for target, marker in markers.items()),
@@ -152,7 +154,7 @@ def _draw_legends(
         row = result.case.row
         verdict = ": winner" if is_same(result, search.winner) else ""
         verdict += ": misses" if result.outcome == "missed" else ""
-        text = f"{known[row.case_id]}  {short(label(row), 60)}{verdict}"
+        text = f"{known[row.case_id]}  {short(case_label(row), 60)}{verdict}"
         named.append(key(text, markers[row.target], colour_of(row.precision)))
     if named:
         figure.legend(handles=named, loc="outside lower left", ncols=2)

@@ -9,7 +9,7 @@ from typing import Any
 from backbench.analysis import settling
 from backbench.analysis.looser_gates import NO_COSINE
 from backbench.analysis.rankings import Speedup
-from backbench.records.row import Row
+from backbench.records.row import OfCase, Row
 from backbench.records.searches import FloatLayer, Result, Search
 from backbench.report import task_figures
 from backbench.report.tables import latency_text, speedup_text
@@ -32,8 +32,8 @@ _FLOAT_LAYERS: tuple[Column[FloatLayer], ...] = (
 )
 
 
-def label(row: Row) -> str:
-    return f"{row.target} {row.precision_label}" + (f" [{row.variant}]" if row.variant else "")
+def case_label(case: OfCase) -> str:
+    return f"{case.target} {case.precision}" + (f" [{case.variant}]" if case.variant else "")
 
 
 def gain_text(result: Result) -> str:
@@ -181,6 +181,6 @@ def _of_row(title: str, cell: Callable[[Row], str], numeric: bool = True) -> Col
     return Column(title, lambda result: cell(result.case.row), numeric)
 
 
-_CASE = _of_row("Case", label, numeric=False)
+_CASE = _of_row("Case", case_label, numeric=False)
 _PEAK = _of_row("Peak MiB", lambda row: whole(peak_mib(row)))
 _FILE = _of_row("File MiB", lambda row: number(row.file_mib))

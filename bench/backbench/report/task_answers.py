@@ -49,6 +49,11 @@ def notes(ranking: Ranking) -> list[str]:
     return found + _of_cut(max(rows, key=lambda row: row.cut_samples or 0))
 
 
+def cautions(best: Row) -> list[str]:
+    """Give the notes on a chosen case that need no other case."""
+    return _of_reason(best) + _doubts(best) + _of_cut(best)
+
+
 def _doubts(best: Row) -> list[str]:
     """Say so if the recommended case's pass may be a miss."""
     if not settling.is_in_doubt(best):
@@ -133,7 +138,7 @@ def _advice(best: Row | None, others: list[Row]) -> list[str]:
             f"That {unit.name} is on {_samples(first)}{'' if unit.is_similarity else theirs}."
         )
     if doubted := [row for row in rows if settling.is_in_doubt(row)]:
-        needed = next(filter(None, map(_samples_needed, doubted)), "N")
+        needed = next(filter(None, map(samples_needed, doubted)), "N")
         notes.append(
             f"To judge more, pass --samples {needed}. The data must have that many, besides those "
             "that calibrate."
@@ -242,7 +247,7 @@ def fault(row: Row) -> str:
     return f"its {row.reason}"
 
 
-def _samples_needed(row: Row) -> int | None:
+def samples_needed(row: Row) -> int | None:
     """Round the estimate up to two digits. None if no run could judge that many."""
     needed = settling.samples_to_settle(row)
     if needed is None or needed > MAX_SAMPLES:
@@ -252,7 +257,7 @@ def _samples_needed(row: Row) -> int | None:
 
 
 def _to_settle(row: Row) -> str:
-    if needed := _samples_needed(row):
+    if needed := samples_needed(row):
         return f"About {needed:,} samples would settle it."
     if row.task_drop_lo is None:
         return "It takes more samples to tell."

@@ -27,6 +27,9 @@ def show(report: Report, console: Console) -> None:
         _show_answer(answer, console)
         if answer.has_task and answer is not report.answers[-1]:
             console.print()
+    for hint in report.hints:
+        console.print("", plain_text(hint.text), sep="\n")
+        console.print(plain_text(f"  {hint.command}"), soft_wrap=True)
     for line in report.under_load:
         console.print(plain_text(line, "bold"))
     for results in report.models:

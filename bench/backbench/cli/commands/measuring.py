@@ -106,7 +106,7 @@ def optimize(
         limits=settings.parse().limits,
     )
     search, file = search_with_progress(selection, options)
-    show_search(search, file, output, as_json)
+    show_search(search, file, as_json)
     raise typer.Exit(int(search.winner.outcome != "passed"))
 
 

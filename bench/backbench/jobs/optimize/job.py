@@ -20,6 +20,7 @@ from backbench.records import store
 from backbench.records.row import Accuracy, Status, TaskScore
 from backbench.records.schema import Header, Selection
 from backbench.records.searches import Goal, Outcome, Result, Search
+from backbench.report.search_tables import case_label
 
 _PLANNED_FINALISTS = 4
 _MOST_RESERVED = 0.45
@@ -106,6 +107,7 @@ def _summed_up(
         seconds=clock.spent_s,
         budget_s=clock.budget_s,
         out_of_time=clock.ran_out,
+        left_out=[case_label(case.names) for case in searcher.trials.left_out],
         resumed_trials=resumed,
     )
 

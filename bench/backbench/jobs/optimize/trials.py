@@ -109,6 +109,12 @@ class Trials:
         """Yield the trials that have any result, in the order in which they began."""
         return iter([trial for trial in self._known.values() if trial.timed or trial.judged])
 
+    @property
+    def left_out(self) -> list[Case]:
+        """The cases of the candidates that were asked for, and never begun."""
+        unmeasured = (trial for trial in self._known.values() if not (trial.timed or trial.judged))
+        return [self.case(trial.candidate) for trial in unmeasured]
+
     def case(self, candidate: Candidate, samples: Sequence[Sample] | None = None) -> Case:
         return replace(
             candidate.case(self.plain[candidate.target]), samples=samples or self.samples
