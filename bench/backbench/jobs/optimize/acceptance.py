@@ -24,6 +24,8 @@ _MOST_FAVOURITES = 3
 _MOST_MISSES = 2
 _MOST_PROCESSES = 6
 _PLANNED_PROCESSES = 5
+_PLANNED_FINALISTS = 4
+_MOST_RESERVED = 0.45
 _CLEAR_SAVING = 0.97
 _RIVAL_FLOAT = 1.15
 _WRITING_S = 8.0
@@ -94,7 +96,7 @@ def accept(
     floats = _best_floats(searcher)
     chosen = [*floats, *preferred[:1]]
     for trial in [*preferred[1:2], *_near_misses(searcher)[::-1], *preferred[2:]]:
-        if clock.budget_s - clock.spent_s > seconds_for(len(chosen) + 1, searcher):
+        if clock.budget_s - clock.spent_s > _seconds_for(len(chosen) + 1, searcher):
             chosen.append(trial)
     prepared = [trials.preparer.prepare(trials.case(one.candidate, held_out)) for one in chosen]
     later_s = clock.estimate_s("judge") * len(at_other_shapes(floats[0])) + _WRITING_S
@@ -128,7 +130,14 @@ def accept(
     return Accepted(results, results[at], prepared[at], baseline, rejected, checks)
 
 
-def seconds_for(finalists: int, searcher: Searcher) -> float:
+def reserve_time(searcher: Searcher) -> None:
+    """Keep the search from using the time that the acceptance is likely to need."""
+    clock = searcher.trials.clock
+    needed_s = _seconds_for(_PLANNED_FINALISTS, searcher)
+    clock.reserved_s = min(needed_s, _MOST_RESERVED * clock.budget_s)
+
+
+def _seconds_for(finalists: int, searcher: Searcher) -> float:
     """Estimate the acceptance's time. The reference's outputs count as one more finalist's."""
     trials, clock = searcher.trials, searcher.trials.clock
     baseline = searcher.baseline.timed

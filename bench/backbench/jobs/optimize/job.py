@@ -22,9 +22,6 @@ from backbench.records.schema import Header, Selection
 from backbench.records.searches import Goal, Outcome, Result, Search
 from backbench.report.search_tables import case_label
 
-_PLANNED_FINALISTS = 4
-_MOST_RESERVED = 0.45
-
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -61,8 +58,7 @@ def optimize(
             trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run)
 
             def announce(best: Trial, baseline: Trial) -> None:
-                needed_s = acceptance.seconds_for(_PLANNED_FINALISTS, searcher)
-                clock.reserved_s = min(needed_s, _MOST_RESERVED * clock.budget_s)
+                acceptance.reserve_time(searcher)
                 gain = baseline.cost("latency") / best.cost("latency")
                 peak_mib = best.timed.row.peak_rss_mib if best.timed else None
                 progress.best(best.row.case_id, gain, peak_mib, clock.spent_s)
