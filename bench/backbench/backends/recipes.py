@@ -1,6 +1,6 @@
 """The recipes that all backends share: how an ONNX model becomes the file that a runner loads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,11 @@ _CONVERTER: "Service[ConvertService]" = Service("backbench.models.convert.servic
 # Raise this when a conversion's output changes, so that old entries are not reused.
 _REVISION = 2
 INT8_RECIPES = ("int8-asymmetric", "int8-symmetric")
+# For each 16-bit precision: its description, and its size as a share of the source's.
+_HALVES = {
+    "fp16": ("fp16 graph, fp32 inputs and outputs", 0.5),
+    "bf16": ("bf16 convolutions and matrix products", 0.6),
+}
 
 
 @dataclass(frozen=True)
@@ -49,12 +54,16 @@ def apply(recipe: str, case: Case, workspace: Workspace) -> Artifact:
         conversion = Conversion("named", "as stored", size_ratio=1, convert=converter.name_dims)
         return converted(model, conversion, workspace)
     require_fp32(model)
-    if recipe == "fp16":
-        text = "fp16 graph, fp32 inputs and outputs"
-        conversion = Conversion(recipe, text, size_ratio=0.5, convert=converter.to_fp16)
-    elif recipe == "bf16":
-        text = "bf16 convolutions and matrix products"
-        conversion = Conversion(recipe, text, size_ratio=0.6, convert=converter.to_bf16)
+    if recipe in _HALVES:
+        (text, size_ratio), kept = _HALVES[recipe], sorted(case.recipe.float_layers)
+        narrow = converter.to_fp16 if recipe == "fp16" else converter.to_bf16
+        conversion = Conversion(
+            kind=recipe,
+            description=with_float_layers(text, kept),
+            size_ratio=size_ratio,
+            convert=lambda source, destination: narrow(source, destination, kept),
+            depends_on=kept or None,
+        )
     elif recipe in INT8_RECIPES:
         conversion = _to_int8(case, recipe == "int8-symmetric", workspace)
     else:
@@ -98,6 +107,12 @@ def converted(model: Model, conversion: Conversion, workspace: Workspace) -> Art
     new_bytes = source.new_bytes | {key: int(model.size_bytes * conversion.size_ratio)}
     missing = {} if workspace.cache.has(kind, key) else new_bytes
     return Artifact(text, key, missing, make, content_key(conversion.depends_on))
+
+
+def with_float_layers(description: str, layers: Sequence[str]) -> str:
+    """Add to a conversion's description how many layers it leaves in float."""
+    noun = "layer" if len(layers) == 1 else "layers"
+    return f"{description}, {len(layers)} {noun} in float" if layers else description
 
 
 def require_fp32(model: Model) -> None:

@@ -16,13 +16,15 @@ from backbench_runners.protocol import (
     Kernel,
     LoadSpec,
     Placement,
+    Settings,
     StatefulCall,
     Steps,
     Tensors,
     UnsupportedError,
 )
 
-_PRECISIONS = ("fp32", "fp16", "int8-weights")
+_PRECISIONS = ("fp32", "fp16", "int8-weights", "int4-weights", "compressed-weights")
+_BLOCKS_MACOS = 15  # the first with int4 and with scales per block
 _LEAST_MACOS = (14, 4)  # the first with compute plans
 _NAMES = {"ane": "Apple Neural Engine", "gpu": "the Mac's GPU", "cpu": "the Mac's CPU"}
 _HINTS = {
@@ -42,21 +44,24 @@ def _why_unusable() -> str | None:
     return None
 
 
-def _hints(options: dict[str, str]) -> dict[str, Any] | None:
+def _settings(device: str, options: dict[str, str]) -> Settings:
     hints = {}
     for key, text in options.items():
         if key not in _HINTS:
             raise ValueError(f"unknown option {key!r}; expected one of: {', '.join(_HINTS)}")
-        choices = {choice.name.casefold(): choice for choice in _HINTS[key]}
+        choices = {choice.name.casefold(): choice.name for choice in _HINTS[key]}
         if text.casefold() not in choices:
             raise ValueError(f"option {key} is {text!r}; expected one of: {', '.join(choices)}")
         hints[key] = choices[text.casefold()]
-    return hints or None
+    return {"compute_units": plan.UNITS[device].name, "optimization_hints": hints}
 
 
 def _open(path: str, device: str, options: dict[str, str]) -> Any:
     """Load a compiled model. `MLModel` won't do, since it only warns when loading fails."""
-    return ct.models.CompiledMLModel(path, plan.UNITS[device], optimization_hints=_hints(options))
+    settings = _settings(device, options)
+    hints = {key: _HINTS[key][name] for key, name in settings["optimization_hints"].items()}
+    units = ct.ComputeUnit[settings["compute_units"]]
+    return ct.models.CompiledMLModel(path, units, optimization_hints=hints or None)
 
 
 class CoreMlRunner(CompilingRunner):
@@ -84,6 +89,9 @@ class CoreMlRunner(CompilingRunner):
             )
         if (device, precision) == ("ane", "fp32"):
             raise UnsupportedError("the Neural Engine has no fp32; Core ML would run it on the CPU")
+        macos = platform.mac_ver()[0]
+        if precision == "int4-weights" and macos and int(macos.split(".")[0]) < _BLOCKS_MACOS:
+            raise UnsupportedError(f"int4 weights need macOS {_BLOCKS_MACOS}, and this is {macos}")
         return f"coreml-{precision}"
 
     def toolchain(self, device: str) -> str:
@@ -94,6 +102,9 @@ class CoreMlRunner(CompilingRunner):
         # The first load compiles for the device, and macOS keeps the result for the later ones.
         _open(path, spec.device, spec.options)
         return Path(path)
+
+    def settings(self, spec: LoadSpec) -> Settings:
+        return _settings(spec.device, spec.options)
 
     def load(self, spec: LoadSpec) -> None:
         self._spec, self._described = spec, plan.Description.from_facts(spec.model_facts)

@@ -77,6 +77,16 @@ def parse_options(options: dict[str, str]) -> Options:
     return Options(**numbers)
 
 
+def builder_settings(spec: LoadSpec) -> dict[str, Any]:
+    """Give what the builder is told. None leaves TensorRT's default."""
+    chosen = parse_options(spec.options)
+    return {
+        "tf32": spec.precision == "tf32",
+        "optimization_level": chosen.optimization_level,
+        "workspace_bytes": None if chosen.workspace_mib is None else chosen.workspace_mib * MIB,
+    }
+
+
 def build(spec: LoadSpec, capability: tuple[int, int] | None, destination: Path) -> None:
     """Write a strongly typed engine, whose precision is that of the ONNX graph's types.
 
@@ -99,13 +109,13 @@ def build(spec: LoadSpec, capability: tuple[int, int] | None, destination: Path)
 
 
 def configure(builder: Any, spec: LoadSpec, capability: tuple[int, int] | None) -> Any:
-    config, chosen = builder.create_builder_config(), parse_options(spec.options)
+    config, chosen = builder.create_builder_config(), builder_settings(spec)
     config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # which keeps each layer's types
-    (config.set_flag if spec.precision == "tf32" else config.clear_flag)(trt.BuilderFlag.TF32)
-    if chosen.optimization_level is not None:
-        config.builder_optimization_level = chosen.optimization_level
-    if chosen.workspace_mib is not None:
-        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, chosen.workspace_mib * MIB)
+    (config.set_flag if chosen["tf32"] else config.clear_flag)(trt.BuilderFlag.TF32)
+    if chosen["optimization_level"] is not None:
+        config.builder_optimization_level = chosen["optimization_level"]
+    if chosen["workspace_bytes"] is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, chosen["workspace_bytes"])
     if IS_RTX and capability:
         known = trt.ComputeCapability
         config.num_compute_capabilities = 1

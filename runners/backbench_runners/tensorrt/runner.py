@@ -21,7 +21,9 @@ _RECIPES = {
     "fp16": "fp16",
     "bf16": "bf16",
     "int8": "int8-symmetric",
+    "int4-weights": "tensorrt-int4-weights",
 }
+_ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
 _AMPERE = (8, 0)
 _STAGE_CALLS = 200
 _STAGE_S = 0.5
@@ -80,7 +82,7 @@ class TensorRtRunner(CompilingRunner):
 
     def recipe(self, device: str, precision: str) -> str:
         if precision not in _RECIPES:
-            raise UnsupportedError(f"TensorRT has no {precision} arithmetic")
+            raise UnsupportedError(f"TensorRT has no {precision}; it has {', '.join(_RECIPES)}")
         gpu = _gpus_if_any().get(device)
         if gpu and precision in ("tf32", "bf16") and gpu.capability < _AMPERE:
             raise UnsupportedError(f"{precision} needs an Ampere GPU or later, not a {gpu.name}")
@@ -117,10 +119,23 @@ class TensorRtRunner(CompilingRunner):
             precision=commonest if commonest in _RECIPES else None,
         )
 
+    def settings(self, spec: LoadSpec) -> protocol.Settings:
+        settings = {
+            "module": engine.trt.__name__,
+            "gpu": int(spec.device.partition(".")[2] or 0),
+            "cuda_graph": bool(engine.parse_options(spec.options).cuda_graph),
+        }
+        if Path(spec.built_from or spec.model).suffix.casefold() in _ENGINE_SUFFIXES:
+            return settings  # an engine doesn't tell how it was built
+        bounds = spec.min_shapes, spec.opt_shapes, spec.max_shapes
+        profile = {name: [shapes[name] for shapes in bounds] for name in spec.shapes}
+        built = {"builder": engine.builder_settings(spec), "optimization_profile": profile}
+        return settings | built
+
     def load(self, spec: LoadSpec) -> None:
         self._spec, self._gpu = spec, _gpus()[spec.device]
         # A CUDA graph hides its layers from the profiler.
-        self._as_graph = bool(engine.parse_options(spec.options).cuda_graph) and not spec.profile
+        self._as_graph = self.settings(spec)["cuda_graph"] and not spec.profile
         self._allows_tf32 = not spec.built_from or spec.precision == "tf32"
         self._gpu.activate()
         self._engine = engine.Engine(Path(spec.model))

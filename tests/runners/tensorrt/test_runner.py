@@ -23,7 +23,12 @@ def dynamic_scenario(text=""):
 @needs_rtx
 def test_a_run_reports_stages_memory_energy_and_types(measure, double):
     double("tensorrt", "nvidia")
-    rows = measure(small_models.mlp(), TARGET, ["fp32", "tf32", "fp16", "int8"])
+    precisions = ["fp32", "tf32", "fp16", "int8", "int4-weights"]
+    rows = measure(small_models.mlp(), TARGET, precisions)
+    packed = next(row for row in rows if row.precision == "int4-weights")
+    rows.remove(packed)
+    assert (packed.stored_weights, packed.ran_precision) == ("int4", "fp16")
+    assert 12 < small_models.mlp_sqnr_db(packed) < 24
     for row, least_db in zip(rows, (100, 100, 55, 25), strict=True):
         assert (row.status, row.ran_device, row.ran_precision) == ("ok", "cuda", row.precision)
         assert small_models.mlp_sqnr_db(row) > least_db

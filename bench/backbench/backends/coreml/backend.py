@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from backbench.backends import recipes
 from backbench.backends.base import Backend
+from backbench.backends.candidates import Candidate, Setting
+from backbench.backends.coreml import packages
 from backbench.backends.reporting import Reporting
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
@@ -22,12 +24,6 @@ if TYPE_CHECKING:
     from backbench.backends.coreml.convert.service import CoreMlService
 
 _CONVERTER: "Service[CoreMlService]" = Service(f"{__package__}.convert.service:CoreMlService")
-# For each precision: the package's description, and its size as a share of the ONNX model's.
-_PACKAGES = {
-    "fp32": ("an fp32 ML program", 1.0),
-    "fp16": ("an fp16 ML program, fp32 inputs and outputs", 0.5),
-    "int8-weights": ("an ML program with int8 weights per channel, fp16 arithmetic", 0.3),
-}
 _MIL_START = re.compile(rb"(\xef\xbb\xbf)?\s*program\s*\(")
 
 
@@ -72,7 +68,8 @@ class CoreMlBackend(Backend):
     kernels_name_weights = True
     reporting = CoreMlReporting()
     formats = (CoreMlFormat(),)
-    default_precisions = tuple(_PACKAGES)
+    default_precisions = ("fp32", "fp16", "int8-weights")
+    load_template = Path(__file__).with_name("load.py.jinja")
     runner = "backbench_runners.coreml.runner:CoreMlRunner"
     libraries = ("coremltools", "onnx2coreml")
     inspects = ("a Core ML model or its MIL text",)
@@ -96,16 +93,27 @@ class CoreMlBackend(Backend):
         if precision != case.model.stored_precision:
             recipes.require_fp32(case.model)
         converter = workspace.helpers.converter(_CONVERTER, self.install_advice)
-        description, size_ratio = _PACKAGES[precision]
+        package = packages.Package.of(precision, case.recipe)
+
+        def convert(source: Path, path: Path) -> None:
+            converter.convert(source, path, shapes, precision, package.bits, package.block_size)
+
         conversion = recipes.Conversion(
             kind="coreml",
-            description=description,
-            size_ratio=size_ratio,
-            convert=lambda source, package: converter.convert(source, package, shapes, precision),
+            description=package.description,
+            size_ratio=package.size_ratio,
+            convert=convert,
             file_name="model.mlpackage",
             depends_on=shapes,
         )
         return recipes.converted(case.model, conversion, workspace)
+
+    def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
+        return packages.candidates(case.target)
+
+    def settings(self, case: Case) -> list[Setting]:
+        fast = {"specializationStrategy": "FastPrediction"}
+        return [Setting(name="FastPrediction", options=fast)]
 
     def model_facts(self, path: Path) -> dict[str, Any]:
         from backbench.backends.coreml import interface

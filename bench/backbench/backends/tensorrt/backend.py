@@ -1,7 +1,24 @@
 """TensorRT's half in the parent process."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from backbench.backends import recipes
 from backbench.backends.base import Backend
+from backbench.backends.candidates import Candidate, Setting
+from backbench.backends.static_int8 import static_candidates
+from backbench.backends.workspace import Artifact, Workspace
+from backbench.errors import CaseError
 from backbench.models.model import ModelFormat
+from backbench.scenario.cases import Case, Recipe
+from backbench_runners.worker import Service
+
+if TYPE_CHECKING:
+    from backbench.backends.tensorrt.service import TensorRtService
+
+_CONVERTER: "Service[TensorRtService]" = Service(f"{__package__}.service:TensorRtService")
+_INT4 = "int4-weights"
+_BLOCK_SIZE, _LARGE_BLOCK_SIZE = 64, 128
 
 
 class EngineFormat(ModelFormat):
@@ -22,4 +39,51 @@ class TensorRtBackend(Backend):
     runner = "backbench_runners.tensorrt.runner:TensorRtRunner"
     reference_device = None
     ships_compiled = True
+    load_template = Path(__file__).with_name("load.py.jinja")
     install_advice = "`pip install tensorrt cuda-bindings nvidia-ml-py` (the extra `tensorrt`)"
+
+    def prepare(self, recipe: str, case: Case, workspace: Workspace) -> Artifact:
+        if recipe != f"tensorrt-{_INT4}":
+            return recipes.apply(recipe, case, workspace)
+        recipes.require_fp32(case.model)
+        if (storage := case.model.storage) and storage.is_past_quantizing:
+            reason = f"the model is stored as {storage.label}; convert from fp32"
+            raise CaseError("unsupported", reason)
+        block_size = int(case.recipe.settings.get("block_size", _BLOCK_SIZE))
+        converter, kept = workspace.helpers.converter(_CONVERTER), sorted(case.recipe.float_layers)
+        text = f"fp16 graph, symmetric int4 weights in blocks of {block_size}"
+        conversion = recipes.Conversion(
+            kind=_INT4,
+            description=recipes.with_float_layers(text, kept),
+            size_ratio=0.3,
+            convert=lambda source, path: converter.to_int4_weights(source, path, block_size, kept),
+            depends_on=kept,
+        )
+        return recipes.converted(case.model, conversion, workspace)
+
+    def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
+        target = case.target
+        large_blocks = Candidate(
+            target=target,
+            precision=_INT4,
+            name=f"block_size={_LARGE_BLOCK_SIZE}",
+            recipe=Recipe({"block_size": _LARGE_BLOCK_SIZE}),
+            can_mix=True,
+            effort=2,
+        )
+        return [
+            Candidate(target=target, precision="fp16", can_mix=True),
+            Candidate(target=target, precision="tf32"),
+            *static_candidates(case, workspace),
+            Candidate(target=target, precision=_INT4, can_mix=True, effort=2),
+            Candidate(target=target, precision="bf16", can_mix=True),
+            large_blocks,
+        ]
+
+    def settings(self, case: Case) -> list[Setting]:
+        graph, thorough = {"cuda_graph": "1"}, {"optimization_level": "5"}
+        return [
+            Setting(name="cuda_graph", options=graph),
+            Setting(name="optimization_level=5", options=thorough),
+            Setting(name="cuda_graph+optimization_level=5", options=graph | thorough),
+        ]

@@ -77,7 +77,9 @@ class Searcher:
     def _offered(self) -> Iterator[Candidate]:
         """Take the targets' candidates in turn, without those that a device is known to lack."""
         by_target = []
-        for trial in sorted(self.floats, key=self.cost):
+        # A device without fp32, such as the Neural Engine, competes with another target's.
+        lacking = [t for t in self.trials if t.row.reason_code == "precision_unsupported"]
+        for trial in [*sorted(self.floats, key=self.cost), *lacking]:
             case = self.trials.plain[trial.candidate.target]
             offered = installed().backend(case.target).candidates(case, self.trials.workspace)
             by_target.append([one for one in offered if self._is_possible(one)])

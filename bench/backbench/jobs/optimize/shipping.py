@@ -86,10 +86,14 @@ def _fill(
     case, loadable, settings = prepared.case, prepared.loadable, search.winner.case.settings
     backend = installed().backend(case.target)
     assert loadable
-    if loadable.spec.built_from and not backend.ships_compiled:
+    # What is compiled fits one device and one range of shapes, so load.py compiles it anew.
+    if loadable.spec.built_from and (backend.load_template or not backend.ships_compiled):
         artifact = Preparer(probe).artifact(case)
         loadable = as_prepared(case, artifact, loadable.runtime, probe.workspace.cache)
     model = _copy_model(loadable, draft)
+    kind = format_of(draft / model, installed().formats)
+    if kind and kind.is_native and case.point.sizes:
+        _log.warning("%s is %s, which takes only the shape %s", model, kind.noun, case.shape)
     if backend.load_template and settings is not None:
         script = load_scripts.render(backend.load_template, model, case, loadable.spec, settings)
         write_text(draft / LOADER, script)

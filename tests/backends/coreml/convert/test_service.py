@@ -7,7 +7,9 @@ import onnxruntime as ort
 import pytest
 
 import small_models
+from backbench.backends.coreml import packages
 from backbench.models import builtin
+from backbench.scenario.cases import Recipe
 from small_models import normal
 
 pytest.importorskip("onnx2coreml")
@@ -21,15 +23,16 @@ pytestmark = pytest.mark.runtime
 SQNR_DB = {"fp32": (90, np.inf), "fp16": (35, 80), "int8-weights": (25, 55)}
 
 
-def convert(path, inputs, precision="fp32"):
+def convert(path, inputs, precision="fp32", **settings):
+    kind = packages.Package.of(precision, Recipe(settings))
     shapes, package = {name: list(np.shape(v)) for name, v in inputs.items()}, Path("m.mlpackage")
-    CoreMlService().convert(Path(path), package, shapes, precision)
+    CoreMlService().convert(Path(path), package, shapes, precision, kind.bits, kind.block_size)
     return package
 
 
-def both(path, inputs, precision="fp32"):
+def both(path, inputs, precision="fp32", **settings):
     """Return each output from the package and from ONNX Runtime."""
-    package, session = convert(path, inputs, precision), ort.InferenceSession(path)
+    package, session = convert(path, inputs, precision, **settings), ort.InferenceSession(path)
     names = reader.read(package).onnx_tensors
     feed = {
         names[name][0]: np.atleast_1d(v).astype(np.float32 if v.dtype.kind == "f" else np.int32)
@@ -52,6 +55,24 @@ def test_every_builtin_model_matches_onnx_runtime(plan, source, dims, precision)
     assert SQNR_DB[precision][0] < small_models.sqnr_db(got, want) < SQNR_DB[precision][1]
     kinds = list(interface.deciding(reader.read(Path("m.mlpackage")).program).values())
     assert kinds.count(precision) > 0.8 * len(kinds)
+
+
+@pytest.mark.parametrize(
+    ("precision", "settings", "opset", "least_db", "most_db"),
+    [
+        ("int8-weights", {"block_size": 32}, "CoreML8", 43, 50),
+        ("int4-weights", {}, "CoreML8", 18, 24),
+        ("compressed-weights", {}, "CoreML7", 29, 35),
+        ("compressed-weights", {"bits": 4}, "CoreML7", 18, 23),
+    ],
+)
+def test_each_compression_loses_what_its_bits_imply(precision, settings, opset, least_db, most_db):
+    text = "m (float[8, 128] x) => (float[8, 96] y) { a = MatMul(x, w)\n y = Add(a, b) }"
+    path = small_models.save("m.onnx", text, w=normal(128, 96, seed=1), b=normal(96))
+    ((got, want),) = both(path, {"x": normal(8, 128)}, precision, **settings)
+    assert least_db < small_models.sqnr_db(got, want) < most_db
+    program = reader.read(Path("m.mlpackage")).program
+    assert (interface.commonest_precision(program), program.opset) == (precision, opset)
 
 
 def ints(*values):

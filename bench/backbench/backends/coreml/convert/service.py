@@ -19,12 +19,15 @@ from onnx import TensorProto, helper, inliner, numpy_helper
 
 from backbench.backends.coreml import ONNX_TENSORS
 from backbench.backends.coreml.convert.operators import REPLACEMENTS, Attributes
+from backbench.backends.coreml.packages import PALETTE
 from backbench.models import weights
 from backbench.models.convert import editing
 from backbench_runners.compiling import identifier
 from backbench_runners.protocol import Shapes
 
 _TARGET = ct.target.iOS17  # macOS 14, from which a model's placement can be read
+_BLOCKS_TARGET = ct.target.iOS18  # macOS 15, the first with int4 and with scales per block
+_LEAST_CLUSTERED = 10_000  # for fewer weights, coremltools would need scikit-learn
 _WEIGHTED_OPS = ("conv", "conv_transpose", "linear", "matmul", "gather")
 _LEAST_OPSET = 13
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
@@ -53,8 +56,18 @@ NewNames = dict[str, tuple[str, int]]
 
 
 class CoreMlService:
-    def convert(self, source: Path, destination: Path, shapes: Shapes, precision: str) -> None:
+    def convert(
+        self,
+        source: Path,
+        destination: Path,
+        shapes: Shapes,
+        precision: str,
+        bits: int,
+        block_size: int,
+    ) -> None:
+        """Write a package. The last three arguments are the fields of a `Package`."""
         logging.getLogger("coremltools").setLevel(logging.ERROR)
+        target = _BLOCKS_TARGET if block_size or precision == "int4-weights" else _TARGET
         compute = ct.precision.FLOAT32 if precision == "fp32" else ct.precision.FLOAT16
         # coremltools writes the weights to temporary folders, and /tmp may be small or in memory.
         with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
@@ -62,26 +75,38 @@ class CoreMlService:
             try:
                 model, tensors = _simplify(source, shapes, Path(scratch))
                 package = ct.convert(
-                    _to_mil(model, Path(scratch), compute),
+                    _to_mil(model, Path(scratch), compute, target),
                     convert_to="mlprogram",
-                    minimum_deployment_target=_TARGET,
+                    minimum_deployment_target=target,
                     compute_precision=compute,
                     skip_model_load=True,
                 )
-                if precision == "int8-weights":
-                    package = _with_int8_weights(package)
+                if precision == PALETTE:
+                    package = _with_palettes(package, bits)
+                elif bits:
+                    package = _with_integer_weights(package, bits, block_size)
                 package.user_defined_metadata[ONNX_TENSORS] = json.dumps(tensors)
                 package.save(str(destination))
             finally:
                 tempfile.tempdir = None
 
 
-def _with_int8_weights(package: Any) -> Any:
+def _with_integer_weights(package: Any, bits: int, block_size: int) -> Any:
+    """Quantize the weights. Those that don't divide into whole blocks stay in fp16."""
     from coremltools.optimize import coreml
 
-    scheme = coreml.OpLinearQuantizerConfig(mode="linear_symmetric", granularity="per_channel")
+    scales = {"granularity": "per_block", "block_size": block_size} if block_size else {}
+    scheme = coreml.OpLinearQuantizerConfig(mode="linear_symmetric", dtype=f"int{bits}", **scales)
     config = coreml.OptimizationConfig(op_type_configs=dict.fromkeys(_WEIGHTED_OPS, scheme))
     return coreml.linear_quantize_weights(package, config)
+
+
+def _with_palettes(package: Any, bits: int) -> Any:
+    from coremltools.optimize import coreml
+
+    scheme = coreml.OpPalettizerConfig(mode="kmeans", nbits=bits, weight_threshold=_LEAST_CLUSTERED)
+    config = coreml.OptimizationConfig(op_type_configs=dict.fromkeys(_WEIGHTED_OPS, scheme))
+    return coreml.palettize_weights(package, config)
 
 
 def _simplify(source: Path, shapes: Shapes, folder: Path) -> tuple[onnx.ModelProto, NewNames]:
@@ -160,7 +185,7 @@ def _operators_to_inline(model: onnx.ModelProto) -> list[tuple[str, str]]:
     return [("", s.name) for s in schemas if s.has_function or s.has_context_dependent_function]
 
 
-def _to_mil(model: onnx.ModelProto, folder: Path, precision: Any) -> Any:
+def _to_mil(model: onnx.ModelProto, folder: Path, precision: Any, target: Any) -> Any:
     """Run onnx2coreml, and replace or refuse the operators that it lacks or lowers wrongly."""
     converter, graph = onnx2coreml.Converter(), model.graph
     _refuse_mistranslations(graph)
@@ -182,7 +207,7 @@ def _to_mil(model: onnx.ModelProto, folder: Path, precision: Any) -> Any:
 
     converter.register(_WEIGHT)(load)
     try:
-        return converter.to_mil(model, target=_TARGET, precision=precision, fuse=False)
+        return converter.to_mil(model, target=target, precision=precision, fuse=False)
     except onnx2coreml.UnsupportedOpError as error:
         nodes = (f"{op} (node {names[0]!r})" for op, names in sorted(error.missing.items()))
         raise ValueError(f"Core ML has no lowering for {', '.join(nodes)}") from error
