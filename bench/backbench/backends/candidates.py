@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from backbench.files import content_key
+from backbench.models.rounding import Rounding
 from backbench.scenario.cases import Case, Recipe
 
 
@@ -30,6 +31,8 @@ class Candidate:
     settings: tuple[Setting, ...] = ()
     can_mix: bool = False
     """Whether its conversion can leave chosen layers in float."""
+    rounding: Rounding | None = None
+    """How it rounds a layer, for ranking them. None stands for what its precision usually does."""
     effort: float = 1.0
     """The rough time of its conversion, in conversions that only rewrite the model's file."""
 

@@ -11,12 +11,17 @@ from backbench.records import store
 from backbench.records.row import Record
 from backbench.records.schema import CaseRecord
 
+Figures = dict[str, list[float]]
+"""Some figures for each layer of a model."""
+
 
 class Entry(Record):
     case_id: str
+    """For an entry of `figures`, words that say what they are."""
     timed: CaseRecord | None = None
     relative_time: float | None = None
     judged: CaseRecord | None = None
+    figures: Figures = {}
 
 
 class Journal:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from backbench.analysis.gate_use import gate_use
@@ -10,7 +10,7 @@ from backbench.analysis.rankings import speedup
 from backbench.backends.candidates import Candidate
 from backbench.errors import CaseError
 from backbench.jobs.optimize.clock import Clock
-from backbench.jobs.optimize.journal import Entry, Journal
+from backbench.jobs.optimize.journal import Entry, Figures, Journal
 from backbench.measure.forms import PreparedCase
 from backbench.measure.preparation import Preparer
 from backbench.measure.processes import check_untimed, measure_each
@@ -22,7 +22,7 @@ from backbench.records.searches import FloatLayer, Goal
 from backbench.scenario.cases import Case, Sample
 
 _SCREENED_SAMPLES = 24
-_MARGIN = 0.8
+MARGIN = 0.8
 """The share of a cosine's or an SQNR's allowed error that the search uses, so that unseen samples
 fit too."""
 
@@ -75,7 +75,7 @@ class Trial:
         """Whether it is within the gate on all of the search's samples, with some room to spare."""
         if not (self.judged and self.row.is_trusted):
             return False
-        return self.candidate.precision == "fp32" or gate_use(self.row, with_task=False) <= _MARGIN
+        return self.candidate.precision == "fp32" or gate_use(self.row, with_task=False) <= MARGIN
 
     def cost(self, goal: Goal) -> float:
         """Give the figure to minimise. One that is unknown loses to all others."""
@@ -104,6 +104,7 @@ class Trials:
         self.workspace = preparer.probe.workspace
         self._journal, self._run = journal, run
         self._known: dict[str, Trial] = {}
+        self._figures: dict[str, Figures] = {}
 
     def __iter__(self) -> Iterator[Trial]:
         """Yield the trials that have any result, in the order in which they began."""
@@ -170,6 +171,14 @@ class Trials:
                 trial.judged = to_record(check_untimed(prepared, self.workspace), self._run)
             self._keep(trial)
         return trial
+
+    def remembered(self, key: str, measure: Callable[[], Figures]) -> Figures:
+        """Measure some figures once, even across an interrupt. Having none is not remembered."""
+        if not (figures := self._figures.get(key) or self._journal.find(key).figures):
+            figures = self._figures[key] = measure()
+            if figures:
+                self._journal.add(Entry(case_id=key, figures=figures))
+        return figures
 
     def _prepare(
         self, candidate: Candidate, samples: Sequence[Sample], is_limited: bool = False
