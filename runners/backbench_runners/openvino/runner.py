@@ -96,7 +96,8 @@ class OpenVinoRunner(protocol.Runner):
         }
 
     def load(self, spec: LoadSpec) -> None:
-        self._spec, self._npu_bytes_before = spec, self._npu_bytes()
+        self._spec = spec
+        self._npu_bytes_before = self._npu_bytes()
         model = outputs.read_model(self._core, spec.model)
         self._loaded_with = settings = self._settings(spec, model)
         config, on_cpu = settings["properties"], spec.device == "cpu"
