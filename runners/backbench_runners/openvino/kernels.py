@@ -1,6 +1,6 @@
 """Reads the precision, work and time of the layers that OpenVINO compiled a model to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import openvino as ov
 
 from backbench_runners.macs import only_moves, times
 from backbench_runners.openvino import work
+from backbench_runners.openvino.dynamic import INTEGER_WEIGHTS, ProductTrials
 from backbench_runners.protocol import Kernel, Shapes, Tensors
 
 _FLOATS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16"}
@@ -43,6 +44,8 @@ class KernelReader:
     """The precision in which the compiled model says that it computes floats."""
     compile: Callable[[Any], Any]
     """Compiles another model in the same way."""
+    trials: ProductTrials | None = None
+    """It is given if the model was compiled with dynamic quantization."""
 
     def kernels(self, source: Any, runtime: Any, inputs: Tensors) -> list[Kernel]:
         """List the kernels. `source` has static shapes, and so gives the work."""
@@ -63,10 +66,23 @@ class KernelReader:
         precisions = list(moved) or ["fp32"]
         return [Kernel(device=self.device, precision=own, macs=0) for own in precisions]
 
+    def dynamic_layers(self, source: Any, runtime: Any) -> set[str]:
+        """Name the layers that quantize their activations, although their kernels say float."""
+        if not self.trials:
+            return set()
+        layers = [layer for layer in runtime.get_ordered_ops() if _is_matrix_layer(layer)]
+        by_origin = {name: one.get_friendly_name() for one in layers for name in _origins(one)}
+        products = filter(self.trials.quantizes, work.live(source))
+        found = {_fused_into(product, by_origin) for product in products}
+        # Within a model, a fusion may have made the CPU decompress a layer's weights at load.
+        packed = (one for one in layers if self.device != "cpu" or _has_integer_weights(one))
+        return {name for layer in packed if (name := layer.get_friendly_name()) in found}
+
     def _arithmetic(
         self, source: Any, runtime: Any, runs: int | None, evaluate: work.Evaluate
     ) -> Iterator[Kernel]:
-        matrix, light = _by_origin(runtime, self.device) if runtime else ({}, {})
+        dynamic = self.dynamic_layers(source, runtime) if runtime else set()
+        matrix, light = _by_origin(runtime, self.device, dynamic) if runtime else ({}, {})
         for op in work.live(source):
             if op.get_type_name() in work.HAS_BODY:
                 for body, own in work.bodies(op, evaluate):
@@ -98,6 +114,8 @@ class KernelReader:
 
     def _unseen(self, op: Any) -> str | None:
         """Give the precision of an operation that no layer shows, if only one is possible."""
+        if self.trials and self.trials.quantizes(op):
+            return None
         return "fp32" if self.hint == "fp32" and not _reads_quantized(op) else None
 
     def _computed(self, port: Any, source: Any, inputs: Tensors) -> Any:
@@ -117,23 +135,35 @@ def step_precision(layer: Any, device: str) -> str | None:
     return _layer_precision(layer, device) or _stated_precision(layer, device)
 
 
-def _by_origin(runtime: Any, device: str) -> tuple[dict[str, str], dict[str, str]]:
+def _by_origin(
+    runtime: Any, device: str, dynamic: Collection[str]
+) -> tuple[dict[str, str], dict[str, str]]:
     """Give the source's operations the precisions of their layers: of matrix ones, and of all."""
     matrix: dict[str, str] = {}
     every: dict[str, str] = {}
     for layer in runtime.get_ordered_ops():
         if _kind(layer) in _NO_KERNEL or not (precision := _layer_precision(layer, device)):
             continue
-        origins = layer.get_rt_info()["originalLayersNames"].astype(str).split(",")
-        if _is_matrix_layer(layer):  # a quantized one may bear only the name of its scaling
-            origins += [name.removesuffix("/DequantizationMultiply") for name in origins]
-        names = dict.fromkeys([layer.get_friendly_name(), *origins], precision)
+        is_dynamic = layer.get_friendly_name() in dynamic
+        names = dict.fromkeys(_origins(layer), "int8" if is_dynamic else precision)
         every |= names
         if _is_matrix_layer(layer):
             matrix |= names
         elif _kind(layer).lower() == "subgraph":  # fused code, which may hold an attention
             matrix = names | matrix
     return matrix, every | matrix
+
+
+def _origins(layer: Any) -> list[str]:
+    origins = layer.get_rt_info()["originalLayersNames"].astype(str).split(",")
+    if _is_matrix_layer(layer):  # a quantized one may bear only the name of its scaling
+        origins += [name.removesuffix("/DequantizationMultiply") for name in origins]
+    return [layer.get_friendly_name(), *origins]
+
+
+def _has_integer_weights(layer: Any) -> bool:
+    weights = layer.input_values()[1:2]
+    return any(port.get_element_type().get_type_name() in INTEGER_WEIGHTS for port in weights)
 
 
 def _kind(layer: Any) -> str:

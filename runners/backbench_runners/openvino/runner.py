@@ -2,18 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import openvino as ov
 
 from backbench_runners import cpu_flags, protocol
-from backbench_runners.openvino import outputs, state
+from backbench_runners.openvino import dynamic, outputs, state
 from backbench_runners.openvino.counters import Counters
 from backbench_runners.openvino.kernels import PRECISIONS, KernelReader, reshape
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 from backbench_runners.readings import MIB
 
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
+_COMPRESSED = ("int8-weights", "int4-weights")
 _SIXTEEN_BITS = {"f16": "fp16", "bf16": "bf16"}
 _DRIVERS = {
     "gpu": "an Intel GPU and its OpenCL driver (on Linux intel-opencl-icd, and the render group)",
@@ -50,6 +52,10 @@ class OpenVinoRunner(protocol.Runner):
         return str(self._property(device, name)) if self._supports(device, name) else None
 
     def recipe(self, device: str, precision: str) -> str:
+        if precision in _COMPRESSED:  # every device decompresses them to its own floats
+            return precision
+        if precision == "int8-dynamic":
+            return self._dynamic_recipe(device)
         if precision not in (*_HINTS, "int8"):
             raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")
         if device != "cpu" and device in self.devices():  # an NPU's kernels can't be read back
@@ -57,6 +63,21 @@ class OpenVinoRunner(protocol.Runner):
             if precision.upper() not in able:
                 raise UnsupportedError(f"this {device} has no {precision} arithmetic")
         return "int8-asymmetric" if precision == "int8" else "source"
+
+    def _dynamic_recipe(self, device: str) -> str:
+        if device not in self.devices():
+            return "int8-dynamic-asymmetric"
+        if not self._supports(device, dynamic.GROUP_SIZE):
+            raise UnsupportedError(f"OpenVINO has no dynamic quantization on this {device}")
+        hint, group_size = _default_hint(device), dynamic.default_group_size(device)
+        return dynamic.recipe(device, self._compiler(device, hint, group_size))
+
+    def _compiler(self, device: str, hint: str, group_size: str | None) -> dynamic.Compile:
+        """Return a function that compiles a small model, to see what the device makes of it."""
+        config = {"INFERENCE_PRECISION_HINT": hint}
+        if group_size:
+            config[dynamic.GROUP_SIZE] = group_size
+        return lambda model: self._core.compile_model(model, device.upper(), config)
 
     def settings(self, spec: LoadSpec) -> protocol.Settings | None:
         if self._loaded_with and spec == self._spec:
@@ -67,8 +88,7 @@ class OpenVinoRunner(protocol.Runner):
 
     def _settings(self, spec: LoadSpec, model: Any) -> protocol.Settings:
         on_cpu = spec.device == "cpu"
-        # Unpinned, a CPU with bf16 instructions runs bf16. Around int8 layers, it is fp32.
-        hint = _HINTS.get(spec.precision, "f32" if on_cpu else "f16")
+        hint = _HINTS.get(spec.precision, _default_hint(spec.device))
         config: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": hint}
         if spec.requests:
             config["PERFORMANCE_HINT"] = "THROUGHPUT"
@@ -81,8 +101,11 @@ class OpenVinoRunner(protocol.Runner):
         if on_cpu:
             config["INFERENCE_NUM_THREADS"] = spec.threads
         # By default, activations that meet compressed weights are quantized unannounced.
-        if self._supports(spec.device, "DYNAMIC_QUANTIZATION_GROUP_SIZE"):
-            config["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
+        if self._supports(spec.device, dynamic.GROUP_SIZE):
+            is_asked = spec.precision == "int8-dynamic"
+            config[dynamic.GROUP_SIZE] = (
+                dynamic.default_group_size(spec.device) if is_asked else "0"
+            )
         if model.get_variables():
             cache_type = "u8" if on_cpu and spec.precision == "int8" else hint
             supported = self._property(spec.device, "SUPPORTED_PROPERTIES")
@@ -159,7 +182,11 @@ class OpenVinoRunner(protocol.Runner):
     def profile(self) -> protocol.Steps:
         has_layers = not self._spec.device.startswith("npu")
         runtime = self._compiled.get_runtime_model() if has_layers else None
-        return protocol.Steps(steps=self._counters.steps(runtime))
+        steps = self._counters.steps(runtime)
+        if runtime and (reader := self._kernel_reader(self._spec.device)).trials:
+            names = reader.dynamic_layers(self._static_source(), runtime)
+            steps = [replace(one, precision="int8") if one.name in names else one for one in steps]
+        return protocol.Steps(steps=steps)
 
     def placement(self, inputs: Tensors) -> Placement:
         setting = self._compiled.get_property
@@ -174,19 +201,26 @@ class OpenVinoRunner(protocol.Runner):
             precision = None if self._spec.precision == "int8" else PRECISIONS.get(hint)
             whole = protocol.Kernel(device=device, precision=precision, macs=None)
             return Placement(kernels=[whole], device_kind=kind)
+        threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
+        runtime = self._compiled.get_runtime_model()
+        found = self._kernel_reader(device).kernels(self._static_source(), runtime, inputs)
+        streams = int(str(setting("NUM_STREAMS"))) if self._spec.requests else None
+        return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
+
+    def _static_source(self) -> Any:
         source = self._core.read_model(self._spec.model)
         reshape(source, self._spec.shapes, self._spec.shapes)
         state.size_for_first_step(source)
-        threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
-        compile_alike = functools.partial(
-            self._core.compile_model,
-            device_name=self._spec.device.upper(),
-            config={"INFERENCE_PRECISION_HINT": hint},
-        )
-        reader = KernelReader(device, PRECISIONS.get(hint), compile_alike)
-        found = reader.kernels(source, self._compiled.get_runtime_model(), inputs)
-        streams = int(str(setting("NUM_STREAMS"))) if self._spec.requests else None
-        return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
+        return source
+
+    def _kernel_reader(self, ran_on: str) -> KernelReader:
+        setting, device = self._compiled.get_property, self._spec.device
+        hint = setting("INFERENCE_PRECISION_HINT").get_type_name()
+        has_groups = self._supports(device, dynamic.GROUP_SIZE)
+        group_size = str(setting(dynamic.GROUP_SIZE)) if has_groups else None
+        compile_alike = self._compiler(device, hint, group_size)
+        trials = None if group_size in (None, "0") else dynamic.ProductTrials(compile_alike)
+        return KernelReader(ran_on, PRECISIONS.get(hint), compile_alike, trials)
 
     def _property(self, device: str, name: str) -> Any:
         return self._core.get_property(device.upper(), name)
@@ -198,3 +232,8 @@ class OpenVinoRunner(protocol.Runner):
         device, name = self._spec.device, "NPU_DEVICE_ALLOC_MEM_SIZE"
         is_counted = device.startswith("npu") and self._supports(device, name)
         return int(self._property(device, name)) if is_counted else 0
+
+
+def _default_hint(device: str) -> str:
+    """Give the type of the floats around quantized layers. Unpinned, some CPUs would take bf16."""
+    return "f32" if device == "cpu" else "f16"

@@ -64,3 +64,13 @@ def test_int8_of_an_ir_is_skipped_where_no_sample_takes_a_branch(measure):
     assert rows["openvino:cpu", "fp32"].status == "ok"
     assert rows["openvino:cpu", "int8"].status == "skipped"
     assert "no calibration sample takes" in rows["openvino:cpu", "int8"].reason
+
+
+def test_a_run_reads_back_compressed_weights_and_dynamic_int8(measure, double):
+    double("openvino", "vnni")
+    asked = ["int8-weights", "int4-weights", "int8-dynamic"]
+    rows = {row.precision: row for row in measure(small_models.mlp(), ["openvino:cpu"], asked)}
+    ran = [(rows[name].stored_weights, rows[name].ran_precision) for name in asked]
+    assert ran == [("int8", "fp32"), ("int4", "fp32"), ("int8", "int8")]
+    weights, coarse, dynamic = (small_models.mlp_sqnr_db(rows[name]) for name in asked)
+    assert 15 < coarse < 30 < dynamic < weights < 55

@@ -1,20 +1,15 @@
 """OpenVINO's half in the parent process."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from backbench.backends import recipes
 from backbench.backends.base import Backend
+from backbench.backends.candidates import Candidate, Setting
+from backbench.backends.openvino import conversions, offers
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.models.model import Model, ModelFile, ModelFormat
 from backbench.records.inspection import Inspection
 from backbench.scenario.cases import Case
-from backbench_runners.worker import Service
-
-if TYPE_CHECKING:
-    from backbench.backends.openvino.service import NncfService
-
-_QUANTIZER: "Service[NncfService]" = Service("backbench.backends.openvino.service:NncfService")
 
 
 class OpenVinoFormat(ModelFormat):
@@ -55,22 +50,16 @@ class OpenVinoBackend(Backend):
         model = case.model
         if recipe == "source":
             return recipes.with_functions_inlined(model, workspace)
-        is_float_ir = model.format == OpenVinoFormat.name and model.stored_precision != "int8"
-        if not (is_float_ir and recipe in recipes.INT8_RECIPES):
-            return recipes.apply(recipe, case, workspace)
-        origin = recipes.describe_calibration(case)
-        bits = recipes.int8_weight_bits(case, workspace.cache)
+        if recipe in conversions.WEIGHT_RECIPES:
+            return conversions.compressed(recipe, case, workspace)
+        is_ir = model.format == OpenVinoFormat.name  # which only NNCF can quantize
+        is_for_nncf = is_ir or case.recipe.settings.get("quantizer") == "nncf"
+        if is_for_nncf and recipe in recipes.INT8_RECIPES and model.stored_precision != "int8":
+            return conversions.quantized(case, workspace)
+        return recipes.apply(recipe, case, workspace)
 
-        def quantize(source: Path, destination: Path) -> None:
-            samples = workspace.sample_files(case.calibration)
-            workspace.helpers.converter(_QUANTIZER).quantize(source, destination, samples, bits)
+    def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
+        return offers.candidates(case, workspace)
 
-        conversion = recipes.Conversion(
-            kind="int8",
-            description=f"NNCF, {bits}-bit weights, {origin}",
-            size_ratio=0.6,
-            convert=quantize,
-            file_name="model.xml",
-            depends_on=[sample.key for sample in case.calibration],
-        )
-        return recipes.converted(model, conversion, workspace)
+    def settings(self, case: Case) -> list[Setting]:
+        return offers.settings(case)

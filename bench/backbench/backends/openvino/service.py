@@ -1,31 +1,43 @@
-"""Quantizes an OpenVINO IR with NNCF, in a worker."""
+"""Quantizes an ONNX model or an IR with NNCF, in a worker. The result is an IR."""
 
 import logging
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import nncf
 import openvino as ov
-from nncf.quantization.advanced_parameters import OverflowFix
+from nncf.quantization.advanced_parameters import GroupSizeFallbackMode, OverflowFix
 
-from backbench_runners.protocol import UnsupportedError
+from backbench.backends.openvino import float_layers
+from backbench.backends.openvino.conversions import Compression, Quantization
+from backbench.backends.openvino.smoothing import smooth
+from backbench_runners.openvino.outputs import read_model
+from backbench_runners.protocol import Tensors, UnsupportedError
 from backbench_runners.service import read_tensors
 
 
 class NncfService:
-    def quantize(self, source: Path, destination: Path, samples: list[Path], bits: int) -> None:
-        """Write the model with int8 activations, and weights of 7 or 8 bits."""
+    def __init__(self) -> None:
         nncf.set_log_level(logging.ERROR)
-        model = ov.Core().read_model(source)
+
+    def quantize(
+        self, source: Path, destination: Path, samples: list[Path], how: Quantization
+    ) -> None:
+        """Write the model with int8 activations, and weights of 7 or 8 bits."""
+        model, kept = _read(source, how.float_layers)
         kinds = [op.get_type_name().lower() for op in model.get_ops()]
         attends = kinds.count("softmax") > 1 or any("attention" in kind for kind in kinds)
-        fix = OverflowFix.ENABLE if bits < 8 else OverflowFix.DISABLE
+        fix = OverflowFix.ENABLE if how.bits < 8 else OverflowFix.DISABLE
         try:
             quantized = nncf.quantize(
                 model,
-                nncf.Dataset(samples, read_tensors),
+                nncf.Dataset(samples, partial(_inputs, model)),
                 subset_size=len(samples),
-                preset=nncf.QuantizationPreset.MIXED,
+                preset=nncf.QuantizationPreset(how.preset),
                 model_type=nncf.ModelType.TRANSFORMER if attends else None,
+                ignored_scope=nncf.IgnoredScope(names=kept) if kept else None,
                 advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=fix),
             )
         except nncf.ValidationError as error:
@@ -34,4 +46,46 @@ class NncfService:
             raise UnsupportedError(
                 "an If has a branch that no calibration sample takes, so NNCF can't quantize it"
             ) from error
-        ov.save_model(quantized, destination, compress_to_fp16=False)
+        _write(quantized, destination, kept)
+
+    def compress(
+        self, source: Path, destination: Path, samples: list[Path], how: Compression
+    ) -> None:
+        """Write the model with integer weights. Only smoothing reads the samples."""
+        model, kept = _read(source, how.float_layers, how.has_float_tables)
+        if how.smoothing:
+            smooth(model, map(partial(_inputs, model), samples), how.smoothing, kept)
+        symmetry = "sym" if how.is_symmetric else "asym"
+        # A layer whose width the group doesn't divide gets a smaller group, or else 8 bits.
+        adjusting = nncf.AdvancedCompressionParameters(
+            group_size_fallback_mode=GroupSizeFallbackMode.ADJUST
+        )
+        compressed = nncf.compress_weights(
+            model,
+            mode=nncf.CompressWeightsMode(f"int{how.bits}_{symmetry}"),
+            group_size=how.group_size,
+            ignored_scope=nncf.IgnoredScope(names=kept) if kept else None,
+            advanced_parameters=adjusting if how.group_size else None,
+        )
+        _write(compressed, destination, kept)
+
+
+def _read(path: Path, layers: Sequence[str], with_tables: bool = False) -> tuple[Any, list[str]]:
+    """Return a model, and the names of the operations that are to stay in float."""
+    model = read_model(ov.Core(), str(path))
+    kept = float_layers.find(model, layers, is_onnx=path.suffix.casefold() != ".xml")
+    kept += float_layers.tables(model) if with_tables else []
+    float_layers.separate_weights(kept)
+    float_layers.name_uniquely(model)
+    return model, sorted({op.get_friendly_name() for op in kept})
+
+
+def _write(model: Any, path: Path, kept: Sequence[str]) -> None:
+    float_layers.require_float(model, kept)
+    ov.save_model(model, path, compress_to_fp16=False)
+
+
+def _inputs(model: Any, sample: Path) -> Tensors:
+    """Read a sample, without any input that OpenVINO has dropped from the model."""
+    names = {name for port in model.inputs for name in port.get_names()}
+    return {name: values for name, values in read_tensors(sample).items() if name in names}
