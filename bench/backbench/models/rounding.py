@@ -13,8 +13,9 @@ _OUTLIER_RATIO = 4.0
 
 @dataclass(frozen=True, kw_only=True)
 class Rounding:
-    activations: Literal["float", "static", "dynamic"]
-    """Whether they stay in float, or get 8 bits over a calibrated range or each call's own."""
+    activations: Literal["float", "static", "dynamic", "fp16", "bf16"]
+    """Whether they stay in fp32, get 8 bits over a calibrated range or over each call's own, or
+    get a 16-bit type, which the weights then have too."""
     activation_group: int | None = None
     """How many values of a row share a dynamic range. None gives the whole tensor one."""
     weight_bits: int = 8
@@ -22,12 +23,20 @@ class Rounding:
     """How many weights share a scale. None gives each output channel one."""
     smoothing: float | None = None
     """SmoothQuant's alpha, for a static range over channels of very different sizes."""
-    op_types: Sequence[str] = ("MatMul", "Gemm")
-    """The ONNX operators that it converts, where they have weights."""
+    op_types: Sequence[str] | None = ("MatMul", "Gemm")
+    """The ONNX operators that it converts. Only a 16-bit type takes None, for all of them."""
+
+    @property
+    def is_half(self) -> bool:
+        """Whether it is a 16-bit type. The others convert only layers that have weights."""
+        return self.activations in ("fp16", "bf16")
 
 
+PRODUCTS = "MatMul", "Gemm", "Conv"
 BY_PRECISION = {
-    "int8": Rounding(activations="static", smoothing=0.5, op_types=("MatMul", "Gemm", "Conv")),
+    "fp16": Rounding(activations="fp16", weight_bits=16, op_types=None),
+    "bf16": Rounding(activations="bf16", weight_bits=16, op_types=PRODUCTS),
+    "int8": Rounding(activations="static", smoothing=0.5, op_types=PRODUCTS),
     "int8-dynamic": Rounding(activations="dynamic"),
     "int8-weights": Rounding(activations="float"),
     "int4-weights": Rounding(activations="float", weight_bits=4, weight_group=32),

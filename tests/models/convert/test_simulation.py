@@ -107,3 +107,24 @@ def test_a_table_is_rounded_by_row():
     path, ids = small_models.save("t.onnx", text, w=W1), np.array([1, 7, 9])
     service = simulated(path, ["y"], Rounding(activations="dynamic", op_types=["Gather"]), ids)
     assert service.error_alone(["y"]) == pytest.approx(noise(by_column(W1.T).T[ids], W1[ids]), 0.02)
+
+
+def test_in_fp16_both_the_node_that_overflows_and_its_reader_are_to_blame():
+    text = """g (float[8, 64] x) => (float[8, 64] y) {
+        squared = Mul(x, x)
+        root = Sqrt(squared)
+        y = Neg(root)
+    }"""
+    path, x = small_models.save("h.onnx", text), 100 * X
+    service = simulated(path, ["squared", "root", "y"], BY_PRECISION["fp16"], x)
+    assert min(service.error_alone(["squared"]), service.error_alone(["root"])) > 0.1
+    rounded = np.abs(x).astype(np.float16).astype(np.float32)
+    assert service.error_alone(["y"]) == pytest.approx(noise(rounded, np.abs(x)), rel=0.02)
+
+
+def test_bf16_has_64_times_the_noise_of_fp16():
+    fp16, bf16 = (
+        simulated(two_products(), ["a"], BY_PRECISION[kind], normal(8, 64)).error_alone(["a"])
+        for kind in ("fp16", "bf16")
+    )
+    assert 40 < bf16 / fp16 < 100

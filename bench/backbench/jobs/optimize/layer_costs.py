@@ -28,7 +28,7 @@ _LEAST_PROFILED = 0.5
 
 @dataclass(frozen=True)
 class Convertible:
-    """A layer with weights."""
+    """A layer that a recipe converts."""
 
     name: str
     """Its name in `Recipe.float_layers`."""
@@ -54,12 +54,15 @@ def convertible(graph: Graph, rounding: Rounding, is_onnx: bool) -> list[Convert
     flowing = graph.inputs | {name for node in live for name in node.outputs}
     found = []
     for node in live:
-        if _ONNX_TYPES.get(node.op_type, node.op_type) not in rounding.op_types:
+        op_type = _ONNX_TYPES.get(node.op_type, node.op_type)
+        if rounding.op_types is not None and op_type not in rounding.op_types:
             continue
-        operand, stored = node.inputs[1::-1] if node.op_type == "Gather" else node.inputs[:2]
-        if stored not in flowing and node.outputs[0] in (graph.floats or node.outputs):
+        stored = node.inputs[:1] if op_type == "Gather" else node.inputs[1:2]
+        weights = [graph.elements.get(name, 0) for name in stored if name not in flowing]
+        if (weights or rounding.is_half) and node.outputs[0] in (graph.floats or node.outputs):
             name = node.outputs[0] if is_onnx else node.name
-            found.append(Convertible(name, node, graph.elements.get(stored, 0), operand))
+            operand = next(filter(flowing.__contains__, node.inputs))
+            found.append(Convertible(name, node, sum(weights), operand))
     return found
 
 

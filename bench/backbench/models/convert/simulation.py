@@ -33,18 +33,24 @@ class SimulationService:
 
         model = editing.load(source, _LEAST_OPSET)
         self._outputs = [value.name for value in model.graph.output]
-        found = switches.add_switches(model, source.parent, layers, rounding)
+        self._exact: dict[str, Any] = {}
+        if rounding.is_half:
+            found, self._names = [], switches.add_half_switches(model, layers, rounding.activations)
+        else:
+            found = switches.add_switches(model, source.parent, layers, rounding)
+            self._names = [layer.name for layer in found]
+            self._exact[switches.OBSERVES] = np.array(False)
         self._layers, self._rounding = {layer.name: layer for layer in found}, rounding
         options = ort.SessionOptions()
         options.intra_op_num_threads = threads
         self._session = editing.open_session(model, source.parent, options)
         self._divisors: dict[str, Floats] = {}
-        self._exact: dict[str, Any] = {switches.OBSERVES: np.array(False)}
+        self._exact |= {switches.switch_of(name): np.array(False) for name in self._names}
         for layer in found:
-            self._exact |= {layer.switch: np.array(False), layer.weights_input: layer.weights}
+            self._exact[layer.weights_input] = layer.weights
             if rounding.activations == "static":
                 self._exact |= {f"{a}/grid": np.ones((3, 1), np.float32) for a in layer.activations}
-        return list(self._layers)
+        return self._names
 
     def calibrate(self, samples: list[Path]) -> None:
         """Find the static ranges, and the smoothing, from the activations on these samples."""
@@ -85,7 +91,7 @@ class SimulationService:
 
     def keep_hardest(self, count: int) -> float:
         """Keep the samples that suffer most when all layers are rounded, and give their error."""
-        errors = self._errors(list(self._layers))
+        errors = self._errors(self._names)
         hardest = sorted(range(len(errors)), key=lambda at: -errors[at])[:count]
         self._references = [self._references[at] for at in hardest]
         return float(np.mean([errors[at] for at in hardest]))
@@ -95,9 +101,9 @@ class SimulationService:
         return float(np.mean(self._errors(layers)))
 
     def _errors(self, layers: list[str]) -> list[float]:
-        feeds = dict(self._exact)
-        for layer in map(self._layers.__getitem__, layers):
-            feeds |= {layer.switch: np.array(True), layer.weights_input: self._rounded(layer)}
+        feeds = self._exact | {switches.switch_of(name): np.array(True) for name in layers}
+        for layer in filter(None, map(self._layers.get, layers)):
+            feeds[layer.weights_input] = self._rounded(layer)
         return [
             self._error(*padding.select_outputs(self._run(sample, feeds), reference))
             for sample, reference, padding in self._references

@@ -37,12 +37,42 @@ class SwitchedLayer:
     """Whether the first one's range is observed for each channel."""
 
     @property
-    def switch(self) -> str:
-        return f"{self.name}/is_rounded"
-
-    @property
     def weights_input(self) -> str:
         return f"{self.name}/fed_weights"
+
+
+def switch_of(layer: str) -> str:
+    """Name the input that switches a layer's rounding on."""
+    return f"{layer}/is_rounded"
+
+
+def add_half_switches(model: onnx.ModelProto, names: Collection[str], kind: str) -> list[str]:
+    """Let these nodes round their operands and results to fp16 or bf16, and name those that do."""
+    graph, typed = model.graph, onnx.shape_inference.infer_shapes(model).graph
+    values = (*typed.input, *typed.value_info, *typed.output)
+    floats = {one.name for one in values if one.type.tensor_type.elem_type == TensorProto.FLOAT}
+    floats |= {one.name for one in graph.initializer if one.data_type == TensorProto.FLOAT}
+    wanted, nodes = floats.intersection(names), []
+
+    def rounded(layer: str, source: str, result: str) -> NodeProto:
+        on, off = (_Branch(f"{result}/{side}", False) for side in ("on", "off"))
+        on.round_to_half(source, kind)
+        off.op("Identity", source)
+        return _choice(switch_of(layer), on, off, result)
+
+    for node in graph.node:
+        if (name := node.output[0]) not in wanted:
+            nodes.append(node)
+            continue
+        graph.input.append(helper.make_tensor_value_info(switch_of(name), TensorProto.BOOL, []))
+        for at, source in enumerate(node.input):
+            if source in floats:
+                node.input[at] = f"{name}/operand {at}"
+                nodes.append(rounded(name, source, node.input[at]))
+        node.output[0] = f"{name}/exact"
+        nodes += [node, rounded(name, node.output[0], name)]
+    editing.replace(graph.node, nodes)
+    return [name for name in names if name in wanted]
 
 
 def add_switches(
@@ -93,15 +123,15 @@ class _Rewriter:
         layer = SwitchedLayer(name, values, axis, [], channels > 1)
         node.input[_weights_index(node)] = layer.weights_input
         self._add_input(layer.weights_input, TensorProto.FLOAT, list(values.shape))
-        self._add_input(layer.switch, TensorProto.BOOL, [])
+        self._add_input(switch_of(name), TensorProto.BOOL, [])
         if self._rounding.activations == "float" or node.op_type == "Gather":
             return layer, []
         layer.activations.append(stem := f"{name}/operand")
-        before = self._rounded(node.input[0], stem, stem, layer.switch, channels)
+        before = self._rounded(node.input[0], stem, stem, switch_of(name), channels)
         node.input[0] = stem
         if node.op_type == "Conv" and self._rounding.activations == "static":
             layer.activations.append(f"{name}/result")  # an integer convolution writes 8 bits
-            self._results[self._fused_result(name)] = layer.activations[-1], layer.switch
+            self._results[self._fused_result(name)] = layer.activations[-1], switch_of(name)
         return layer, before
 
     def after(self, node: NodeProto) -> list[NodeProto]:
@@ -187,6 +217,14 @@ class _Branch:
         if self._takes_axes_as_input:
             return self.op(op_type, source, self.constant([axis]))
         return self.op(op_type, source, axes=[axis])
+
+    def round_to_half(self, source: str, kind: str) -> None:
+        """Round to 16 bits. fp16 saturates, as its converter makes a mask's constant do."""
+        if kind == "fp16":
+            most = np.float32(np.finfo(np.float16).max)
+            source = self.op("Clip", source, self.constant(-most), self.constant(most))
+        element = TensorProto.FLOAT16 if kind == "fp16" else TensorProto.BFLOAT16
+        self.op("Cast", self.op("Cast", source, to=element), to=TensorProto.FLOAT)
 
     def round_to_grid(self, source: str, grid: str) -> None:
         step, low, high = (self.op("Gather", grid, self.constant(row)) for row in range(3))
