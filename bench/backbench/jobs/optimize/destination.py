@@ -36,14 +36,14 @@ def files_in(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in found)
 
 
-def likely_files(folder: Path) -> list[str]:
+def likely_files(folder: Path, model_suffixes: Iterable[str]) -> list[str]:
     """List the paths that a result may need, before it is known which model wins."""
     names = [LOADER, SCENARIO, f"{REPORT}/index.html"]
-    for path in [*folder.glob(f"{MODEL_STEM}.*"), folder / REPORT]:
-        if path.is_dir():
-            names += (f"{path.name}/{name}" for name in files_in(path))
-        elif path.name != REPORT and path.suffix.casefold() not in (".py", ".toml"):
-            names.append(path.name)
+    for top in [*(MODEL_STEM + suffix for suffix in model_suffixes), REPORT]:
+        if (folder / top).is_dir():
+            names += (f"{top}/{name}" for name in files_in(folder / top))
+        elif top != REPORT:
+            names.append(top)
     return names
 
 

@@ -29,7 +29,7 @@ def check_destination(output: Path, overwrites: bool) -> None:
     folder = _real(output)
     require_writable(folder)
     destination.recover(folder)
-    destination.check(folder, destination.likely_files(folder), overwrites)
+    destination.check(folder, _likely_files(folder), overwrites)
 
 
 def check_apart(output: Path, loaded: LoadedScenario, source: Model) -> None:
@@ -41,7 +41,7 @@ def check_apart(output: Path, loaded: LoadedScenario, source: Model) -> None:
         if is_part or (key == "model" and folder in (real, real / "onnx")):
             problem = f"the result would be read as part of `{key}`, which is {path}"
             raise BackbenchError(f"{output}: {problem}; name another folder with -o")
-    destination.check(folder, destination.likely_files(folder), True, _inputs(loaded, source))
+    destination.check(folder, _likely_files(folder), True, _inputs(loaded, source))
 
 
 def write(
@@ -120,6 +120,11 @@ def _copy_model(loadable: Loadable, draft: Path) -> str:
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
     return name
+
+
+def _likely_files(folder: Path) -> list[str]:
+    suffixes = (suffix for kind in installed().formats for suffix in kind.suffixes)
+    return destination.likely_files(folder, suffixes)
 
 
 def _named_paths(loaded: LoadedScenario) -> list[tuple[str, Path]]:
