@@ -53,13 +53,19 @@ class OnnxRuntimeRunner(protocol.Runner):
         raise UnsupportedError(f"ONNX Runtime has no {precision} arithmetic")
 
     def settings(self, spec: LoadSpec) -> protocol.Settings:
+        # Whether buffers are bound depends on the tensors' types, which only a session tells.
+        if not (hasattr(self, "_session") and spec.model == self._spec.model):
+            return self._settings_for(spec) | {"io_binding": None}
+        is_bound = calls.binds_buffers(self._session, self._spec.device, spec.output_names)
+        return self._settings | {"io_binding": is_bound and not raw_outputs.has_any(self._session)}
+
+    def _settings_for(self, spec: LoadSpec) -> protocol.Settings:
         entries = {k: v for k, v in spec.options.items() if k.startswith(_SESSION_PREFIXES)}
         settings = {k: v for k, v in spec.options.items() if k not in entries}
         if spec.device == "cuda":
             settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
         # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
         disabled = ["MatMulAddFusion"] if spec.precision == "int8" else []
-        session = getattr(self, "_session", None)
         return {
             "provider": providers.built_in().get(spec.device),
             "provider_options": settings,
@@ -67,12 +73,10 @@ class OnnxRuntimeRunner(protocol.Runner):
             "session_config": entries,
             "disabled_optimizers": disabled,
             "free_dimension_overrides": spec.fixed_dims,
-            # It depends on the types of the model's tensors, so only a session can tell.
-            "io_binding": session and calls.binds_buffers(session, spec.device, spec.output_names),
         }
 
     def load(self, spec: LoadSpec) -> None:
-        self._spec, self._settings = spec, self.settings(spec)
+        self._spec, self._settings = spec, self._settings_for(spec)
         if spec.device in _ON_THE_CPU and spec.precision in ("fp16", "bf16"):
             cpu_flags.require_native(spec.precision)
         options, self._graph = self._options(spec.profile), None

@@ -21,10 +21,11 @@ from shipped import called, fp32, ship
 
 ORT, OV = "onnxruntime:cpu", "openvino:cpu"
 NO_SPINNING = Setting(name="still", options={"session.intra_op.allow_spinning": "0"}, threads=1)
+TEXT = st.text("a\"'\\\n\r\0\x7f{}%#é\u2028\U0001f600", max_size=40)
 WINNERS = {
     "ort-int8": Candidate(target=ORT, precision="int8", settings=(NO_SPINNING,)),
     "ov-mixed": Candidate(target=OV, precision="int8", recipe=Recipe(float_layers=("a",))),
-    "ov-dynamic": Candidate(target=OV, precision="int8-dynamic"),
+    "ov-weights": Candidate(target=OV, precision="int8-weights"),
 }
 
 
@@ -81,8 +82,8 @@ def test_the_settings_are_those_of_the_search(winners):
         "io_binding": True,
     }
     assert '{"session.intra_op.allow_spinning": "0"}' in (folder / "load.py").read_text()
-    properties = winners["ov-dynamic"][1].winner.settings["properties"]
-    assert int(properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"]) > 0
+    properties = winners["ov-weights"][1].winner.settings["properties"]
+    assert properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] == "0"
 
 
 def test_a_winner_that_misses_the_gate_fails_the_run(winners, cli):
@@ -172,8 +173,8 @@ def test_a_path_is_relative_only_within_a_project(tmp_path):
 
 @given(
     st.recursive(
-        st.none() | st.booleans() | st.integers() | st.text(),
-        lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(), inner, max_size=4),
+        st.none() | st.booleans() | st.integers() | TEXT,
+        lambda inner: st.lists(inner, max_size=4) | st.dictionaries(TEXT, inner, max_size=4),
         max_leaves=8,
     )
 )
