@@ -24,7 +24,7 @@ from backbench.wording import printable, whole
 
 _BAR_WIDTH = 20
 _REPEAT_S = 30
-_ROUND = re.compile(r" round \d+| \(process \d+\)")
+_ROUND = re.compile(r" round \d+( of \d+)?| \(process \d+\)")
 
 
 class BudgetBar(SearchProgress):

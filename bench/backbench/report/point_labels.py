@@ -10,10 +10,11 @@ from matplotlib.transforms import Bbox
 from backbench.report.drawing import GREY
 
 _FONT_PT = 8
-_DISTANCES_PT = (10, 14, 19, 25, 32, 40, 50, 62, 76)
+_GAPS_PT = (2, 9, 14, 20, 27, 35, 45, 57, 72)
+"""How far a label may be from its marker. At any but the first, a line joins them."""
+_CROWDED_PT = 22
+"""If another point is this near, a label without a line might be taken for that one's."""
 _DIRECTIONS = 16
-_BESIDE_PT = 5
-"""A label that is farther than this from its marker's edge gets a line to it."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +35,19 @@ def place(axes: Axes, labels: Sequence[Label]) -> None:
         for (x, y), label in zip(centres, labels, strict=True)
     ]
     angles = [2 * math.pi * step / _DIRECTIONS for step in range(_DIRECTIONS)]
-    angles.sort(key=lambda angle: abs(math.sin(angle)))
-    offsets = [(far * math.cos(at), far * math.sin(at)) for far in _DISTANCES_PT for at in angles]
+    angles.sort(key=lambda angle: round(abs(math.cos(2 * angle)), 3))  # diagonals miss intervals
     for (x, y), label in zip(centres, labels, strict=True):
         half_width, half_height = (0.35 * _FONT_PT * len(label.text) + 1) * pt, 0.6 * _FONT_PT * pt
+        is_crowded = sum(math.dist((x, y), other) < _CROWDED_PT * pt for other in centres) > 1
+        gaps = _GAPS_PT[1:] if is_crowded and not label.is_bold else _GAPS_PT
+        offsets = [
+            (
+                (label.radius_pt + gap + half_width / pt) * math.cos(angle),
+                (label.radius_pt + gap + half_height / pt) * math.sin(angle),
+            )
+            for gap in gaps
+            for angle in angles
+        ]
         boxes = [_box(x + dx * pt, y + dy * pt, half_width, half_height) for dx, dy in offsets]
         free = (
             at
@@ -47,8 +57,8 @@ def place(axes: Axes, labels: Sequence[Label]) -> None:
         )
         at = next(free, 0)
         taken.append(boxes[at])
-        line = {"arrowstyle": "-", "color": GREY, "lw": 0.4, "shrinkA": 0}
-        is_far = math.hypot(*offsets[at]) - half_width / pt > label.radius_pt + _BESIDE_PT / 2
+        line = {"arrowstyle": "-", "color": GREY, "lw": 0.4, "shrinkA": 1}
+        is_far = gaps[at // _DIRECTIONS] > _GAPS_PT[0]
         axes.annotate(
             label.text,
             (label.x, label.y),
@@ -59,7 +69,7 @@ def place(axes: Axes, labels: Sequence[Label]) -> None:
             size=_FONT_PT,
             weight="bold" if label.is_bold else "normal",
             color="#222222" if label.is_bold else GREY,
-            bbox={"pad": 0, "fc": "none", "ec": "none"},
+            bbox={"pad": 0, "fc": "white", "alpha": 0.7, "ec": "none"},
             arrowprops=line | {"shrinkB": label.radius_pt} if is_far else None,
             zorder=6,
         )

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -22,6 +23,7 @@ from backbench.wording import short
 _INK = "#222222"
 _MARKERS = "osD^vP"
 _FINALIST_PT, _PROVISIONAL_PT, _WINNER_PT = 9, 5.5, 18
+_STRETCH = 4
 _PAST_THE_GATE = 2
 """How many decades of error the axis shows below the gate. Smaller errors lie at its end."""
 
@@ -171,20 +173,31 @@ def _quality(row: Row) -> _Quality:
 
 def _cosine(gate: float | None) -> _Quality:
     allowed = None if gate is None else max(1 - gate, 1e-9)
-    first = math.floor(round(math.log10(allowed or 1e-3), 6)) - _PAST_THE_GATE
+    first = math.ceil(round(math.log10(allowed or 1e-3), 6)) - _PAST_THE_GATE
     least = 10.0**first
 
     def set_scale(axes: Axes) -> None:
-        axes.set_xscale("log")
-        right = max(axes.dataLim.x1, allowed or least) * 2.5
-        errors = [10.0**power for power in range(first, 1) if 10.0**power <= right]
+        """Stretch the decades around the gate, where a search's candidates gather."""
+        middle = allowed or 1e-3
+        right = max(axes.dataLim.x1, middle) * 2.5
+        stretch = (
+            lambda error: np.arcsinh(_STRETCH * np.log10(np.maximum(error, 1e-30) / middle)),
+            lambda place: middle * 10 ** (np.sinh(np.clip(place, -5, 5)) / _STRETCH),
+        )
+        axes.set_xscale("function", functions=stretch)
+        near = [middle / 2, middle, middle * 2]
+        decades = [10.0**power for power in range(first, 1)]
+        far = [
+            error for error in decades if middle / 4 > error or middle * 4 < error < middle * 200
+        ]
+        errors = sorted(error for error in {*near, *far} if error <= min(right, 2))
         texts = [f"{1 - error:.12g}" for error in errors]
         axes.set_xticks(errors, [f"≥ {texts[0]}", *texts[1:]])
         axes.set_xlim(least / 1.8, right)
         axes.minorticks_off()
 
     return _Quality(
-        title="cosine of the worst output",
+        title="cosine of the worst output, stretched near the gate",
         of=lambda row: None if row.cosine is None else max(1 - row.cosine, least),
         gate=allowed,
         gate_text=str(gate),

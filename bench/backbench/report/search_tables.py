@@ -64,6 +64,15 @@ def is_same(one: Result, other: Result) -> bool:
     return one.case.row.case_id == other.case.row.case_id
 
 
+def plain_name(search: Search) -> str:
+    """Name the baseline's precision, which is that of the model as it is stored."""
+    return search.baseline.case.row.precision
+
+
+def is_plain(result: Result, search: Search) -> bool:
+    return result.case.row.precision == plain_name(search)
+
+
 def numbers(search: Search) -> dict[str, int]:
     """Number the candidates by their ids, in the order in which they were tried."""
     ids = dict.fromkeys(one.case.row.case_id for one in (*search.tried, *search.finalists))
