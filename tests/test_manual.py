@@ -38,10 +38,11 @@ INTERPRETERS = r"[\w-]+/bin/python"
 SHORTER = {
     "run": ["--quick"],
     "ab": ["--budget=0.5", "--threshold=900%", "-t", "ort:cpu", "-p", "fp32"],
+    "optimize": ["--budget=0.1", "-t", "ort:cpu"],
     "profile": ["--quick", "--no-roofline", "-t", "ort:cpu"],
 }
 # These need a second machine, or take long; other tests run them.
-ELSEWHERE = ("--cluster", "--check", "--artifacts", "onnxruntime:cuda")
+ELSEWHERE = ("--cluster", "--check", "--artifacts", "onnxruntime:cuda", "optimize my-scenario")
 
 
 def blocks(page, language):
