@@ -22,7 +22,7 @@ class Rounding:
     weight_group: int | None = None
     """How many weights share a scale. None gives each output channel one."""
     smoothing: float | None = None
-    """SmoothQuant's alpha, for a static range over channels of very different sizes."""
+    """SmoothQuant's alpha. A static range is smoothed only if its channels differ much in size."""
     op_types: Sequence[str] | None = ("MatMul", "Gemm")
     """The ONNX operators that it converts. Only a 16-bit type takes None, for all of them."""
 
@@ -55,10 +55,11 @@ def rounded_weights(values: Floats, channel_axis: int, bits: int, group: int | N
     return np.ascontiguousarray(np.moveaxis(rounded, 0, channel_axis))
 
 
-def smoothing_divisors(bounds: Floats, weight_peaks: Floats, alpha: float) -> Floats | None:
+def smoothing_divisors(bounds: Floats, weight_peaks: Floats, rounding: Rounding) -> Floats | None:
     """Find the divisors that move an activation's outlying channels into the weights, if any."""
-    peaks = np.abs(bounds).max(axis=0)
-    if peaks.max() <= _OUTLIER_RATIO * np.median(peaks) or not weight_peaks.any():
+    peaks, alpha = np.abs(bounds).max(axis=0), rounding.smoothing
+    least = _OUTLIER_RATIO * np.median(peaks) if rounding.activations == "static" else 0
+    if alpha is None or peaks.max() <= least or not weight_peaks.any():
         return None
     peaks, weight_peaks = (np.maximum(one, one.max() * 1e-4) for one in (peaks, weight_peaks))
     return np.asarray(peaks**alpha / weight_peaks ** (1 - alpha), np.float32)

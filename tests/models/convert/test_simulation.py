@@ -18,7 +18,7 @@ def simulated(path, layers, rounding, x=X):
     np.savez("x.npz", x=x)
     service = SimulationService()
     assert service.load(path, layers, rounding, 1) == layers
-    if rounding.activations == "static":
+    if rounding.activations == "static" or rounding.smoothing:
         service.calibrate([Path("x.npz")])
     service.take_samples([Path("x.npz")], [{}], None, by_cosine=False)
     return service
@@ -83,10 +83,13 @@ def test_only_the_named_layers_are_rounded(rounding, product, opset):
     assert service.error_alone(["y"]) == pytest.approx(noise(product(X @ W1, W2), exact), rel=0.02)
 
 
-def test_smoothing_lowers_the_error_of_an_outlying_channel():
+@pytest.mark.parametrize("activations", ["static", "dynamic"])
+def test_smoothing_lowers_the_error_of_an_outlying_channel(activations):
     plain, smoothed = (
         simulated(two_products(), ["a"], rounding).error_alone(["a"])
-        for rounding in (Rounding(activations="static"), BY_PRECISION["int8"])
+        for rounding in (
+            Rounding(activations=activations, smoothing=alpha) for alpha in (None, 0.5)
+        )
     )
     assert smoothed < plain / 3
 

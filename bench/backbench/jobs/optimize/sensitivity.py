@@ -81,7 +81,7 @@ class _Ranking:
         # A slow model gets fewer samples, so that most of the time goes to telling layers apart.
         call_s = max(self._take_samples(1, scored, by_cosine), 1e-6)
         calls = int(self._budget_s / call_s)
-        if rounding.activations == "static":
+        if rounding.activations == "static" or rounding.smoothing is not None:
             count = _within(calls // 8, _CALIBRATION_SAMPLES)
             service.calibrate(workspace.sample_files((case.calibration or case.samples)[:count]))
         self._take_samples(_within(calls // 12, _SCREENED_SAMPLES), scored, by_cosine)

@@ -48,8 +48,7 @@ class SimulationService:
         self._exact |= {switches.switch_of(name): np.array(False) for name in self._names}
         for layer in found:
             self._exact[layer.weights_input] = layer.weights
-            if rounding.activations == "static":
-                self._exact |= {f"{a}/grid": np.ones((3, 1), np.float32) for a in layer.activations}
+            self._exact |= {f"{a}/scales": np.ones((3, 1), np.float32) for a in layer.activations}
         return self._names
 
     def calibrate(self, samples: list[Path]) -> None:
@@ -64,14 +63,16 @@ class SimulationService:
             bounds[name] = np.stack([ranges[:, 0].min(axis=0), ranges[:, 1].max(axis=0)])
         for layer in self._layers.values():
             divisors = None
-            if layer.is_by_channel and (alpha := self._rounding.smoothing) is not None:
+            if layer.is_by_channel and layer.activations:
                 peaks = np.abs(layer.weights).max(axis=layer.channel_axis)
-                divisors = smoothing_divisors(bounds[layer.activations[0]], peaks, alpha)
+                divisors = smoothing_divisors(bounds[layer.activations[0]], peaks, self._rounding)
             if divisors is not None:
                 self._divisors[layer.name] = np.expand_dims(divisors, layer.channel_axis)
-            self._exact |= {
-                f"{a}/grid": static_grid(bounds[a], divisors) for a in layer.activations
-            }
+            for name in layer.activations:
+                if self._rounding.activations == "static":
+                    self._exact[f"{name}/scales"] = static_grid(bounds[name], divisors)
+                elif divisors is not None:
+                    self._exact[f"{name}/scales"] = divisors[None]
 
     def take_samples(
         self, samples: list[Path], axes: list[PositionAxes], scored: str | None, by_cosine: bool

@@ -19,7 +19,7 @@ from backbench.models.convert import editing
 from backbench.models.rounding import Floats, Rounding
 
 OBSERVES = "rounding/observes"
-"""The input that makes each static activation report its range."""
+"""The input that makes each rounded activation report its range."""
 _FUSED_INTO_CONV = ("BatchNormalization", "Relu", "Clip")
 _ENDS = "ReduceMin", "ReduceMax"
 _LEAST_STEP = np.float32(1e-30)
@@ -32,7 +32,8 @@ class SwitchedLayer:
     channel_axis: int
     """The axis of its weights that runs over its output's channels."""
     activations: list[str]
-    """What it rounds. A static one has an input NAME/grid and an output NAME/range."""
+    """What it rounds. Each has an output NAME/range, and an input NAME/scales: a static one's
+    grid, or a dynamic one's smoothing divisors."""
     is_by_channel: bool
     """Whether the first one's range is observed for each channel."""
 
@@ -175,11 +176,16 @@ class _Rewriter:
     ) -> list[NodeProto]:
         on, off = (_Branch(f"{stem}/{side}", self._takes_axes_as_input) for side in ("on", "off"))
         off.op("Identity", source)
+        self._add_input(scales := f"{stem}/scales", TensorProto.FLOAT, [None, None])
         if self._rounding.activations == "dynamic":
-            on.round_dynamically(source, channels, self._rounding.activation_group)
-            return [_choice(switch, on, off, result)]
-        self._add_input(f"{stem}/grid", TensorProto.FLOAT, [3, None])
-        on.round_to_grid(source, f"{stem}/grid")
+            divisors, group = (
+                on.op("Gather", scales, on.constant(0)),
+                self._rounding.activation_group,
+            )
+            rounded = on.round_dynamically(on.op("Div", source, divisors), channels, group)
+            on.op("Mul", rounded, divisors)
+        else:
+            on.round_to_grid(source, scales)
         seen, unseen = (_Branch(f"{stem}/{side}", self._takes_axes_as_input) for side in "ab")
         rows = seen.op("Reshape", source, seen.constant([-1, channels]))
         ends = [seen.reduce(op, rows, 0 if channels > 1 else None) for op in _ENDS]
@@ -230,18 +236,18 @@ class _Branch:
         step, low, high = (self.op("Gather", grid, self.constant(row)) for row in range(3))
         self._round(self.op("Min", self.op("Max", source, low), high), step)
 
-    def round_dynamically(self, source: str, channels: int, group: int | None) -> None:
+    def round_dynamically(self, source: str, channels: int, group: int | None) -> str:
         """Round a whole tensor with a zero point, or each group of a row without one."""
         if group is None or channels == 1:
             zero = self.constant(np.float32(0))
             low, high = (self.op(op, source, keepdims=0) for op in _ENDS)
             width = self.op("Sub", self.op("Max", high, zero), self.op("Min", low, zero))
-            self._round(source, self._step(width, 255))
-            return
+            return self._round(source, self._step(width, 255))
         size = group if channels % group == 0 else channels
         rows = self.op("Reshape", source, self.constant([-1, size]))
         peaks = self.reduce("ReduceMax", self.op("Abs", rows), 1)
-        self.op("Reshape", self._round(rows, self._step(peaks, 127)), self.op("Shape", source))
+        rounded = self._round(rows, self._step(peaks, 127))
+        return self.op("Reshape", rounded, self.op("Shape", source))
 
     def _step(self, width: str, steps: int) -> str:
         step = self.op("Div", width, self.constant(np.float32(steps)))
