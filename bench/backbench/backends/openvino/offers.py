@@ -13,6 +13,7 @@ from backbench import machine
 from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.static_int8 import static_candidates
 from backbench.backends.workspace import Workspace
+from backbench.models.rounding import PRODUCTS, Rounding
 from backbench.scenario.cases import Case, Recipe
 from backbench.targets import device_of
 from backbench_runners import cpu_flags
@@ -21,6 +22,7 @@ _GROUP_SIZE = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 _PRODUCTS = ("MatMul", "Gemm")
 # A table's rows are only copied, so compressing it adds error and saves no time.
 _SMOOTHED = Recipe(settings={"smoothing": 0.4, "tables": "float"})
+_DEFAULT_GROUP = 32  # of dynamically quantized activations, and of 4-bit weights
 _NNCF_SAMPLES = 64
 _COMPRESSING, _SMOOTHING, _QUANTIZING = 2, 3, 12  # the efforts of NNCF's conversions
 
@@ -47,7 +49,25 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
         found = [*own[:1], *nncf, bf16, *own[1:], fp16, compress(precision="int8-weights")]
     if device_of(case.target) != "cpu":
         found.sort(key=lambda one: one is not fp16)
-    return found
+    return [replace(one, rounding=one.rounding or _rounding(one)) for one in found]
+
+
+def _rounding(candidate: Candidate) -> Rounding | None:
+    """Describe a recipe with compressed weights, by which its layers are ranked."""
+    chosen, precision = candidate.recipe.settings, candidate.precision
+    op_types = PRODUCTS if chosen.get("tables") == "float" else (*PRODUCTS, "Gather")
+    if precision == "int8-dynamic":
+        group = next((one.options[_GROUP_SIZE] for one in candidate.settings), _DEFAULT_GROUP)
+        return Rounding(
+            activations="dynamic",
+            activation_group=int(group),
+            smoothing=float(chosen.get("smoothing", 0)) or None,
+            op_types=op_types,
+        )
+    if precision == "int4-weights":  # NNCF gives tables and convolutions 8 bits
+        size = int(chosen.get("group_size", _DEFAULT_GROUP))
+        return Rounding(activations="float", weight_bits=4, weight_group=size)
+    return Rounding(activations="float", op_types=op_types) if precision == "int8-weights" else None
 
 
 def _is_mostly_products(case: Case) -> bool:
