@@ -17,6 +17,7 @@ from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 
 _SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
+_SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern")  # attributes of SessionOptions
 _ON_THE_CPU = ("cpu", "xnnpack", "dnnl", "acl")
 _NODE_BY_NODE = ("cpu", "cuda", "webgpu")  # a provider that compiles subgraphs can't save them
 
@@ -50,6 +51,10 @@ class OnnxRuntimeRunner(protocol.Runner):
             return precision
         if precision == "fp32":
             return "named-dims"
+        if precision == "int8-dynamic" and device in (*providers.NVIDIA, "webgpu"):
+            raise UnsupportedError(f"ONNX Runtime has no dynamic int8 kernels on {device}")
+        if precision in ("int8-dynamic", "int8-weights", "int4-weights"):
+            return f"onnxruntime-{precision}"
         raise UnsupportedError(f"ONNX Runtime has no {precision} arithmetic")
 
     def settings(self, spec: LoadSpec) -> protocol.Settings:
@@ -61,7 +66,9 @@ class OnnxRuntimeRunner(protocol.Runner):
 
     def _settings_for(self, spec: LoadSpec) -> protocol.Settings:
         entries = {k: v for k, v in spec.options.items() if k.startswith(_SESSION_PREFIXES)}
-        settings = {k: v for k, v in spec.options.items() if k not in entries}
+        switches = {k: _switch(k, v) for k, v in spec.options.items() if k in _SWITCHES}
+        settings = {k: v for k, v in spec.options.items() if k not in (*entries, *switches)}
+        threads = {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1}
         if spec.device == "cuda":
             settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
         # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
@@ -69,7 +76,7 @@ class OnnxRuntimeRunner(protocol.Runner):
         return {
             "provider": providers.built_in().get(spec.device),
             "provider_options": settings,
-            "session_options": {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1},
+            "session_options": threads | switches,
             "session_config": entries,
             "disabled_optimizers": disabled,
             "free_dimension_overrides": spec.fixed_dims,
@@ -162,7 +169,14 @@ class OnnxRuntimeRunner(protocol.Runner):
         if spec.device == "cpu" and settings:
             raise ValueError(
                 f"unknown option {next(iter(settings))!r}: the CPU provider takes only session "
-                f"settings, which start with {', '.join(_SESSION_PREFIXES)}"
+                f"settings, which start with {', '.join(_SESSION_PREFIXES)}, and "
+                f"{', '.join(_SWITCHES)}"
             )
         disabled = self._settings["disabled_optimizers"]
         return providers.open_session(spec.model, options, spec.device, settings, disabled)
+
+
+def _switch(name: str, text: str) -> bool:
+    if (word := text.strip().casefold()) not in ("0", "1", "false", "true"):
+        raise ValueError(f"the option {name} is {text!r}; expected true or false")
+    return word in ("1", "true")

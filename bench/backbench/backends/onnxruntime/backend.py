@@ -2,8 +2,13 @@
 
 from pathlib import Path
 
+from backbench.backends import recipes
 from backbench.backends.base import Backend
+from backbench.backends.candidates import Candidate, Setting
+from backbench.backends.onnxruntime import conversions, offers
+from backbench.backends.workspace import Artifact, Workspace
 from backbench.models.model import OnnxFormat
+from backbench.scenario.cases import Case
 
 
 class OnnxRuntimeBackend(Backend):
@@ -23,3 +28,14 @@ class OnnxRuntimeBackend(Backend):
         # Without VNNI, products of uint8 and int8 saturate.
         "session.x64quantprecision": "1",
     }
+
+    def prepare(self, recipe: str, case: Case, workspace: Workspace) -> Artifact:
+        if (precision := recipe.removeprefix("onnxruntime-")) != recipe:
+            return conversions.plan(precision, case, workspace)
+        return recipes.apply(recipe, case, workspace)
+
+    def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
+        return offers.candidates(case, workspace)
+
+    def settings(self, case: Case) -> list[Setting]:
+        return offers.settings(case)

@@ -1,0 +1,1 @@
+"""The conversions that only ONNX Runtime has. They run in a worker."""

@@ -1,0 +1,107 @@
+"""The recipes and the settings that a search tries on ONNX Runtime, the likeliest first."""
+
+import math
+from functools import partial
+
+from backbench.backends.candidates import Candidate, Setting
+from backbench.backends.onnxruntime.conversions import WEIGHT_BITS, is_convolutional
+from backbench.backends.static_int8 import static_candidates
+from backbench.backends.workspace import Workspace
+from backbench.models.model import Model
+from backbench.models.rounding import Rounding
+from backbench.scenario.cases import Case, Recipe
+from backbench.targets import device_of
+
+_ROTATION = 16
+_LEAST_TABLE_SHARE = 0.1
+"""Smaller embedding tables, as a share of the model's size, are not worth a candidate."""
+
+
+def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
+    target, static = case.target, static_candidates(case, workspace)
+    fp16, bf16 = (Candidate(target=target, precision=p, can_mix=True) for p in ("fp16", "bf16"))
+    on_cpu = device_of(target) == "cpu"
+    if is_convolutional(case):  # ConvInteger is slower than fp32, and MatMulNBits has no use
+        return [*static, fp16, bf16] if on_cpu else [fp16, *static, bf16]
+    blocks = partial(_in_blocks, target)
+    small = {"tables": True} if _has_large_tables(case.model) else {}
+    if not on_cpu:
+        return [fp16, *static[:1], blocks("int8-weights", **small), blocks("int4-weights"), bf16]
+    dynamic = partial(_dynamic, target)
+    smoothing = {"smoothing": True} if case.calibration else {}
+    exact = dynamic(per_row=True, rotation=_ROTATION, **smoothing)
+    # A task's gate is usually looser than a cosine's, so that the fastest recipe may well pass.
+    first = [dynamic(), exact] if case.max_drop is not None else [exact, dynamic()]
+    found = [
+        *first,
+        *static[:1],
+        dynamic(per_row=True, **smoothing),
+        bf16,
+        fp16,
+        blocks("int8-weights"),
+        *static[1:],
+        blocks("int4-weights", **small),
+    ]
+    if small:
+        found.insert(-1, dynamic(**exact.recipe.settings, **small))
+    return [*found, blocks("int8-weights", float_products=True, **small)]
+
+
+def settings(case: Case) -> list[Setting]:
+    if device_of(case.target) == "cuda":
+        return [
+            Setting(name="nhwc", options={"prefer_nhwc": "1"}),
+            Setting(name="exact-arena", options={"arena_extend_strategy": "kSameAsRequested"}),
+        ]
+    if device_of(case.target) != "cpu":
+        return []
+    found = []
+    nodes = case.model.outline.graph.node if case.model.outline else []
+    if any(node.op_type in ("Erf", "Gelu") for node in nodes):
+        options = {"optimization.enable_gelu_approximation": "1"}
+        found.append(Setting(name="fast-gelu", options=options))
+    if case.threads > 1:
+        found.append(Setting(name="small-tasks", options={"session.dynamic_block_base": "4"}))
+    unplanned = {"enable_cpu_mem_arena": "0", "enable_mem_pattern": "0"}
+    found.append(Setting(name="no-arena", options=unplanned))
+    found.append(Setting(name="no-prepacking", options={"session.disable_prepacking": "1"}))
+    return found
+
+
+def _dynamic(target: str, **chosen: str | int | float) -> Candidate:
+    # A rotated block is about as even as a block with a range of its own.
+    group = int(chosen.get("rotation", 0)) or None
+    rounding = Rounding(activations="dynamic", activation_group=group)
+    return _candidate(target, "int8-dynamic", chosen, rounding, effort=1 if chosen else 3)
+
+
+def _in_blocks(target: str, precision: str, **chosen: str | int | float) -> Candidate:
+    rounding = Rounding(activations="float", weight_bits=WEIGHT_BITS[precision], weight_group=32)
+    return _candidate(target, precision, chosen, rounding, effort=1)
+
+
+def _candidate(
+    target: str,
+    precision: str,
+    chosen: dict[str, str | int | float],
+    rounding: Rounding,
+    effort: float,
+) -> Candidate:
+    return Candidate(
+        target=target,
+        precision=precision,
+        name="+".join(key if value is True else f"{key}={value}" for key, value in chosen.items()),
+        recipe=Recipe(chosen),
+        can_mix=True,
+        rounding=rounding,
+        effort=effort,
+    )
+
+
+def _has_large_tables(model: Model) -> bool:
+    if not model.outline:
+        return False
+    graph = model.outline.graph
+    gathered = {node.input[0] for node in graph.node if node.op_type == "Gather"}
+    tables = (one for one in graph.initializer if one.name in gathered and len(one.dims) == 2)
+    return sum(4 * math.prod(one.dims) for one in tables) >= _LEAST_TABLE_SHARE * model.size_bytes
