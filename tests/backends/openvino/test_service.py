@@ -101,7 +101,7 @@ def test_only_the_named_layers_stay_in_float_even_if_they_share_weights():
 
 def test_an_irs_layers_go_by_their_operations_names():
     ov.save_model(source := ov.Core().read_model(model()), "m.xml", compress_to_fp16=True)
-    (name,) = (op.get_friendly_name() for op in source.get_ops() if op.name and _gives(op, "b"))
+    (name,) = (op.get_friendly_name() for op in source.get_ops() if _gives(op, "b"))
     types = stored_types(compress(Path("m.xml"), float_layers=[name]))
     assert [layer for layer, kind in types.items() if kind != "u8"] == ["b"]
 
@@ -142,7 +142,7 @@ def test_smoothing_makes_up_for_outlying_channels():
         sqnr_db(
             run(vnni.Runner(), compress(source, smoothing=s), "int8-dynamic", feeds), truth(feeds)
         )
-        for s in (0, 0.4)
+        for s in (0, 0.5)
     )
     assert smoothed > plain + 6
 

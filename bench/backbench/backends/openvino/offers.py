@@ -21,9 +21,10 @@ from backbench_runners import cpu_flags
 _GROUP_SIZE = "DYNAMIC_QUANTIZATION_GROUP_SIZE"
 _PRODUCTS = ("MatMul", "Gemm")
 # A table's rows are only copied, so compressing it adds error and saves no time.
-_SMOOTHED = Recipe(settings={"smoothing": 0.4, "tables": "float"})
+_SMOOTHED = Recipe(settings={"smoothing": 0.5, "tables": "float"})
 _DEFAULT_GROUP = 32  # of dynamically quantized activations, and of 4-bit weights
 _NNCF_SAMPLES = 64
+_NNCF_SMOOTHING = 0.95  # its own default for a transformer
 _COMPRESSING, _SMOOTHING, _QUANTIZING = 2, 3, 12  # the efforts of NNCF's conversions
 
 
@@ -85,7 +86,12 @@ def _nncf(case: Case, has_products: bool) -> list[Candidate]:
     preset = "mixed" if has_products else "performance"
     recipe = Recipe(settings={"quantizer": "nncf", "preset": preset, "samples": _NNCF_SAMPLES})
     int8 = Candidate(target=case.target, precision="int8", can_mix=True, effort=_QUANTIZING)
-    return [replace(int8, name="nncf", recipe=recipe)]
+    rounding = Rounding(
+        activations="static",
+        smoothing=_NNCF_SMOOTHING if has_products else None,
+        op_types=(*PRODUCTS, "Gather"),
+    )
+    return [replace(int8, name="nncf", recipe=recipe, rounding=rounding)]
 
 
 def _dynamic(case: Case) -> list[Candidate]:

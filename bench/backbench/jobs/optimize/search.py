@@ -144,7 +144,9 @@ class Searcher:
         case = self.trials.case(candidate)
         own = installed().backend(case.target).settings(case)
         found = [one for one in own if not one.options.keys() & case.options.options.keys()]
-        if self.may_set_threads and not case.options.threads and device_of(case.target) == "cpu":
+        if not self.may_set_threads or case.options.threads:
+            return [one for one in found if not one.threads]
+        if device_of(case.target) == "cpu":
             fewer = sorted({case.threads // 2, 1} - {0, case.threads}, reverse=True)
             found += [Setting(name=f"threads={count}", threads=count) for count in fewer]
         return found
