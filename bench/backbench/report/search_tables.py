@@ -51,7 +51,7 @@ def peak_mib(row: Row) -> float | None:
 
 def flat_settings(settings: Mapping[str, Any] | None) -> dict[tuple[str, ...], str]:
     """Write each of a runtime's settings as text, by the keys that lead to it."""
-    found = {}
+    found: dict[tuple[str, ...], str] = {}
     for key, value in (settings or {}).items():
         if isinstance(value, Mapping):
             found |= {(key, *path): text for path, text in flat_settings(value).items()}
@@ -170,7 +170,7 @@ class Tables:
         has_cosine = row.min_cosine is not None and row.min_cosine != NO_COSINE
         if has_cosine or not is_brief or not (columns or row.min_sqnr_db is not None):
             columns.append(_of_row("Cosine", lambda row: cosine(row.cosine)))
-        if row.min_sqnr_db is not None or not is_brief:
+        if row.min_sqnr_db is not None or not (is_brief or settling.is_gated(row)):
             columns.append(_of_row("SQNR dB", lambda row: decibels(row.sqnr_db)))
         return columns
 
