@@ -19,7 +19,7 @@ from benchmarks.optimizing.peers import Peers, note
 from benchmarks.own_data import REVIEWS, model_of
 
 _RESNET = "hf://microsoft/resnet-50"
-_RESNET_COSINE = 0.995
+_RESNET_COSINE = 0.997  # about what NNCF's int8 reaches on the whole model
 _PHOTOS, _JUDGED = 200, 128
 _LEAST_SPEEDUP = 1.5
 

@@ -13,6 +13,8 @@ from typing import Any
 
 from benchmarks.optimizing.problem import Example, Problem
 
+_PER_CHANNEL_OPSET = 13
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -23,6 +25,7 @@ class Recipe:
 
 def _preprocessed(problem: Problem) -> Path:
     """Infer the shapes and fold the constants, as ONNX Runtime asks before it quantizes."""
+    import onnx.version_converter
     from onnxruntime.quantization import quant_pre_process
 
     if not (path := Path(problem.folder, "preprocessed.onnx")).exists():
@@ -31,6 +34,9 @@ def _preprocessed(problem: Problem) -> Path:
             quant_pre_process(problem.model, unfinished, auto_merge=True)
         except Exception:  # symbolic inference raises a plain one on a shape that it can't follow
             quant_pre_process(problem.model, unfinished, skip_symbolic_shape=True)
+        model = onnx.load(unfinished)
+        if any(not one.domain and one.version < _PER_CHANNEL_OPSET for one in model.opset_import):
+            onnx.save(onnx.version_converter.convert_version(model, _PER_CHANNEL_OPSET), unfinished)
         unfinished.rename(path)
     return path
 
