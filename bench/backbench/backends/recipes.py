@@ -1,7 +1,7 @@
 """The recipes that all backends share: how an ONNX model becomes the file that a runner loads."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,9 +11,12 @@ from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import int8_saturates, usable_cores
 from backbench.models.cache import Cache
+from backbench.models.convert.int8_settings import Int8Settings
 from backbench.models.model import Model
+from backbench.models.padding_masks import padding_of
 from backbench.scenario.cases import Case
 from backbench.targets import device_of
+from backbench.wording import count
 from backbench_runners.worker import Service
 
 if TYPE_CHECKING:
@@ -139,21 +142,32 @@ def int8_weight_bits(case: Case, cache: Cache) -> int:
 def _to_int8(case: Case, symmetric: bool, workspace: Workspace) -> Conversion:
     origin, bits = describe_calibration(case), int8_weight_bits(case, workspace.cache)
     converter, keys = workspace.helpers.converter(_CONVERTER), [s.key for s in case.calibration]
-    kept = sorted(case.recipe.float_layers)
+    try:
+        settings = Int8Settings.of(case.recipe.settings)
+    except ValueError as error:
+        raise CaseError("error", str(error)) from error
+    if symmetric:  # TensorRT decides by itself what stays in 8 bits between layers
+        settings = replace(settings, integer_chains=False)
+    kept = sorted(set(case.recipe.float_layers))
 
     def convert(source: Path, destination: Path) -> None:
         def calibrate(folder: Path) -> None:
-            converter.calibrate(
-                source, workspace.sample_files(case.calibration), usable_cores(), folder
-            )
+            samples = workspace.sample_files(case.calibration)
+            if settings.is_default:
+                converter.calibrate(source, samples, usable_cores(), folder)
+            else:
+                axes = [padding_of(case.model, sample.tensors).axes for sample in case.calibration]
+                converter.calibrate_fully(source, samples, axes, usable_cores(), folder)
 
-        key = content_key(case.model.digest, keys, workspace.versions, _REVISION)
-        ranges = workspace.entry("calibration", key, f"{case.model.source}: {origin}", calibrate)
-        converter.to_int8(source, destination, ranges, symmetric, bits, kept)
+        fully = () if settings.is_default else ("distributions",)
+        key = content_key(case.model.digest, keys, workspace.versions, _REVISION, *fully)
+        seen = workspace.entry("calibration", key, f"{case.model.source}: {origin}", calibrate)
+        converter.to_int8(source, destination, seen, symmetric, bits, kept, asdict(settings))
 
     activations = "symmetric int8" if symmetric else "asymmetric uint8"
-    text = f"{activations} activations, {bits}-bit weights per channel, {origin}"
+    parts = [f"{activations} activations", f"{bits}-bit weights per channel", *settings.describe()]
+    text = ", ".join([*parts, origin])
     if kept:
-        text += f", {len(kept)} {'layer' if len(kept) == 1 else 'layers'} in float"
+        text += f", {count(len(kept), 'layer')} in float"
     depends_on = [keys, kept] if kept else keys
     return Conversion("int8", text, size_ratio=0.5, convert=convert, depends_on=depends_on)

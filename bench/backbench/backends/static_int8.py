@@ -1,8 +1,21 @@
 """The recipes of backbench's own static int8 graph that a search should try."""
 
+from collections import Counter
+from functools import partial
+
 from backbench.backends.candidates import Candidate
 from backbench.backends.workspace import Workspace
-from backbench.scenario.cases import Case
+from backbench.scenario.cases import Case, Recipe
+
+_Settings = dict[str, str | int | float]
+_FOR_CONVOLUTIONS: dict[str, _Settings] = {
+    "mse": {"calibration": "mse"},
+    "percentile": {"calibration": "percentile"},
+}
+# A transformer's outliers carry meaning, so they are smoothed and not clipped.
+_FOR_PRODUCTS: dict[str, _Settings] = {"smooth=auto": {}, "smooth=0.7": {"smoothing": 0.7}}
+# The first variant calibrates once more, for itself and for the second.
+_PLAIN_EFFORT, _VARIANT_EFFORTS = 4, (5, 2)
 
 
 def static_candidates(case: Case, workspace: Workspace) -> list[Candidate]:
@@ -10,4 +23,22 @@ def static_candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     model = case.model
     if not model.outline or model.stored_precision != "fp32" or not case.calibration:
         return []
-    return [Candidate(target=case.target, precision="int8", can_mix=True, effort=3)]
+    offer = partial(Candidate, target=case.target, precision="int8", can_mix=True)
+    plain = offer(effort=_PLAIN_EFFORT)
+    parts = (model.outline.graph, *model.outline.functions)
+    ops = Counter(node.op_type for part in parts for node in part.node)
+    if not (ops["Conv"] or ops["Gemm"] or ops["MatMul"]):
+        return [plain]
+    shared: _Settings = {"bias_correction": True}
+    if ops["Conv"]:
+        shared["integer_chains"] = True
+    if ops["MatMul"]:
+        shared["smoothing"] = "auto"
+    variants = _FOR_PRODUCTS if ops["MatMul"] > ops["Conv"] else _FOR_CONVOLUTIONS
+    return [
+        plain,
+        *(
+            offer(name=name, recipe=Recipe(settings=shared | own), effort=effort)
+            for (name, own), effort in zip(variants.items(), _VARIANT_EFFORTS, strict=True)
+        ),
+    ]

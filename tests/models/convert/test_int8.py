@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import small_models
-from backbench.models.convert import int8
+from backbench.models.convert import int8, int8_statistics
 from backbench.models.convert.service import ConvertService
 from backbench.stats.accuracy import compare
 
@@ -44,7 +44,7 @@ def test_a_quantized_weight_is_within_half_a_step(values, bits):
 
 @given(finite, finite)
 def test_activation_parameters_cover_the_range(a, b):
-    scale, zero = int8.activation_parameters(
+    scale, zero = int8_statistics.activation_parameters(
         np.array([[min(a, b)], [max(a, b)]], np.float32), False
     )
     for value in a, b, 0:

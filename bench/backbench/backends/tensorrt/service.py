@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
 from backbench.models import weights
-from backbench.models.convert import editing, half, int8
+from backbench.models.convert import editing, half, int8_layers
 from backbench.models.convert.float_layers import follow_names
 from backbench_runners.protocol import UnsupportedError
 
@@ -54,7 +54,7 @@ def _quantize_weights(
     graph: onnx.GraphProto, folder: Path, block_size: int, float_layers: Collection[str]
 ) -> None:
     added: dict[str, onnx.NodeProto] = {}
-    for layer in int8.layers(graph):
+    for layer in int8_layers.layers(graph):
         node, weight = layer.node, layer.weight
         axis = int(any(one.name == "transB" and one.i for one in node.attribute))
         if node.op_type == "Conv" or node.output[0] in float_layers:

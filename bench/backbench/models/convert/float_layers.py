@@ -5,8 +5,7 @@ from collections.abc import Collection, Iterator
 import onnx
 
 from backbench.grouping import group_by
-
-_MATRIX_OPS = ("Conv", "Gemm", "MatMul")
+from backbench.models.convert.int8_layers import MATRIX_OPS
 
 
 def follow_names(
@@ -28,7 +27,7 @@ def follow_names(
             yield name
             return
         for _, reader in readers.get(name, ()):
-            if reader.op_type not in _MATRIX_OPS:
+            if reader.op_type not in MATRIX_OPS:
                 yield from successors(reader.output[0])
 
     return {found for name in names for found in successors(name)}

@@ -1,11 +1,10 @@
-"""Calibrates a graph, and quantizes it to int8 in ONNX's QuantizeLinear/DequantizeLinear form.
+"""Quantizes a calibrated graph to int8, in ONNX's QuantizeLinear/DequantizeLinear form.
 
-Only layers with weights are quantized: masks, softmax and the residual stream stay in float.
+Layers with weights are quantized: masks, softmax and a transformer's residual stream stay in float.
 docs/backends.md says why this is not `onnxruntime.quantization`.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,142 +12,22 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from onnx import TensorProto, helper
+from onnx import helper
 
 from backbench.grouping import group_by
 from backbench.models import weights
-from backbench.models.convert import editing
-from backbench_runners.protocol import Tensors, UnsupportedError
+from backbench.models.convert import editing, int8_layers, int8_smoothing
+from backbench.models.convert.int8_layers import Layer, layers
+from backbench.models.convert.int8_settings import Int8Settings
+from backbench.models.convert.int8_statistics import Range, Statistics, activation_parameters
 
 PER_CHANNEL_OPSET = 13
-_MATRIX_OPS = ("Conv", "Gemm", "MatMul")
-_OUTLIER_RATIO = 4.0
 _JOINS_INTEGER_CHAIN = ("Add", "AveragePool", "Concat", "GlobalAveragePool")
-
-Range = NDArray[np.float32]
-"""Row 0 is the minimum and row 1 the maximum: per channel before a MatMul, else one column."""
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A convolution or matrix product with fp32 weights."""
-
-    node: onnx.NodeProto
-    weight: TensorProto
-    result: str
-    """Its output, or that of the ReLU or Clip that alone reads it, which runtimes fuse."""
-
-    @property
-    def writes_integers(self) -> bool:
-        """The CPU runtimes have fast convolutions, and fuse a ReLU, only into an 8-bit result."""
-        return self.node.op_type == "Conv" or self.result != self.node.output[0]
-
-
-def layers(graph: onnx.GraphProto) -> list[Layer]:
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    readers = {name: node for node in graph.node for name in node.input}
-    uses = Counter(name for node in graph.node for name in node.input)
-    uses.update(value.name for value in graph.output)
-    found = []
-    for node in graph.node:
-        if node.op_type not in _MATRIX_OPS or node.input[0] in stored:
-            continue
-        weight = stored.get(node.input[1])
-        if weight is None or weight.data_type != TensorProto.FLOAT:
-            continue
-        if node.op_type == "Conv" or len(weight.dims) == 2:
-            result, reader = node.output[0], readers.get(node.output[0])
-            if reader and reader.op_type in ("Relu", "Clip") and uses[result] == 1:
-                result = reader.output[0]
-            found.append(Layer(node, weight, result))
-    return found
-
-
-def needs_folding(model: onnx.ModelProto) -> bool:
-    """Say whether some weights are only known once constants and batch norms are folded."""
-    stored = {tensor.name for tensor in model.graph.initializer}
-    derived: set[str] = set()
-    for node in model.graph.node:
-        if node.op_type == "BatchNormalization":
-            return True
-        if node.op_type in _MATRIX_OPS and derived.intersection(node.input[1:]):
-            return True
-        if all(name in stored or name in derived for name in node.input if name):
-            derived.update(node.output)
-    return bool(model.functions)
-
-
-def measure_ranges(
-    model: onnx.ModelProto, folder: Path, samples: Iterable[Tensors], threads: int
-) -> dict[str, Range]:
-    """Run the samples through the model, which is consumed, with a probe on each tensor."""
-    import onnxruntime as ort
-
-    channels: dict[str, int] = {}
-    for layer in layers(model.graph):
-        if layer.node.op_type == "MatMul":
-            channels[layer.node.input[0]] = layer.weight.dims[0]
-        else:
-            channels.setdefault(layer.node.input[0], 1)
-        if layer.writes_integers:
-            channels.setdefault(layer.result, 1)
-    if not channels:
-        reason = "the model has no convolution or matrix weights to quantize"
-        if any(map(weights.bodies, model.graph.node)):
-            reason += ", outside its loops and branches, which stay in float"
-        raise UnsupportedError(reason)
-    _add_probes(model, channels)
-
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = threads
-    # In graph order each probe runs at once. By default they can all wait, holding their tensors.
-    options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-    options.enable_mem_pattern = False
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    # Its rewrites of DequantizeLinear round activations, and can clip a signed one at zero.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
-    session = editing.open_session(model, folder, options)
-    ranges = {name: np.zeros((2, size), np.float32) for name, size in channels.items()}
-    for sample in samples:
-        probes = session.run([f"{name}/range" for name in ranges], sample)
-        for (name, bounds), (low, high) in zip(ranges.items(), probes, strict=True):
-            bounds[:] = np.minimum(bounds[0], low), np.maximum(bounds[1], high)
-            if not np.isfinite(bounds).all():
-                raise ValueError(f"calibration gave NaN or infinity in {name!r}; check the inputs")
-    return ranges
-
-
-def _add_probes(model: onnx.ModelProto, channels: dict[str, int]) -> None:
-    graph = model.graph
-    graph.initializer.append(helper.make_tensor("probe/rows", TensorProto.INT64, [1], [0]))
-    axes_as_input = editing.opset(model) >= 18
-
-    def probe(name: str) -> Iterator[onnx.NodeProto]:
-        shape = helper.make_tensor(f"{name}/shape", TensorProto.INT64, [2], [-1, channels[name]])
-        graph.initializer.append(shape)
-        graph.output.add(name=f"{name}/range")
-        yield helper.make_node("Reshape", [name, shape.name], [f"{name}/rows"])
-        for op, end in ("ReduceMin", "min"), ("ReduceMax", "max"):
-            node = helper.make_node(op, [f"{name}/rows"], [f"{name}/{end}"])
-            if channels[name] > 1 and axes_as_input:
-                node.input.append("probe/rows")
-            elif channels[name] > 1:
-                node.attribute.append(helper.make_attribute("axes", [0]))
-            yield node
-        yield helper.make_node("Concat", [f"{name}/min", f"{name}/max"], [f"{name}/range"], axis=0)
-
-    nodes = [node for value in graph.input if value.name in channels for node in probe(value.name)]
-    for node in graph.node:
-        nodes += [node, *(p for name in node.output if name in channels for p in probe(name))]
-    editing.replace(graph.node, nodes)
-
-
-def activation_parameters(bounds: Range, symmetric: bool) -> tuple[np.float32, np.integer[Any]]:
-    """Choose a scale and a zero point that cover the range and hold zero exactly."""
-    low, high = min(float(bounds[0].min()), 0.0), max(float(bounds[1].max()), 0.0)
-    step = max(-low, high) / 127 if symmetric else (high - low) / 255
-    scale = np.float32(step if step > np.finfo(np.float32).tiny else 1.0)
-    return scale, np.int8(0) if symmetric else np.uint8(min(round(-low / float(scale)), 255))
+# ONNX Runtime moves a DequantizeLinear past these, or removes them.
+_KEEPS_INTEGERS = (
+    *("Cast", "DepthToSpace", "Dropout", "Expand", "Flatten", "Identity", "MaxPool", "Pad"),
+    *("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
+)
 
 
 def quantize_weight(
@@ -163,82 +42,120 @@ def quantize_weight(
     return np.rint(scaled, out=scaled).astype(np.int8), scale
 
 
-@dataclass
+def mean_error(layer: Layer, error: NDArray[Any], means: NDArray[Any]) -> NDArray[Any]:
+    """Find how far an error in the weights moves each output channel, given the input's means."""
+    if layer.node.op_type != "Conv":
+        moved = error @ means if layer.output_axis == 0 else means @ error
+        return np.asarray(moved * layer.attribute("alpha", 1))
+    groups = int(layer.attribute("group", 1))
+    summed = error.reshape(groups, len(error) // groups, error.shape[1], -1).sum(axis=3)
+    return np.asarray(np.einsum("goi,gi->go", summed, means.reshape(groups, -1))).reshape(-1)
+
+
+@dataclass(kw_only=True)
 class Quantizer:
     graph: onnx.GraphProto
     folder: Path
-    ranges: dict[str, Range]
+    statistics: Statistics
     writer: weights.ModelWriter
     symmetric: bool
     """Activations are int8 around zero, as NVIDIA needs, rather than uint8 with a zero point."""
     weight_bits: int
-    float_layers: Collection[str] = ()
+    settings: Int8Settings
+    float_layers: Collection[str]
 
     def __post_init__(self) -> None:
-        every = layers(self.graph)
-        found = [layer for layer in every if layer.node.output[0] not in self.float_layers]
-        self._float = {
-            la.node.output[0]: la for la in every if la.node.output[0] in self.float_layers
-        }
-        self._stored = {tensor.name: tensor for tensor in self.graph.initializer}
-        self._layers = {layer.node.output[0]: layer for layer in found}
-        self._nodes: list[onnx.NodeProto] = []
-        self._quantized: dict[str, tuple[str, np.float32]] = {}
+        found = [la for la in layers(self.graph) if not self._is_float(la.node)]
         chained = [] if self.symmetric else found
         self._conv_inputs = {la.node.input[0] for la in chained if la.node.op_type == "Conv"}
         self._integer_results = {layer.result for layer in chained if layer.writes_integers}
-        fed = group_by(found, lambda layer: layer.node.input[0])
-        self._smoothing = {name: self._smoothing_for(name, fed[name]) for name in fed}
+        self._joining: Collection[str] = _JOINS_INTEGER_CHAIN
+        if self.settings.integer_chains:
+            self._joining = int8_layers.CHAIN_OPS
+            self._integer_results |= int8_layers.chain_results(self.graph, chained)
+        self._divisors: dict[str, NDArray[np.float32]] = {}
+        self._divided: set[str] = set()
+        self._smooth(found)
+        self._stored = {tensor.name: tensor for tensor in self.graph.initializer}
+        self._readers = int8_layers.sole_readers(self.graph)
+        self._nodes: list[onnx.NodeProto] = []
+        self._quantized: dict[str, tuple[str, np.float32]] = {}
 
     def apply(self) -> None:
+        by_output = {layer.node.output[0]: layer for layer in layers(self.graph)}
+        dequantized = set(self._integer_results)
         for node in self.graph.node:
-            if layer := self._layers.get(node.output[0]):
+            layer = by_output.get(node.output[0])
+            if layer and not self._is_float(node):
                 self._quantize_layer(layer)
-            elif (layer := self._float.get(node.output[0])) and node.op_type != "MatMul":
+            elif layer and node.op_type != "MatMul" and node.input[0] in dequantized:
                 self._keep_in_float(layer)
-            elif node.op_type in _JOINS_INTEGER_CHAIN:
+            elif node.op_type in _KEEPS_INTEGERS and node.input[0] in dequantized:
+                dequantized.add(node.output[0])
+            if node.op_type in self._joining:
                 for index, name in enumerate(node.input):
                     if name in self._conv_inputs:
                         node.input[index] = self._activation(name)[0]
             self._nodes.append(node)
             if (name := node.output[0]) in self._integer_results:
                 node.output[0] = f"{name}/float"
-                self._quantized[name] = self._round_trip(node.output[0], name, self.ranges[name])
+                self._quantized[name] = self._round_trip(node.output[0], name, self._range(name))
         editing.replace(self.graph.node, self._nodes)
         editing.drop_unused_weights(self.graph)
 
+    def _is_float(self, node: onnx.NodeProto) -> bool:
+        return node.output[0] in self.float_layers
+
+    def _smooth(self, quantized: list[Layer]) -> None:
+        """Choose each activation's divisors, and fold them into earlier nodes where it is free."""
+        ranges, moments = self.statistics.ranges, self.statistics.moments
+        folding = int8_smoothing.Folding(self.graph, self.folder, self._integer_results)
+        for name, fed in group_by(quantized, lambda layer: layer.node.input[0]).items():
+            if name in self._integer_results or any(la.node.op_type != "MatMul" for la in fed):
+                continue
+            divisors = int8_smoothing.choose_divisors(
+                self.settings.smoothing,
+                ranges[name],
+                moments.get(name),
+                fed,
+                self.folder,
+                self.weight_bits,
+            )
+            if divisors is not None:
+                self._divisors[name] = divisors
+                if not self.settings.is_default and folding.divide(name, divisors, len(fed)):
+                    self._divided.add(name)
+
     def _keep_in_float(self, layer: Layer) -> None:
-        """ONNX Runtime would quantize a float layer right after a DequantizeLinear by itself."""
-        node, stem = layer.node, layer.node.output[0]
-        self._emit("Mul", [node.input[0], self._store(f"{stem}/two", np.float32(2))], f"{stem}/in")
-        halved = weights.read(layer.weight, self.folder) / 2
-        node.input[:2] = f"{stem}/in", self._store(f"{stem}/weight", halved)
+        """Part a float layer from the DequantizeLinear before it, by doubling its input.
 
-    def _smoothing_for(self, name: str, fed: list[Layer]) -> NDArray[np.float32] | None:
-        """Find per-channel divisors that move an activation's outliers into the weights.
-
-        This is SmoothQuant (Xiao et al., 2022) with alpha 0.5. It costs a multiplication, so it is
-        kept for activations where one scale would waste two bits or more on most channels.
+        ONNX Runtime would otherwise quantize its weights by itself, with one scale for them all.
         """
-        if name in self._integer_results or any(layer.node.op_type != "MatMul" for layer in fed):
-            return None
-        peaks = np.abs(self.ranges[name]).max(axis=0)
-        if peaks.max() <= _OUTLIER_RATIO * np.median(peaks):
-            return None
-        rows = np.max([np.abs(weights.read(la.weight, self.folder)).max(axis=1) for la in fed], 0)
-        if not rows.any():
-            return None
-        floored = [np.maximum(sizes, sizes.max() * 1e-4) for sizes in (peaks, rows)]
-        return np.asarray(np.sqrt(floored[0] / floored[1]), np.float32)
+        node, stem = layer.node, layer.node.output[0]
+        doubled = f"{stem}/doubled"
+        self._emit("Mul", [node.input[0], self._store(f"{stem}/two", np.float32(2))], doubled)
+        halved = weights.read(layer.weight, self.folder) / 2
+        node.input[:2] = doubled, self._store(f"{stem}/weight", halved)
+
+    def _range(self, name: str) -> Range:
+        if name in self._divisors:  # smoothing has tamed its outliers, and outdated its histogram
+            return self.statistics.ranges[name] / self._divisors[name]
+        reader = self._readers.get(name)
+        if not self.settings.is_default and reader and reader.op_type == "MaxPool":
+            # Pooling stays in integers only with one scale on both sides.
+            name = reader.output[0] if reader.output[0] in self.statistics.ranges else name
+        return self.statistics.clipped(name, self.settings.calibration, self.symmetric)
 
     def _activation(self, name: str) -> tuple[str, np.float32]:
         """Return the tensor after a round trip through 8 bits, and its scale."""
         if name not in self._quantized:
-            source, bounds = name, self.ranges[name]
-            if (divisors := self._smoothing.get(name)) is not None:
-                source, bounds = f"{name}/smoothed", bounds / divisors
-                self._emit("Mul", [name, self._store(f"{name}/smoothing", 1 / divisors)], source)
-            self._quantized[name] = self._round_trip(source, f"{name}/dequantized", bounds)
+            source = name
+            if name in self._divisors and name not in self._divided:
+                source = f"{name}/smoothed"
+                factors = self._store(f"{name}/smoothing", 1 / self._divisors[name])
+                self._emit("Mul", [name, factors], source)
+            result = f"{name}/dequantized"
+            self._quantized[name] = self._round_trip(source, result, self._range(name))
         return self._quantized[name]
 
     def _round_trip(self, source: str, result: str, bounds: Range) -> tuple[str, np.float32]:
@@ -249,26 +166,52 @@ class Quantizer:
         return result, scale
 
     def _quantize_layer(self, layer: Layer) -> None:
-        node, stem = layer.node, layer.node.output[0]
-        values = weights.read(layer.weight, self.folder)
-        if (divisors := self._smoothing[node.input[0]]) is not None:
-            values = values * divisors[:, None]
-        node.input[0], input_scale = self._activation(node.input[0])
-        transposed = any(a.name == "transB" and a.i for a in node.attribute)
-        axis = 0 if node.op_type == "Conv" or transposed else 1
+        node, stem, axis = layer.node, layer.node.output[0], layer.output_axis
+        source, values = node.input[0], weights.read(layer.weight, self.folder)
+        if source in self._divisors:
+            values = values * self._divisors[source][:, None]
+        node.input[0], input_scale = self._activation(source)
 
-        shift = self._stored.get(node.input[2]) if len(node.input) > 2 else None
-        if shift is None or list(shift.dims) != [values.shape[axis]] or self.symmetric:
-            integers, scale = quantize_weight(values, axis, self.weight_bits)
-        else:
-            # A channel with tiny weights would overflow its int32 bias, so its scale has a floor.
-            bias = weights.read(shift, self.folder).astype(np.float64)
-            floor = np.abs(bias) / float(input_scale) / 2**30
-            integers, scale = quantize_weight(values, axis, self.weight_bits, floor)
+        place = self._bias_of(layer, values.shape[axis])
+        owner, at = place or (node, 0)
+        bias = np.zeros(values.shape[axis])
+        if place:
+            bias += weights.read(self._stored[owner.input[at]], self.folder)
+        has_integer_bias = bool(place) and owner is node and not self.symmetric
+        # A channel with tiny weights would overflow its int32 bias, so its scale has a floor.
+        floor = np.abs(bias) / float(input_scale) / 2**30 if has_integer_bias else 0.0
+        integers, scale = quantize_weight(values, axis, self.weight_bits, floor)
+
+        means = self._means_to_correct(layer, source) if place else None
+        if means is not None:
+            others = tuple(index for index in range(values.ndim) if index != axis)
+            bias -= mean_error(layer, integers * np.expand_dims(scale, others) - values, means)
+        if has_integer_bias:
             bias_scale = scale * input_scale
             sums = np.rint(bias / bias_scale).astype(np.int32)
             node.input[2] = self._dequantize(f"{stem}/bias", sums, bias_scale, 0)
+        elif means is not None:
+            owner.input[at] = self._store(f"{stem}/bias", bias.astype(np.float32))
         node.input[1] = self._dequantize(f"{stem}/weight", integers, scale, axis)
+
+    def _means_to_correct(self, layer: Layer, source: str) -> NDArray[np.float32] | None:
+        """Give the means of a layer's input channels, if its bias is to be corrected."""
+        moments = self.statistics.moments.get(source)
+        if not self.settings.bias_correction or moments is None or layer.attribute("beta", 1) != 1:
+            return None
+        return np.asarray(moments[0] / self._divisors.get(source, 1), np.float32)
+
+    def _bias_of(self, layer: Layer, channels: int) -> tuple[onnx.NodeProto, int] | None:
+        """Find the node and the input that hold a layer's bias. A MatMul's is in the next Add."""
+        node, places = layer.node, [2]
+        if node.op_type == "MatMul":
+            reader = self._readers.get(node.output[0])
+            node, places = (reader, [0, 1]) if reader and reader.op_type == "Add" else (node, [])
+        for at in places:
+            tensor = self._stored.get(node.input[at]) if at < len(node.input) else None
+            if tensor is not None and list(tensor.dims) == [channels]:
+                return node, at
+        return None
 
     def _dequantize(self, name: str, integers: NDArray[Any], scale: NDArray[Any], axis: int) -> str:
         parts = {"integers": integers, "scale": scale, "zero": np.zeros(len(scale), integers.dtype)}

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import onnx
 
 from backbench.models import builtin, weights
-from backbench.models.convert import editing, half, int8
+from backbench.models.convert import editing, half, int8, int8_calibration
 from backbench.models.convert.float_layers import follow_names
-from backbench_runners.service import read_tensors, write_tensors
+from backbench.models.convert.int8_layers import needs_folding
+from backbench.models.convert.int8_settings import Int8Settings
+from backbench.models.convert.int8_statistics import Statistics
+from backbench.stats.padding import Padding, PositionAxes
+from backbench_runners.service import read_tensors
 
 _FOLDED = "folded.onnx"
-_RANGES = "ranges.npz"
 
 
 class ConvertService:
@@ -35,15 +41,24 @@ class ConvertService:
         writer.save(model, source.parent)
 
     def calibrate(self, source: Path, samples: list[Path], threads: int, folder: Path) -> None:
-        """Write to the folder what `to_int8` needs: the activations' ranges on the samples."""
-        model = editing.load(source, int8.PER_CHANNEL_OPSET)
-        if int8.needs_folding(model):
-            editing.fold(model, source.parent, folder / _FOLDED)
-            source = folder / _FOLDED
-            model = editing.load(source)
+        """Write to the folder what the default `to_int8` needs: the activations' ranges."""
+        model, beside = _load_folded(source, folder)
         tensors = map(read_tensors, samples)
-        ranges = int8.measure_ranges(model, source.parent, tensors, threads)
-        write_tensors(folder / _RANGES, ranges)
+        int8_calibration.measure_ranges(model, beside, tensors, threads).save(folder)
+
+    def calibrate_fully(
+        self,
+        source: Path,
+        samples: list[Path],
+        axes: list[PositionAxes],
+        threads: int,
+        folder: Path,
+    ) -> None:
+        """Write what `to_int8` needs for any settings. `axes` locates each sample's padding."""
+        model, beside = _load_folded(source, folder)
+        tensors = zip(map(read_tensors, samples), axes, strict=True)
+        padded = ((sample, Padding.in_sample(sample, own)) for sample, own in tensors)
+        int8_calibration.measure_distributions(model, beside, padded, threads).save(folder)
 
     def to_int8(
         self,
@@ -53,13 +68,30 @@ class ConvertService:
         symmetric: bool,
         weight_bits: int,
         float_layers: list[str] | None = None,
+        settings: dict[str, Any] | None = None,
     ) -> None:
         path = calibrated / _FOLDED if (calibrated / _FOLDED).exists() else source
-        model = editing.load(path, int8.PER_CHANNEL_OPSET)
-        ranges, writer = read_tensors(calibrated / _RANGES), weights.ModelWriter(destination)
-        kept: set[str] = set()
+        model, kept = editing.load(path, int8.PER_CHANNEL_OPSET), set()
         if float_layers:
             kept = follow_names(float_layers, editing.load(source).graph, model.graph)
-        graph, folder = model.graph, path.parent
-        int8.Quantizer(graph, folder, ranges, writer, symmetric, weight_bits, kept).apply()
+        writer = weights.ModelWriter(destination)
+        int8.Quantizer(
+            graph=model.graph,
+            folder=path.parent,
+            statistics=Statistics.load(calibrated),
+            writer=writer,
+            symmetric=symmetric,
+            weight_bits=weight_bits,
+            settings=Int8Settings.of(settings or {}),
+            float_layers=kept,
+        ).apply()
         writer.save(model, path.parent)
+
+
+def _load_folded(source: Path, folder: Path) -> tuple[onnx.ModelProto, Path]:
+    """Load the graph to be quantized, and give its weights' folder. A folded one is kept."""
+    model = editing.load(source, int8.PER_CHANNEL_OPSET)
+    if not needs_folding(model):
+        return model, source.parent
+    editing.fold(model, source.parent, folder / _FOLDED)
+    return editing.load(folder / _FOLDED), folder
