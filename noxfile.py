@@ -29,10 +29,12 @@ def _extras(session: nox.Session) -> tuple[list[str], list[str]]:
     return parsed.extra, others
 
 
-def _install_project(session: nox.Session, *others: str, extras: Sequence[str] = ()) -> None:
+def _install_project(
+    session: nox.Session, *others: str, extras: Sequence[str] = (), compiles: bool = True
+) -> None:
     project = f".[{','.join(extras)}]" if extras else "."
     # Without bytecode, and under PYTHONDONTWRITEBYTECODE, every worker would compile its imports.
-    session.install("-e", project, *others, env={"UV_COMPILE_BYTECODE": "1"})
+    session.install("-e", project, *others, env={"UV_COMPILE_BYTECODE": str(int(compiles))})
 
 
 @nox.session
@@ -56,7 +58,8 @@ def tests(session: nox.Session) -> None:
     if has_rtx_wheel and "tensorrt" not in extras:
         extras.append("tensorrt-rtx")
     extras += ["cluster", "coreml", "pytest", "webgpu"]
-    _install_project(session, *_group("tests"), *_group("examples"), extras=extras)
+    # The tests import a small part of these packages, and write its bytecode as they do.
+    _install_project(session, *_group("tests"), *_group("examples"), extras=extras, compiles=False)
     _pytest(session, "--numprocesses=2", "--dist=loadgroup", *arguments)
 
 

@@ -14,6 +14,7 @@ import pytest
 from hypothesis import settings
 
 import hurried
+import kept_servers
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Limits
 from backbench.cli.app import main
@@ -52,6 +53,7 @@ def cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BACKBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+    kept_servers.end()
 
 
 @pytest.fixture(autouse=True)
@@ -79,6 +81,7 @@ def cli():
             mock.patch.object(sys, "argv", ["backbench", *map(str, arguments)]),
             mock.patch.object(signal, "signal"),
             mock.patch.multiple(logger, handlers=[], propagate=True),
+            kept_servers.reused(),
             pytest.raises(SystemExit) as ended,
         ):
             main()
@@ -127,7 +130,8 @@ def measure():
         settings = Settings(
             results=Path("results"), limits=limits or Limits(), save_outputs=Path("saved")
         )
-        return [case.row for case in run(chosen, settings).cases]
+        with kept_servers.reused():
+            return [case.row for case in run(chosen, settings).cases]
 
     return invoke
 
@@ -194,6 +198,7 @@ def build():
 
     def invoke(model, targets, precisions=None, **flags):
         chosen = selection.parse(installed(), [str(model)], targets, precisions, **flags)
-        return building.build(chosen, Path("artifacts"), lambda _: None)
+        with kept_servers.reused():
+            return building.build(chosen, Path("artifacts"), lambda _: None)
 
     return invoke

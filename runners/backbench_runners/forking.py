@@ -45,8 +45,9 @@ class ForkService:
         """Say why a forked worker would differ from a new one, if it would."""
         return self._obstacle
 
-    def fork(self, service_name: str) -> int:
-        """Start a worker on the three standard streams in the socket, and return its id."""
+    def fork(self, service_name: str, folder: str) -> int:
+        """Start a worker in a folder, on the three standard streams in the socket. Give its id."""
+        os.chdir(folder)
         streams = socket.recv_fds(self._socket, 1, 3)[1]
         sys.stdout.flush()
         sys.stderr.flush()

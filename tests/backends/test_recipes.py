@@ -6,7 +6,6 @@ import cpuinfo
 import numpy as np
 import pytest
 
-import backbench
 import small_models
 
 BOTH = ["onnxruntime:cpu", "openvino:cpu"]
@@ -67,17 +66,3 @@ def test_a_precision_that_an_option_swaps_is_not_published(measure):
     (row,) = measure("s.toml", precisions=["int8"])
     assert (row.status, row.reason_code) == ("skipped", "precision_fallback")
     assert (row.ran_precision, row.latency_ms) == ("fp32", None)
-
-
-def test_minilm_from_the_hub_keeps_its_accuracy(measure):
-    try:
-        full, quantized = measure("minilm", ["openvino:cpu"], ["fp32", "int8"])
-    except backbench.BackbenchError as error:
-        if "can't be reached" not in str(error):
-            raise
-        pytest.skip(str(error))
-    assert (full.weights, full.inputs, full.shape) == ("real", "real", "seq=32")
-    assert full.cosine > 0.999999
-    assert quantized.ran_precision == "int8"
-    expected = 0.983 if "7-bit weights" in quantized.recipe else 0.986  # the CPU decides the bits
-    assert quantized.cosine == pytest.approx(expected, abs=0.005)

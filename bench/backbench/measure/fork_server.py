@@ -78,7 +78,8 @@ class ForkServer:
                 stdout = ours.enter_context(os.fdopen(replies, "rb"))
                 with contextlib.suppress(ConnectionError):  # if it has died, the reply says how
                     socket.send_fds(self._socket, [b"."], [their_input, their_output, log.fileno()])
-                forked = _Forked(self, self.call("fork", service_name), stdin, stdout)
+                pid = self.call("fork", service_name, str(Path.cwd()))
+                forked = _Forked(self, pid, stdin, stdout)
                 ours.pop_all()
             return forked
 
@@ -188,4 +189,4 @@ def _key(python: str, modules: Sequence[str]) -> Hashable:
     """Sum up what a new process would inherit, so that a change in it gives another server."""
     assert sys.platform == "linux"
     inherited = frozenset(os.environ.items()), frozenset(os.sched_getaffinity(0)), os.nice(0)
-    return python, tuple(modules), Path.cwd(), inherited
+    return python, tuple(modules), inherited
