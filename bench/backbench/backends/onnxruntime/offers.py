@@ -12,7 +12,7 @@ from backbench.models.rounding import Rounding
 from backbench.scenario.cases import Case, Recipe
 from backbench.targets import device_of
 
-_ROTATION = 16
+_ROTATION = 32
 _LEAST_TABLE_SHARE = 0.1
 """Smaller embedding tables, as a share of the model's size, are not worth a candidate."""
 
@@ -29,22 +29,14 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
         return [fp16, *static[:1], blocks("int8-weights", **small), blocks("int4-weights"), bf16]
     dynamic = partial(_dynamic, target)
     smoothing = {"smoothing": True} if case.calibration else {}
-    exact = dynamic(per_row=True, rotation=_ROTATION, **smoothing)
-    # A task's gate is usually looser than a cosine's, so that the fastest recipe may well pass.
-    first = [dynamic(), exact] if case.max_drop is not None else [exact, dynamic()]
-    found = [
-        *first,
-        *static[:1],
-        dynamic(per_row=True, **smoothing),
-        bf16,
-        fp16,
-        blocks("int8-weights"),
-        *static[1:],
-        blocks("int4-weights", **small),
-    ]
-    if small:
-        found.insert(-1, dynamic(**exact.recipe.settings, **small))
-    return [*found, blocks("int8-weights", float_products=True, **small)]
+    closest = dynamic(per_row=True, rotation=_ROTATION, **smoothing)
+    faster = dynamic(rotation=_ROTATION, **smoothing)
+    # A task's gate is usually looser than a cosine's, so that the faster recipes may well pass.
+    first = [closest, faster] if case.max_drop is None else [faster, closest]
+    for_time = [*first, dynamic(), *static[:1], bf16, fp16, blocks("int8-weights"), *static[1:]]
+    with_tables = [dynamic(**closest.recipe.settings, **small)] if small else []
+    in_float = blocks("int8-weights", float_products=True, **small)
+    return [*for_time, *with_tables, blocks("int4-weights", **small), in_float]
 
 
 def settings(case: Case) -> list[Setting]:

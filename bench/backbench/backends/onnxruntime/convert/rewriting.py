@@ -83,8 +83,8 @@ class Rewriter:
         return matrix.name
 
     def has(self, name: str) -> bool:
-        """Say whether a tensor was stored before, or emitted into the graph that is being edited."""
-        return name in self._added or name in self._emitted
+        """Say whether a tensor was stored before."""
+        return name in self._added
 
     def store(self, name: str, values: Any) -> str:
         if name not in self._added:
@@ -157,9 +157,10 @@ class Rewriter:
         """Follow weights through the copies and transpositions that exporters put before them."""
         for graph in weights.graphs(self.model.graph):
             stored = {tensor.name: tensor for tensor in graph.initializer}
-            for node in (node for node in graph.node if node.op_type == "Constant"):
-                stored |= {node.output[0]: one.t for one in node.attribute if one.name == "value"}
-                self._in_nodes.add(node.output[0])
+            for node in graph.node:
+                if node.op_type == "Constant" and (tensor := _attribute(node, "value", None)):
+                    stored[node.output[0]] = tensor
+                    self._in_nodes.add(node.output[0])
             for name, tensor in stored.items():
                 is_repeated = name in self._stored  # two branches may use one name differently
                 self._stored[name] = tensor
