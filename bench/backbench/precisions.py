@@ -18,7 +18,7 @@ AS_BUILT = "as-built"
 """The precision of a compiled model that doesn't record its own."""
 MIXED = "mixed"
 """The precision of a model in which a search has left some layers in float."""
-MIXED_COLOUR = "#D55E00"
+MIXED_COLOUR = "#332288"
 ALL = "all"
 """In a list of precisions, it stands for every one that a target has."""
 SHARED_PRECISIONS = {

@@ -43,15 +43,21 @@ def match(
     left = {key(case, case.precision): case for case in base}
     found = [left.pop(key(case, case.precision), None) for case in head]
     # A file whose weights were compressed in between is named otherwise, but asked for alike.
-    alike = {key(case, _as_asked(case.precision)): exact for exact, case in left.items()}
+    alike = {key(case, _as_asked(case)): exact for exact, case in left.items()}
     for index, case in enumerate(head):
-        if not found[index] and (exact := alike.pop(key(case, _as_asked(case.precision)), None)):
+        if not found[index] and (exact := alike.pop(key(case, _as_asked(case)), None)):
             found[index] = left.pop(exact)
     return list(zip(found, head, strict=True)), [*left.values()]
 
 
-def _as_asked(precision: str) -> str:
-    return arithmetic_of(precision) if precision.endswith(("-weights", "-dynamic")) else precision
+def _as_asked(case: "Case | OfCase") -> str:
+    """Name the precision that selects a case. A conversion is selected only by its own name."""
+    if isinstance(case, OfCase):
+        is_converted = isinstance(case, Row) and case.recipe not in (None, "as stored")
+    else:
+        is_converted = not (case.is_as_stored or case.model.is_native)
+    is_named_by_file = case.precision.endswith(("-weights", "-dynamic")) and not is_converted
+    return arithmetic_of(case.precision) if is_named_by_file else case.precision
 
 
 @dataclass(frozen=True)
