@@ -35,6 +35,8 @@ class Backend(BackendTraits):
     """The options under which its CPU computes just what a quantized file says, if it can."""
     ships_compiled: bool = False
     """Whether `backbench build` hands over what the runner compiles, or the model before that."""
+    converts_per_shape: bool = False
+    """Whether a model that it converts takes only the case's shape."""
     kernels_name_weights: bool = False
     """Whether its runner labels a kernel with compressed weights so, such as `int8-weights`."""
     load_template: Path | None = None

@@ -65,7 +65,7 @@ class CoreMlBackend(Backend):
     devices = ("ane", "gpu", "cpu")
     has_other_devices = False
     only_on = "darwin"
-    kernels_name_weights = True
+    converts_per_shape = kernels_name_weights = True
     reporting = CoreMlReporting()
     formats = (CoreMlFormat(),)
     default_precisions = ("fp32", "fp16", "int8-weights")

@@ -59,8 +59,10 @@ def spelled(path: Path, folder: Path) -> str:
 
 
 def _add_shape_flags(document: dict[str, Any], search: Search, case: Case) -> None:
-    """Put into the scenario what --dim and --shape have said."""
+    """Put into the scenario what --dim and --shape have said, or the file's only shape."""
     selection, named = search.header.selection, set(search.header.selection.dims)
+    if installed().backend(case.target).converts_per_shape:
+        named |= case.point.sizes.keys()
     points = [case.point.sizes, *(record.dims for record in search.other_shapes)]
     for one in case.source.inputs:
         if one.name in selection.shapes:

@@ -91,9 +91,9 @@ def _fill(
         artifact = Preparer(probe).artifact(case)
         loadable = as_prepared(case, artifact, loadable.runtime, probe.workspace.cache)
     model = _copy_model(loadable, draft)
-    kind = format_of(draft / model, installed().formats)
-    if kind and kind.is_native and case.point.sizes:
-        _log.warning("%s is %s, which takes only the shape %s", model, kind.noun, case.shape)
+    if backend.converts_per_shape and case.point.sizes:
+        message = "%s takes only %s, since %s converts a model for one shape at a time"
+        _log.warning(message, model, case.shape, backend.name)
     if backend.load_template and settings is not None:
         script = load_scripts.render(backend.load_template, model, case, loadable.spec, settings)
         write_text(draft / LOADER, script)

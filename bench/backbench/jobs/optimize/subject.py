@@ -35,6 +35,8 @@ class Subject:
 
     def at_other_shapes(self, candidate: Candidate) -> list[Case]:
         """Make the cases that run a candidate's one file at the shapes that are not timed."""
+        if installed().backend(candidate.target).converts_per_shape:
+            return []
         calibration = self.plain[candidate.target].calibration
         cases = (one[candidate.target] for one in self.other_shapes if candidate.target in one)
         return [candidate.case(replace(case, calibration=calibration)) for case in cases]
