@@ -23,6 +23,7 @@ from backbench.wording import short
 _INK = "#222222"
 _MARKERS = "osD^vP"
 _FINALIST_PT, _PROVISIONAL_PT, _WINNER_PT = 9, 5.5, 18
+_HALF_A_LINE = 64  # characters
 _STRETCH = 4
 _PAST_THE_GATE = 2
 """How many decades of error the axis shows below the gate. Smaller errors lie at its end."""
@@ -156,10 +157,11 @@ def _draw_legends(
         row = result.case.row
         verdict = ": winner" if is_same(result, search.winner) else ""
         verdict += ": misses" if result.outcome == "missed" else ""
-        text = f"{known[row.case_id]}  {short(case_label(row), 60)}{verdict}"
+        text = f"{known[row.case_id]}  {short(case_label(row), 110)}{verdict}"
         named.append(key(text, markers[row.target], colour_of(row.precision)))
     if named:
-        figure.legend(handles=named, loc="outside lower left", ncols=2)
+        is_wide = max(len(str(one.get_label())) for one in named) > _HALF_A_LINE
+        figure.legend(handles=named, loc="outside lower left", ncols=1 if is_wide else 2)
 
 
 def _quality(row: Row) -> _Quality:
