@@ -1,10 +1,12 @@
 """The recipes of backbench's own static int8 graph that a search should try."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 from backbench.backends.candidates import Candidate
 from backbench.backends.workspace import Workspace
+from backbench.models.rounding import BY_PRECISION
 from backbench.scenario.cases import Case, Recipe
 
 _Settings = dict[str, str | int | float]
@@ -14,6 +16,8 @@ _FOR_CONVOLUTIONS: dict[str, _Settings] = {
 }
 # A transformer's outliers carry meaning, so they are smoothed and not clipped.
 _FOR_PRODUCTS: dict[str, _Settings] = {"smooth=auto": {}, "smooth=0.7": {"smoothing": 0.7}}
+# The ranking of layers simulates one alpha, and no clipping or bias correction.
+_ROUNDING = replace(BY_PRECISION["int8"], smoothing=0.7)
 # The first variant calibrates once more, for itself and for the second.
 _PLAIN_EFFORT, _VARIANT_EFFORTS = 4, (5, 2)
 
@@ -25,8 +29,8 @@ def static_candidates(case: Case, workspace: Workspace) -> list[Candidate]:
         return []
     offer = partial(Candidate, target=case.target, precision="int8", can_mix=True)
     plain = offer(effort=_PLAIN_EFFORT)
-    parts = (model.outline.graph, *model.outline.functions)
-    ops = Counter(node.op_type for part in parts for node in part.node)
+    called = [node for function in model.outline.functions for node in function.node]
+    ops = Counter(node.op_type for node in [*model.outline.graph.node, *called])
     if not (ops["Conv"] or ops["Gemm"] or ops["MatMul"]):
         return [plain]
     shared: _Settings = {"bias_correction": True}
@@ -38,7 +42,9 @@ def static_candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     return [
         plain,
         *(
-            offer(name=name, recipe=Recipe(settings=shared | own), effort=effort)
+            offer(
+                name=name, recipe=Recipe(settings=shared | own), effort=effort, rounding=_ROUNDING
+            )
             for (name, own), effort in zip(variants.items(), _VARIANT_EFFORTS, strict=True)
         ),
     ]
