@@ -9,6 +9,7 @@ import openvino as ov
 import pytest
 
 import small_models
+import stateful_models
 from backbench.backends.openvino import float_layers
 from backbench.backends.openvino.conversions import Compression, Quantization
 from backbench.backends.openvino.service import NncfService
@@ -19,6 +20,14 @@ from doubles import vnni
 from load_specs import loaded
 from small_models import normal, sqnr_db
 
+PLAIN = {
+    "bits": 8,
+    "is_symmetric": False,
+    "group_size": None,
+    "smoothing": 0.0,
+    "has_float_tables": False,
+    "float_layers": [],
+}
 OUTLYING = np.where(np.arange(64) % 16 == 3, 60, 1).astype(np.float32)
 
 
@@ -57,8 +66,7 @@ def sample_files():
 
 
 def compress(source, **fields):
-    plain = {"bits": 8, "is_symmetric": False, "group_size": None, "smoothing": 0.0}
-    how = Compression(**plain | {"has_float_tables": False, "float_layers": []} | fields)
+    how = Compression(**PLAIN | fields)
     NncfService().compress(source, Path("out.xml"), sample_files(), how)
     return Path("out.xml")
 
@@ -134,6 +142,18 @@ def test_smoothing_changes_no_output():
     compiled = ov.Core().compile_model(source, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     assert len(source.get_ops()) > before
     assert sqnr_db(compiled(feeds)["y"], truth(feeds)) > 100
+
+
+def test_a_decoder_keeps_its_state_when_it_is_smoothed_and_compressed():
+    ids = np.arange(16).reshape(2, 8)
+    feeds = {"input_ids": ids, "beam_idx": np.zeros(2, np.int32)}
+    np.savez("sample.npz", **feeds)
+    how = Compression(**PLAIN | {"smoothing": 0.5, "has_float_tables": True})
+    source = Path(stateful_models.decoder())
+    NncfService().compress(source, Path("out.xml"), [Path("sample.npz")] * 2, how)
+    assert ov.Core().read_model("out.xml").get_variables()
+    output = run(vnni.Runner(), "out.xml", "int8-dynamic", feeds)
+    assert 25 < sqnr_db(output, stateful_models.first_of_decoder(ids)) < 60
 
 
 def test_smoothing_makes_up_for_outlying_channels():
