@@ -126,7 +126,9 @@ def planned_parts(case: Case) -> list[Record]:
     # That a quantized file misses the gate is what a comparison of files is there to find.
     names = {case.precision} if case.file_role else {case.precision, case.arithmetic}
     is_required = bool(names & {*case.definition.accuracy.required})
-    storage = case.model.storage
+    # Weights that a conversion compresses are known only once its file has been read.
+    is_given = case.is_as_stored or case.converted or not case.precision.endswith("-weights")
+    storage = case.model.storage if is_given else None
     return [
         case.names,
         case.of_workload,
