@@ -30,6 +30,8 @@ class Figures:
 @dataclass(eq=False)
 class Prepared:
     case: object
+    parts: tuple = ()
+    is_checked: bool = True
 
 
 @dataclass

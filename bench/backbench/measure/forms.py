@@ -33,6 +33,8 @@ class PreparedCase:
     estimate: Sequence[Record] = ()
     saved: SavedOutputs | None = None
     """Where the user wants its inputs and outputs kept."""
+    is_checked: bool = True
+    """False if it is only timed once more, and `parts` has its status from an earlier check."""
 
     @property
     def weights_mib(self) -> float:

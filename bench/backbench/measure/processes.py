@@ -147,7 +147,7 @@ class CaseProcess:
         if len(self._measurement.processes) == 1:
             if self._spec.profile:
                 self._measurement.steps = self._service.profile()
-            else:
+            elif self._prepared.is_checked:
                 self._check()
 
     def check_untimed(self) -> None:

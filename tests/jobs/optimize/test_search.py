@@ -77,6 +77,22 @@ def test_fp32_wins_with_a_setting_only_if_that_clearly_gains(optimize, ms, winne
     assert missed.speedup == pytest.approx((ms if winner else 10) / 3, rel=0.01)
 
 
+def test_a_setting_that_was_only_lucky_is_not_kept(optimize):
+    figures = FP32 | {"spin=0": Figures(10.5, lucky_ms=9)}
+    accepted = optimize(Machine(figures, [Setting(name="spin=0", options={"spin": "0"})]))
+    assert name(accepted.winner) == ""
+
+
+def test_close_rivals_are_timed_again_before_one_is_preferred(optimize):
+    others = {"lucky": Figures(5.4, lucky_ms=4.9), "better": Figures(5)}
+    assert name(optimize(Machine(FP32 | others)).winner) == "better"
+
+
+def test_fixed_threads_stay_fixed(optimize):
+    machine = Machine(FP32 | {"threads=9": Figures(5)}, [Setting(name="threads=9", threads=9)])
+    assert name(optimize(machine).winner) == ""
+
+
 def test_the_goal_memory_takes_the_lowest_peak_even_if_it_is_slower(optimize):
     others = {"fast": Figures(5, mib=90), "small": Figures(20, mib=60)}
     accepted = optimize(Machine(FP32 | others), goal="memory")

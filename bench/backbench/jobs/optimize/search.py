@@ -19,6 +19,7 @@ _BATCH = 4
 _RECIPES, _JUDGING, _MIXING = 0.5, 0.65, 0.88
 _CLEAR_GAIN = 0.97
 """One process times a candidate, so a smaller gain than this may well be chance."""
+_CLOSE = 1.1
 _MOST_MIXED = 3
 
 
@@ -38,7 +39,9 @@ class Searcher:
         for start in range(0, len(offered), _BATCH):
             self.trials.time(offered[start : start + _BATCH], self.baseline, _RECIPES)
             self._judge_contenders(_JUDGING)
+        self.trials.clock.ran_out = False  # what was put off so far gets another chance below
         self._mix()
+        self._settle_close_rivals()
         self._try_settings(self.best)
         if self.best.candidate.precision != "fp32":
             self._try_settings(self.baseline)
@@ -107,6 +110,18 @@ class Searcher:
                 break
         self.announce(self.best, self.baseline)
 
+    def _settle_close_rivals(self) -> None:
+        """Time again the candidates that one process can't tell from the best."""
+        if self.goal != "latency":
+            return
+        best = self.best
+        close = (
+            t for t in self.trials if t.is_eligible and self.cost(t) < self.cost(best) * _CLOSE
+        )
+        hopeful = (t for t in close if t.passes or not (t.judged or t.is_ruled_out))
+        self.trials.time_again(sorted(hopeful, key=self.cost)[:_BATCH], best)
+        self._judge_contenders()
+
     def _judge_second_choice(self) -> None:
         """Find a slower candidate that passes with less error, in case the best is turned down."""
         to_beat, best = min(map(self.cost, self.floats)), self.best
@@ -134,10 +149,12 @@ class Searcher:
     def _try_settings(self, trial: Trial) -> None:
         tried = [trial.candidate.with_setting(one) for one in self._settings(trial.candidate)]
         self.trials.time(tried, trial)
-        for other in map(self.trials.of, tried):
+        others, to_beat = list(map(self.trials.of, tried)), self.cost(trial) * _CLEAR_GAIN
+        if self.goal == "latency":  # of several settings without effect, one tends to be lucky
+            self.trials.time_again([one for one in others if self.cost(one) <= to_beat], trial)
+        for other in others:
             other.float_layers = trial.float_layers
-            if other.relative_time and self.cost(other) > self.cost(trial) * _CLEAR_GAIN:
-                other.is_needless = True
+            other.is_needless = self.cost(other) > to_beat
         self._judge_contenders()
 
     def _settings(self, candidate: Candidate) -> Iterable[Setting]:

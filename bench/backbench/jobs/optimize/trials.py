@@ -11,12 +11,12 @@ from backbench.backends.candidates import Candidate
 from backbench.errors import CaseError
 from backbench.jobs.optimize.clock import Clock
 from backbench.jobs.optimize.journal import Entry, Figures, Journal
-from backbench.measure.forms import PreparedCase
+from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.preparation import Preparer
 from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import to_record
 from backbench.measure.stop_rules import Once
-from backbench.records.row import OfRun, Row
+from backbench.records.row import OfRun, Row, Status
 from backbench.records.schema import CaseRecord
 from backbench.records.searches import FloatLayer, Goal
 from backbench.scenario.cases import Case, Sample
@@ -25,6 +25,13 @@ _SCREENED_SAMPLES = 24
 MARGIN = 0.8
 """The share of a cosine's or an SQNR's allowed error that the search uses, so that unseen samples
 fit too."""
+
+
+class _Twice(Once):
+    processes = 2
+
+    def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
+        return super().finished([one for one in members if len(one.process_s) >= self.processes])
 
 
 @dataclass
@@ -144,7 +151,7 @@ class Trials:
                 batch[self._prepare(trial.candidate, few, is_limited=bool(beside))] = trial
         if not batch:
             return
-        known = [self._prepare(beside.candidate, few[:1])] if beside else []
+        known = [self._prepare_again(beside)] if beside else []
         with self.clock.timing("time", len(batch) + len(known)):
             ends = measure_each([*known, *batch], Once(), self.workspace)
         records = [to_record(end, self._run) for end in ends]
@@ -159,6 +166,21 @@ class Trials:
             if len(few) == len(self.samples):
                 trial.judged = record
             self._keep(trial)
+
+    def time_again(self, rivals: Sequence[Trial], beside: Trial) -> None:
+        """Time close rivals in new processes, if time allows, and forget their first timings."""
+        rivals = [trial for trial in rivals if trial is not beside]
+        amount = (len(rivals) + 1) * _Twice.processes
+        if not rivals or self.clock.estimate_s("time", amount / 2) > self.clock.left_s():
+            return
+        ends = measure_each(
+            list(map(self._prepare_again, [beside, *rivals])), _Twice(), self.workspace
+        )
+        first, *records = (to_record(end, self._run) for end in ends)
+        for trial, record in zip(rivals, records, strict=True):
+            if record.blocks and first.blocks and beside.relative_time:
+                trial.relative_time = beside.relative_time / speedup(record, first).ratio.value
+                self._keep(trial)
 
     def judge(self, candidate: Candidate, share: float = 1.0) -> Trial | None:
         """Judge a candidate on all of the search's samples, or return None for lack of time."""
@@ -194,6 +216,12 @@ class Trials:
                 with self.clock.timing("convert", candidate.effort or 1), limit:
                     artifact.make()
         return self.preparer.prepare(case)
+
+    def _prepare_again(self, trial: Trial) -> PreparedCase:
+        """Prepare a candidate whose outputs and read-back are known, to be timed and no more."""
+        prepared = self._prepare(trial.candidate, self.samples[:_SCREENED_SAMPLES])
+        parts = (*prepared.parts, Status(status=trial.row.status))
+        return replace(prepared, parts=parts, is_checked=False)
 
     def _keep(self, trial: Trial) -> None:
         if trial.row.reason_code == "timeout":  # another search may have the time for it
