@@ -114,7 +114,7 @@ def _against_recipes(ratios: dict[Way, Ratio]) -> Finding:
     """Compare with the fastest that passes, which is fp32 if no recipe beats that."""
     way = min((way for way in ratios if way.name != CONTROLLED), key=lambda way: ratios[way].value)
     target, ratio = "at least as fast as the fastest passing recipe", ratios[way]
-    return Finding(target, f"{ratio.outcome}, {ratio} over {way}", ratio.high >= 1)
+    return Finding(target, f"{ratio.outcome}, {ratio} over {way}", ratio.is_no_slower)
 
 
 def _against_control(ratios: dict[Way, Ratio], verdict: Verdict | None) -> Finding:
@@ -125,7 +125,7 @@ def _against_control(ratios: dict[Way, Ratio], verdict: Verdict | None) -> Findi
     if not verdict.passes:
         text = f"{ratio.outcome}, {ratio}, but NNCF's model misses the gate on held-out samples"
         return Finding(target, text, None)
-    return Finding(target, f"{ratio.outcome}, {ratio}", ratio.high >= 1)
+    return Finding(target, f"{ratio.outcome}, {ratio}", ratio.is_no_slower)
 
 
 def search_times(seconds: float, controlled: Build) -> Finding:

@@ -157,7 +157,7 @@ RECIPES = {
     "quantize_dynamic after fusion": Recipe(".onnx", _ort_dynamic_fused, True),
     "quantize_static S8S8": Recipe(".onnx", partial(_ort_static, is_unsigned=False)),
     "quantize_static U8U8": Recipe(".onnx", partial(_ort_static, is_unsigned=True)),
-    "MatMulNBits 8 bits": Recipe(".onnx", partial(_ort_blocks, bits=8, block=128), True),
+    "MatMulNBits 8 bits": Recipe(".onnx", partial(_ort_blocks, bits=8, block=32), True),
     "MatMulNBits 4 bits": Recipe(".onnx", partial(_ort_blocks, bits=4, block=32), True),
     FLOATS[1]: _on_openvino(lambda problem, model: model),
     "NNCF quantize": _on_openvino(_nncf_quantize),

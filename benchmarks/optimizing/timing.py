@@ -14,6 +14,8 @@ import scipy.stats
 from benchmarks.optimizing.peers import ROOT
 from benchmarks.optimizing.plain import Way
 
+_WIDEST_TIE = 1.5
+
 
 @dataclass(frozen=True)
 class Ratio:
@@ -28,7 +30,13 @@ class Ratio:
     def outcome(self) -> str:
         if self.low > 1:
             return "faster"
-        return "slower" if self.high < 1 else "tie"
+        if self.high < 1:
+            return "slower"
+        return "tie" if self.high <= _WIDEST_TIE * self.low else "too noisy to tell"
+
+    @property
+    def is_no_slower(self) -> bool | None:
+        return {"faster": True, "tie": True, "slower": False}.get(self.outcome)
 
 
 def speedup(own_ms: Sequence[float], other_ms: Sequence[float]) -> Ratio:
