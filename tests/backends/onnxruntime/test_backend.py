@@ -16,7 +16,7 @@ from backbench.measure.loadable import as_prepared
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import open_probe
 from backbench.models.cache import Cache
-from backbench.records.row import Row, Status
+from backbench.records.row import NO_RUN, Row, Status
 from backbench.scenario import selection
 from backbench.scenario.cases import Recipe
 from backbench_runners.onnxruntime.runner import OnnxRuntimeRunner
@@ -110,6 +110,6 @@ def test_all_is_no_precision_that_a_gate_can_require(plan):
 def test_a_conversion_is_not_compared_with_the_precision_that_it_computes_in(plan):
     fp32, converted = (case_of(plan, mlp(), name) for name in ("fp32", "int8-weights"))
     assert verdicts.match([fp32], [converted]) == ([(None, converted)], [fp32])
-    base, head = (Row.of(case.names, Status(status="ok")) for case in (fp32, converted))
+    base, head = (Row.of(case.names, NO_RUN, Status(status="ok")) for case in (fp32, converted))
     assert verdicts.match([base], [head.replace(recipe="int8 weights")])[1] == [base]
     assert verdicts.match([base], [head.replace(recipe="as stored")])[1] == []

@@ -87,7 +87,8 @@ def test_external_data_is_read_and_nothing_is_written_beside_it(recipe):
         ("p = MatMul(x, w)  y = Gemm <transB = 1> (p, w)", lambda x: x @ W @ W.T),
         ("p = MatMul(x, w)  q = MatMul(x, w)  y = Add(p, q)", lambda x: 2 * x @ W),
         (
-            """s = ReduceMax <keepdims = 0> (x)  z = Constant <value = float {0}> ()
+            """o = MatMul(x, w)  s = ReduceMax <keepdims = 0> (o)
+            z = Constant <value = float {0}> ()
             c = Greater(s, z)
             y = If(c) <then_branch = a () => (float[64, 64] p) { p = MatMul(x, w) },
                        else_branch = e () => (float[64, 64] q) { q = Gemm(x, w, b) }>""",
@@ -141,6 +142,16 @@ def test_convolutions_are_quantized_dynamically_but_not_compressed():
     assert sqnr_db(infer(path, x=x), infer(source, x=x)) > 25
     with pytest.raises(UnsupportedError, match=r"they hold \d+%"):
         convert("int8", source)
+
+
+def test_an_lstm_is_quantized_dynamically():
+    text = """g (float[n, 1, 16] x) => (float[n, 1, 1, 16] y) {
+        y = LSTM <hidden_size = 16> (x, w, r) }"""
+    w, r = (normal(1, 64, 16, seed=seed, scale=0.25) for seed in (1, 2))
+    source, x = save("g.onnx", text, w=w, r=r), normal(5, 1, 16)
+    path = convert("dynamic", source)
+    assert op_types(path) == ["DynamicQuantizeLSTM"]
+    assert sqnr_db(infer(path, x=x), infer(source, x=x)) > 25
 
 
 def test_each_step_of_balancing_removes_its_kind_of_error():

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from backbench.backends import recipes
 from backbench.backends.recipes import Conversion
@@ -48,6 +48,13 @@ class Choices:
         return bool(self.smoothing or self.rotation or self.per_row)
 
 
+class _Scope(TypedDict):
+    """The arguments that tell each conversion which layers it is for."""
+
+    tables: bool
+    float_layers: list[str]
+
+
 def plan(precision: str, case: Case, workspace: Workspace) -> Artifact:
     recipes.require_fp32(case.model)
     if (storage := case.model.storage) and storage.is_past_quantizing:
@@ -59,12 +66,12 @@ def plan(precision: str, case: Case, workspace: Workspace) -> Artifact:
     elif choices.is_balanced:
         conversion = _to_balanced(choices, case, workspace)
     else:
-        conversion = _to_dynamic(case, workspace)
+        conversion = _to_dynamic(choices, case, workspace)
     text = conversion.description + (", int8 embedding tables" if choices.tables else "")
     whole = replace(
         conversion,
         description=recipes.with_float_layers(text, kept),
-        convert=_declining(partial(conversion.convert, tables=choices.tables, float_layers=kept)),
+        convert=_declining(conversion.convert),
         depends_on=(conversion.depends_on, kept, _REVISION),
     )
     return recipes.converted(case.model, whole, workspace)
@@ -80,7 +87,11 @@ def is_convolutional(case: Case) -> bool:
     return 2 * convolved >= sum(node.macs or 0 for node in nodes)
 
 
-def _to_dynamic(case: Case, workspace: Workspace) -> Conversion:
+def _scope(choices: Choices, case: Case) -> _Scope:
+    return {"tables": choices.tables, "float_layers": list(case.recipe.float_layers)}
+
+
+def _to_dynamic(choices: Choices, case: Case, workspace: Workspace) -> Conversion:
     # ConvInteger takes unsigned weights in every version, and their products never saturate.
     convolutions = is_convolutional(case)
     bits = 8 if convolutions else recipes.int8_weight_bits(case, workspace.cache)
@@ -88,7 +99,9 @@ def _to_dynamic(case: Case, workspace: Workspace) -> Conversion:
         "uint8 weights, convolutions too" if convolutions else f"{bits}-bit weights per channel"
     )
     converter = workspace.helpers.converter(_CONVERTER)
-    convert = partial(converter.to_dynamic, bits=bits, convolutions=convolutions)
+    convert = partial(
+        converter.to_dynamic, bits=bits, convolutions=convolutions, **_scope(choices, case)
+    )
     return Conversion("int8-dynamic", f"uint8 activations per call, {layers}", 0.5, convert)
 
 
@@ -106,7 +119,7 @@ def _to_balanced(choices: Choices, case: Case, workspace: Workspace) -> Conversi
     parts.append("int8 weights per channel" + (", limited in pairs" if saturates else ""))
     keys = [sample.key for sample in samples]
 
-    def convert(source: Path, destination: Path, **shared: Any) -> None:
+    def convert(source: Path, destination: Path) -> None:
         def calibrate(folder: Path) -> None:
             converter.calibrate(source, workspace.sample_files(samples), usable_cores(), folder)
 
@@ -119,7 +132,7 @@ def _to_balanced(choices: Choices, case: Case, workspace: Workspace) -> Conversi
             rotation=choices.rotation,
             per_row=choices.per_row,
             saturates=saturates,
-            **shared,
+            **_scope(choices, case),
         )
 
     return Conversion("int8-dynamic", ", ".join(parts), 0.5, convert, depends_on=keys)
@@ -129,7 +142,9 @@ def _to_blocks(precision: str, choices: Choices, case: Case, workspace: Workspac
     bits, size = WEIGHT_BITS[precision], choices.block_size
     in_int8 = device_of(case.target) == "cpu" and not choices.float_products
     converter, level = workspace.helpers.converter(_CONVERTER), _INT8_LEVEL if in_int8 else 0
-    convert = partial(converter.to_blocks, bits=bits, block_size=size, level=level)
+    convert = partial(
+        converter.to_blocks, bits=bits, block_size=size, level=level, **_scope(choices, case)
+    )
     text = f"int{bits} weights in blocks of {size}, MatMulNBits at accuracy level {level}"
     return Conversion(precision, text, 0.5, convert)
 

@@ -1,5 +1,6 @@
 """Finds a model's matrix products with weights, and puts other nodes in their place."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class Rewriter:
         self._added: set[str] = set()
         self._nodes: list[NodeProto] = []
         self._emitted: set[str] = set()
+        self._body = 0  # the number of the graph that is being edited, of which 0 is the outermost
         self._find_matrices()
         self._name_nodes()
 
@@ -115,8 +117,11 @@ class Rewriter:
         def replace(node: NodeProto) -> bool:
             if node.output[0] in float_layers or not (product := self._product(node)):
                 return False
+            op = "Identity" if product.operand == node.input[0] else "Transpose"
+            if self._body:  # its new tensors must not take the names of another graph's
+                product = dataclasses.replace(product, operand=f"{product.operand}/in_{self._body}")
             if product.operand != node.input[0]:
-                self.emit("Transpose", [node.input[0]], product.operand)
+                self.emit(op, [node.input[0]], product.operand)
             write(product)
             self._finish_gemm(product)
             return True
@@ -209,8 +214,8 @@ class Rewriter:
 
     def _replace(self, replace: Callable[[NodeProto], bool]) -> None:
         # Bodies come first, since setting a graph's nodes copies the bodies in them.
-        for graph in reversed(list(weights.graphs(self.model.graph))):
-            self._nodes, self._emitted = [], set()
+        for index, graph in reversed(list(enumerate(weights.graphs(self.model.graph)))):
+            self._nodes, self._emitted, self._body = [], set(), index
             for node in graph.node:
                 if not (node.output and replace(node)):
                     self._nodes.append(node)
