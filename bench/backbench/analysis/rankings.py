@@ -9,7 +9,7 @@ from backbench.analysis.baselines import baseline_of
 from backbench.analysis.case_labels import place_in_table, target_label
 from backbench.analysis.regating import regated
 from backbench.grouping import group_by
-from backbench.records.metrics import PEAK_MEMORY
+from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import Row
 from backbench.records.schema import CaseRecord, Run
 from backbench.scenario.expressions import computable
@@ -50,7 +50,7 @@ class Constraints:
         return self.memory_breach(row)
 
     def memory_breach(self, row: Row) -> str | None:
-        peak_mib = max(filter(None, (row.device_mem_mib, PEAK_MEMORY.value(row))), default=None)
+        peak_mib = highest_peak_mib(row)
         if not self.max_memory_mib or (peak_mib and peak_mib <= self.max_memory_mib):
             return None
         if not peak_mib:

@@ -223,3 +223,8 @@ class Thresholds:
         A main metric has all of it. The others divide it between them.
         """
         return 1.0 if metric.is_main else 1 / sum(not other.is_main for other in self.judged())
+
+
+def highest_peak_mib(row: Any) -> float | None:
+    """Give the higher of the process's peak and the device's, which limits and goals count."""
+    return max(filter(None, (row.device_mem_mib, PEAK_MEMORY.value(row))), default=None)

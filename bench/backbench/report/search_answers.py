@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from backbench.analysis import looser_gates, settling
+from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import Row
 from backbench.records.searches import Result, Search
 from backbench.report import search_notes, task_answers
@@ -12,7 +13,6 @@ from backbench.report.search_tables import (
     gain_text,
     is_plain,
     is_same,
-    peak_mib,
     plain_name,
 )
 from backbench.report.tables import latency_text
@@ -103,8 +103,8 @@ def _memory(search: Search) -> str:
         return f" ({plain_name(search)}: {figure})" if is_shown else ""
 
     text = "Its peak memory is not known"
-    if peak := peak_mib(row):
-        theirs = peak_mib(baseline)
+    if peak := highest_peak_mib(row):
+        theirs = highest_peak_mib(baseline)
         text = f"Its peak memory is {whole(peak)} MiB{against(whole(theirs), theirs)}"
     if row.file_mib is not None:
         size = f"{number(row.file_mib)} MiB{against(number(baseline.file_mib), baseline.file_mib)}"

@@ -12,12 +12,13 @@ from matplotlib.lines import Line2D
 
 from backbench.analysis import settling
 from backbench.analysis.looser_gates import NO_COSINE
+from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import Row
 from backbench.records.searches import Result, Search
 from backbench.report import point_labels, task_figures
 from backbench.report.drawing import GREY, colour_of, plain
 from backbench.report.point_labels import Label
-from backbench.report.search_tables import case_label, is_same, numbers, peak_mib
+from backbench.report.search_tables import case_label, is_same, numbers
 from backbench.wording import short
 
 _INK = "#222222"
@@ -88,7 +89,10 @@ def _points(results: list[Result], quality: _Quality, search: Search) -> list[_P
     found = []
     for result in results:
         row = result.case.row
-        x, y = quality.of(row), result.speedup if search.goal == "latency" else peak_mib(row)
+        x, y = (
+            quality.of(row),
+            result.speedup if search.goal == "latency" else highest_peak_mib(row),
+        )
         if x is not None and y and result.outcome != "unusable" and not row.is_software:
             found.append(_Point(result, x, y))
     return found

@@ -1,6 +1,7 @@
 """The notes on a search's winner: how sure it is, and what was passed over or left untried."""
 
 from backbench.analysis import looser_gates, settling
+from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import Row
 from backbench.records.searches import Result, Search
 from backbench.report import task_answers, task_figures
@@ -9,7 +10,6 @@ from backbench.report.search_tables import (
     gain_text,
     is_plain,
     is_same,
-    peak_mib,
     plain_name,
 )
 from backbench.scenario.schema import MAX_SAMPLES
@@ -124,14 +124,14 @@ def _flags(rows: list[Row]) -> str:
 
 def _cost(result: Result, search: Search) -> float:
     if search.goal == "memory":
-        return peak_mib(result.case.row) or float("inf")
+        return highest_peak_mib(result.case.row) or float("inf")
     return 1 / result.speedup if result.speedup else float("inf")
 
 
 def _gain(result: Result, search: Search) -> str:
     if search.goal == "latency":
         return f"is {gain_text(result)} as fast as {plain_name(search)}"
-    peaks = (whole(peak_mib(one.case.row)) for one in (result, search.winner))
+    peaks = (whole(highest_peak_mib(one.case.row)) for one in (result, search.winner))
     return "has a peak of {} MiB against the winner's {}".format(*peaks)
 
 

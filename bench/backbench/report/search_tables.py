@@ -9,6 +9,7 @@ from typing import Any
 from backbench.analysis import settling
 from backbench.analysis.looser_gates import NO_COSINE
 from backbench.analysis.rankings import Speedup
+from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import OfCase, Row
 from backbench.records.searches import FloatLayer, Result, Search
 from backbench.report import task_figures
@@ -42,11 +43,6 @@ def gain_text(result: Result) -> str:
         return UNKNOWN
     ratio = Estimate(result.speedup, result.speedup_lo, result.speedup_hi)
     return speedup_text(Speedup(ratio, paired=True, baseline=result.case.row))
-
-
-def peak_mib(row: Row) -> float | None:
-    """Give the higher of the process's peak and the device's, which `--goal memory` minimises."""
-    return max(filter(None, (row.device_mem_mib, row.peak_rss_mib)), default=None)
 
 
 def flat_settings(settings: Mapping[str, Any] | None) -> dict[tuple[str, ...], str]:
@@ -191,5 +187,5 @@ def _of_row(title: str, cell: Callable[[Row], str], numeric: bool = True) -> Col
 
 
 _CASE = _of_row("Case", case_label, numeric=False)
-_PEAK = _of_row("Peak MiB", lambda row: whole(peak_mib(row)))
+_PEAK = _of_row("Peak MiB", lambda row: whole(highest_peak_mib(row)))
 _FILE = _of_row("File MiB", lambda row: number(row.file_mib))

@@ -8,11 +8,12 @@ from backbench.analysis.gate_use import loss
 from backbench.analysis.rankings import speedup
 from backbench.errors import nothing_could
 from backbench.jobs.optimize.search import Searcher
-from backbench.jobs.optimize.trials import Trial, peak_mib
+from backbench.jobs.optimize.trials import Trial
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import to_record
 from backbench.measure.stop_rules import StopRule
+from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import OfRun
 from backbench.records.schema import CaseRecord
 from backbench.records.searches import Goal, Result
@@ -150,7 +151,7 @@ def _seconds_for(finalists: int, searcher: Searcher) -> float:
 
 def cost(result: Result, goal: Goal) -> float:
     row = result.case.row
-    return (row.latency_ms or float("inf")) if goal == "latency" else peak_mib(row)
+    return (row.latency_ms if goal == "latency" else highest_peak_mib(row)) or float("inf")
 
 
 def _best_floats(searcher: Searcher) -> list[Trial]:

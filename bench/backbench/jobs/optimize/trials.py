@@ -16,6 +16,7 @@ from backbench.measure.preparation import Preparer
 from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import to_record
 from backbench.measure.stop_rules import Once
+from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import OfRun, Row, Status
 from backbench.records.schema import CaseRecord
 from backbench.records.searches import FloatLayer, Goal
@@ -87,13 +88,10 @@ class Trial:
     def cost(self, goal: Goal) -> float:
         """Give the figure to minimise. One that is unknown loses to all others."""
         if not self.timed or self.relative_time is None:
-            return float("inf")
-        return self.relative_time if goal == "latency" else peak_mib(self.timed.row)
-
-
-def peak_mib(row: Row) -> float:
-    """Give the higher of the process's peak and the device's, as `--max-memory` counts it."""
-    return max(filter(None, (row.device_mem_mib, row.peak_rss_mib)), default=float("inf"))
+            return math.inf
+        return (
+            self.relative_time if goal == "latency" else highest_peak_mib(self.timed.row)
+        ) or math.inf
 
 
 class Trials:
