@@ -59,9 +59,9 @@ class Machine:
             monkeypatch.setattr(module, "to_record", lambda record, _: record)
         helpers = SimpleNamespace(limited=lambda _: contextlib.nullcontext())
         workspace = SimpleNamespace(cache=Cache(), helpers=helpers, activity=lambda _: None)
-        preparer = SimpleNamespace(
-            probe=SimpleNamespace(workspace=workspace), artifact=self._artifact, prepare=Prepared
-        )
+        runtime = SimpleNamespace(facts=SimpleNamespace(compiles=False))
+        probe = SimpleNamespace(workspace=workspace, runtime=lambda _: runtime)
+        preparer = SimpleNamespace(probe=probe, artifact=self._artifact, prepare=Prepared)
         clock = Clock(budget_s, lambda: self.now_s)
         with journal.opened(workspace.cache, case.source.digest, "made up") as kept:
             known = trials.Trials(

@@ -49,6 +49,10 @@ class Helpers(Protocol):
     def runner(self, runner: str, python: str) -> RunnerService:
         """Return a stand-in for a process that answers questions about a runner's runtime."""
 
+    @property
+    def limits(self) -> Limits:
+        """The limits of a conversion that starts now."""
+
     def limited(self, seconds: float | None) -> AbstractContextManager[None]:
         """Make the conversions within the block time out once these seconds have passed."""
 

@@ -70,8 +70,7 @@ class HelperPool:
         def call(method: str, /, *arguments: object, **keywords: object) -> Any:
             if service not in self._workers:
                 self._workers[service] = Worker(service, self._limits, preloaded=True)
-            left_s = max(self._deadline_s - time.monotonic(), _LEAST_S)
-            self._workers[service].timeout_s = min(left_s, self._limits.timeout_s)
+            self._workers[service].timeout_s = self.limits.timeout_s
             try:
                 return self._workers[service].call(method, *arguments, **keywords)
             except CaseError as error:
@@ -85,6 +84,11 @@ class HelperPool:
                 ) from error
 
         return cast(_S, Remote(call))
+
+    @property
+    def limits(self) -> Limits:
+        left_s = max(self._deadline_s - time.monotonic(), _LEAST_S)
+        return replace(self._limits, timeout_s=min(left_s, self._limits.timeout_s))
 
     @contextlib.contextmanager
     def limited(self, seconds: float | None) -> Iterator[None]:

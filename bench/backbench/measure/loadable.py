@@ -10,7 +10,6 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact, Limits
 from backbench.errors import CaseError
 from backbench.files import content_key, files_of, write_json
-from backbench.measure.helpers import for_conversions
 from backbench.measure.probe import Probe, Runtime
 from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
@@ -97,7 +96,7 @@ def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
 
     def build(folder: Path) -> None:
         workspace.helpers.stop()  # the compile time is a measurement
-        with runtime.start(for_conversions(workspace.limits)) as worker:
+        with runtime.start(workspace.helpers.limits) as worker:
             name, compile_ms = worker.remote.build(spec, folder)
         write_json(folder / _FACTS, {"file": name, "compile_ms": compile_ms})
 

@@ -75,7 +75,7 @@ def mixes(
     `plain` is its target's fp32 trial. The work ends by `share` of the search's time.
     """
     clock, candidate = trials.clock, trial.candidate
-    build_s = clock.estimate_s("convert", candidate.effort) + clock.estimate_s("judge")
+    build_s = trials.building_s(candidate) + clock.estimate_s("judge")
     if not clock.allows(build_s, share):
         return []
     if not (found := _examined(trial, plain, trials, goal, share)):

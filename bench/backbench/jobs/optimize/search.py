@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -143,7 +144,7 @@ class Searcher:
 
     def _cost_if_mixed(self, trial: Trial) -> float:
         """Guess the cost within the gate. A few layers tend to cause most of the error."""
-        kept = min(1 / max(gate_use(trial.row), 1), 1) ** 0.5
+        kept = math.sqrt(1 / max(gate_use(trial.row), 1))
         return kept * self.cost(trial) + (1 - kept) * self.cost(self.baseline)
 
     def _try_settings(self, trial: Trial) -> None:

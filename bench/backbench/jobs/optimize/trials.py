@@ -12,6 +12,7 @@ from backbench.errors import CaseError
 from backbench.jobs.optimize.clock import Clock
 from backbench.jobs.optimize.journal import Entry, Figures, Journal
 from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.loadable import make_loadable
 from backbench.measure.preparation import Preparer
 from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import to_record
@@ -144,8 +145,7 @@ class Trials:
         batch: dict[PreparedCase, Trial] = {}
         for trial in (trial for trial in map(self.of, candidates) if not trial.timed):
             timing_s = self.clock.estimate_s("time", len(batch) + 2)
-            converting_s = self.clock.estimate_s("convert", trial.candidate.effort)
-            if not beside or self.clock.allows(converting_s + timing_s, share):
+            if not beside or self.clock.allows(self.building_s(trial.candidate) + timing_s, share):
                 batch[self._prepare(trial.candidate, few, is_limited=bool(beside))] = trial
         if not batch:
             return
@@ -183,14 +183,19 @@ class Trials:
     def judge(self, candidate: Candidate, share: float = 1.0) -> Trial | None:
         """Judge a candidate on all of the search's samples, or return None for lack of time."""
         if not (trial := self.of(candidate)).judged:
-            converting_s = 0 if trial.timed else self.clock.estimate_s("convert", candidate.effort)
-            if not self.clock.allows(converting_s + self.clock.estimate_s("judge"), share):
+            building_s = 0 if trial.timed else self.building_s(candidate)
+            if not self.clock.allows(building_s + self.clock.estimate_s("judge"), share):
                 return None
             prepared = self._prepare(candidate, self.samples, is_limited=True)
             with self.clock.timing("judge"):
                 trial.judged = to_record(check_untimed(prepared, self.workspace), self._run)
             self._keep(trial)
         return trial
+
+    def building_s(self, candidate: Candidate) -> float:
+        """Estimate the time to convert a candidate, and to compile it if its runtime does."""
+        compiling_s = self.clock.estimate_s(f"compile for {candidate.target}")
+        return self.clock.estimate_s("convert", candidate.effort) + compiling_s
 
     def remembered(self, key: str, measure: Callable[[], Figures]) -> Figures:
         """Measure some figures once, even across an interrupt. Having none is not remembered."""
@@ -204,15 +209,17 @@ class Trials:
         self, candidate: Candidate, samples: Sequence[Sample], is_limited: bool = False
     ) -> PreparedCase:
         case = self.case(candidate, samples)
-        with contextlib.suppress(CaseError):  # preparing the case keeps the failure
-            artifact = self.preparer.artifact(case)
+        # A conversion is ended before it takes the time that the acceptance needs.
+        limit = self.workspace.helpers.limited(self.clock.left_s() if is_limited else None)
+        with contextlib.suppress(CaseError), limit:  # preparing the case keeps the failure
+            artifact, probe = self.preparer.artifact(case), self.preparer.probe
             if artifact.new_bytes:
                 self.workspace.cache.require_space(sum(artifact.new_bytes.values()))
-                # A conversion is ended before it takes the time that the acceptance needs.
-                most_s = max(self.clock.left_s(), 1) if is_limited else None
-                limit = self.workspace.helpers.limited(most_s)
-                with self.clock.timing("convert", candidate.effort or 1), limit:
+                with self.clock.timing("convert", candidate.effort or 1):
                     artifact.make()
+            if probe.runtime(case.target).facts.compiles:
+                with self.clock.timing(f"compile for {case.target}"):
+                    make_loadable(case, artifact, probe)
         return self.preparer.prepare(case)
 
     def _prepare_again(self, trial: Trial) -> PreparedCase:
