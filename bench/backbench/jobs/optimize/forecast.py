@@ -8,6 +8,8 @@ from backbench.backends.promotion import Promotions
 _AIM = 0.92
 """The error that a prediction aims at, as a multiple of what the search allows."""
 _MOST_ERROR = 1e4
+_BLIND_STEP = 0.75
+"""The share that stays allowed after a build with more float layers was no better."""
 
 
 class Forecast:
@@ -58,5 +60,5 @@ class Forecast:
         # most halve what is allowed.
         further, further_error = others[0]
         slope = (further_error - high_error) / max(further - high, 1e-12)
-        extended = high - (high_error - _AIM) / slope if slope > 0 else 0
+        extended = high - (high_error - _AIM) / slope if slope > 0 else _BLIND_STEP * allowed
         return min(max(extended, allowed / 2), allowed)
