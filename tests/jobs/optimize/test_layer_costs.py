@@ -30,12 +30,13 @@ GRAPH = Graph(
 LAYERS = layer_costs.convertible(GRAPH, BY_PRECISION["int8"], is_onnx=True)
 
 
-def profile(own, casts=()):
+def profile(own, before=(), after=()):
     def op(name, ms, nodes):
         return Op(node=f"/{name}", nodes=nodes, op_type="any", kernel=name, time_ms=ms, share=0)
 
-    ops = [op(name, ms, [f"/{name}"]) for name, ms in own.items()]
-    ops += [op(name, ms, []) for name, ms in casts]
+    ops = [op(name, ms, []) for name, ms in before]
+    ops += [op(name, ms, [f"/{name}"]) for name, ms in own.items()]
+    ops += [op(name, ms, []) for name, ms in after]
     return OperatorProfile.model_construct(timing="measured", latency_ms=99, ops=ops)
 
 
@@ -47,10 +48,10 @@ def test_the_layers_are_those_with_weights_and_an_ir_names_its_operations():
 
 def test_a_cost_is_the_time_saved_after_the_conversions():
     wide = profile({"a": 2, "b": 6, "c": 4, "d": 1})
-    narrow = profile({"a": 1, "b": 2, "c": 1, "d": 1}, [("a", 0.5), ("c", 0.5)])
+    narrow = profile({"a": 1, "b": 2, "c": 1, "d": 1}, [("a", 0.5), ("c", 0.5)], [("b", 1)])
     times = layer_costs.layer_times(LAYERS, wide, narrow)
     costs = layer_costs.in_time(LAYERS, GRAPH, times, saved_ms=7, is_chained=True)
-    assert costs.own == {"a": 0.5, "b": 4, "c": 2.75, "d": -0.25}
+    assert costs.own == {"a": 0.5, "b": 3, "c": 2.75, "d": -0.25}
     assert costs.measured == {"a", "b", "c", "d"}
     # Only b reads integers, and its operand is four times the size of those that are converted.
     assert costs.borders == {"a": {"b": 2.0}, "b": {"a": 2.0}}

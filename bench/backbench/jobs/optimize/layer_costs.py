@@ -126,7 +126,7 @@ def profiled_times(
 ) -> Figures:
     """Profile a recipe in turns with fp32. There are no figures if that fails, or time is short.
 
-    Each layer gets its milliseconds in float, quantized, and in the conversions around it.
+    Each layer gets its milliseconds in float, quantized, and in the conversions of its operand.
     """
 
     def measure() -> Figures:
@@ -157,7 +157,10 @@ def layer_times(
 def _times(
     layers: Sequence[Convertible], profile: OperatorProfile
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """Give the time of each layer's kernels, and of the conversions that were added for it."""
+    """Give the time of each layer's kernels, and of those that were added before them.
+
+    A kernel that was added after them, to convert the result, counts as the layer's own.
+    """
     by_node = {layer.node.name: layer for layer in layers}
     own: dict[str, float] = defaultdict(float)
     added: dict[str, float] = defaultdict(float)
@@ -170,5 +173,6 @@ def _times(
             for layer, part in zip(owned, work, strict=True):
                 own[layer.name] += scale * op.time_ms * part / sum(work)
         elif op.node in by_node:
-            added[by_node[op.node].name] += scale * op.time_ms
+            name = by_node[op.node].name
+            (own if name in own else added)[name] += scale * op.time_ms
     return own, added
