@@ -88,6 +88,12 @@ def test_close_rivals_are_timed_again_before_one_is_preferred(optimize):
     assert name(optimize(Machine(FP32 | others)).winner) == "better"
 
 
+def test_the_other_recipes_of_a_slow_precision_are_never_built(optimize):
+    optimize(machine := Machine(FP32 | {f"recipe{index}": Figures(14) for index in range(8)}))
+    assert len(machine.converted) == 4
+    assert not machine.searcher.trials.left_out and not machine.searcher.trials.clock.ran_out
+
+
 def test_fixed_threads_stay_fixed(optimize):
     machine = Machine(FP32 | {"threads=9": Figures(5)}, [Setting(name="threads=9", threads=9)])
     assert name(optimize(machine).winner) == ""

@@ -24,9 +24,9 @@ _T = TypeVar("_T")
 _MOST_FAVOURITES = 3
 _MOST_MISSES = 2
 _MOST_PROCESSES = 6
-_PLANNED_PROCESSES = 5
+_PLANNED_PROCESSES = 4
 _PLANNED_FINALISTS = 4
-_MOST_RESERVED = 0.45
+_MOST_RESERVED = 0.4
 _CLEAR_SAVING = 0.97
 _RIVAL_FLOAT = 1.15
 _WRITING_S = 8.0
@@ -71,7 +71,8 @@ def favourites(searcher: Searcher) -> list[Trial]:
 def _near_misses(searcher: Searcher) -> list[Trial]:
     """List those that a looser gate would buy: the best of all, and the nearest to the gate."""
     to_beat = searcher.cost(searcher.best)
-    better = [t for t in searcher.trials if t.is_eligible and searcher.cost(t) < to_beat]
+    missed = (t for t in searcher.trials if t.is_eligible and (t.judged or t.is_ruled_out))
+    better = [trial for trial in missed if searcher.cost(trial) < to_beat]
     found = front(better, searcher.cost, lambda trial: loss(trial.row))
     return found if len(found) <= _MOST_MISSES else [found[0], found[-1]]
 
@@ -140,12 +141,12 @@ def reserve_time(searcher: Searcher) -> None:
 
 def _seconds_for(finalists: int, searcher: Searcher) -> float:
     """Estimate the acceptance's time. The reference's outputs count as one more finalist's."""
-    trials, clock = searcher.trials, searcher.trials.clock
+    trials = searcher.trials
     baseline = searcher.baseline.timed
     assert baseline and baseline.row.latency_ms
     judging_s = len(trials.samples) * baseline.row.latency_ms / 1e3
-    process_s = ((baseline.row.load_ms or 0) + 3 * baseline.row.latency_ms) / 1e3 + 1.2
-    each_s = judging_s + clock.estimate_s("time") + _PLANNED_PROCESSES * process_s
+    process_s = ((baseline.row.load_ms or 0) + 3 * baseline.row.latency_ms) / 1e3 + 1
+    each_s = judging_s + _PLANNED_PROCESSES * process_s
     return finalists * each_s + judging_s + _WRITING_S
 
 

@@ -17,7 +17,11 @@ from backbench.targets import device_of
 
 _BATCH = 4
 # The shares of the search's time by which each stage ends.
-_RECIPES, _JUDGING, _MIXING = 0.5, 0.65, 0.88
+_FIRST_RECIPES, _MIXING, _LAST_RECIPES = 0.45, 0.8, 0.9
+_JUDGING = 0.1
+"""The further share in which the recipes that a stage has timed may be judged."""
+_HOPELESS = 1.3
+"""The recipes of one precision on one target seldom differ in speed by more than this."""
 _CLEAR_GAIN = 0.97
 """One process times a candidate, so a smaller gain than this may well be chance."""
 _CLOSE = 1.1
@@ -37,18 +41,18 @@ class Searcher:
     def run(self) -> None:
         self._time_floats()
         offered = list(self._offered())
-        for start in range(0, len(offered), _BATCH):
-            self.trials.time(offered[start : start + _BATCH], self.baseline, _RECIPES)
-            self._judge_contenders(_JUDGING)
-        self.trials.clock.ran_out = False  # what was put off so far gets another chance below
+        self._try_recipes(offered, _FIRST_RECIPES)
+        self.trials.clock.ran_out = False  # what was put off gets another chance below
         self._mix()
+        cut_mixing_short = self.trials.clock.ran_out
+        self._try_recipes(offered, _MIXING)
+        self.trials.clock.ran_out = cut_mixing_short
         self._settle_close_rivals()
         self._try_settings(self.best)
         if self.best.candidate.precision != "fp32":
             self._try_settings(self.baseline)
-        self.trials.time(offered, self.baseline)  # those that the first stage had no time for
-        self._judge_contenders()
         self._judge_second_choice()
+        self._try_recipes(offered, _LAST_RECIPES)
 
     @property
     def floats(self) -> list[Trial]:
@@ -95,6 +99,24 @@ class Searcher:
         with contextlib.suppress(CaseError):
             return bool(self.trials.preparer.artifact(self.trials.case(candidate)))
         return False
+
+    def _try_recipes(self, offered: list[Candidate], share: float) -> None:
+        """Time those that are not yet timed, a few at once, and judge the promising ones."""
+        waiting = offered
+        while waiting := [one for one in waiting if self._is_worth_timing(self.trials.of(one))]:
+            self.trials.time(waiting[:_BATCH], self.baseline, share)
+            self._judge_contenders(share + _JUDGING)
+            waiting = waiting[_BATCH:]
+
+    def _is_worth_timing(self, trial: Trial) -> bool:
+        """Drop a recipe unbuilt if its precision has proved far slower than the best."""
+        if trial.timed or self.goal != "latency":
+            return not trial.timed
+        kind = trial.candidate.target, trial.candidate.precision
+        alike = (t for t in self.trials if (t.candidate.target, t.candidate.precision) == kind)
+        least = min((self.cost(t) for t in alike if t.is_eligible), default=0)
+        trial.is_needless = least > self.cost(self.best) * _HOPELESS
+        return not trial.is_needless
 
     def _contenders(self) -> list[Trial]:
         """List those that would beat the best if they passed, from the best."""

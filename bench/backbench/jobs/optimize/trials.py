@@ -49,7 +49,7 @@ class Trial:
     """Its accuracy on all of the search's samples."""
     float_layers: Sequence[FloatLayer] = ()
     is_needless: bool = False
-    """Whether it only adds a setting that brought no clear gain."""
+    """Whether its setting brought no clear gain, or its precision was too slow to build it."""
 
     @property
     def row(self) -> Row:
@@ -118,9 +118,9 @@ class Trials:
 
     @property
     def left_out(self) -> list[Case]:
-        """The cases of the candidates that were asked for, and never begun."""
+        """The cases of the candidates for which there was no time."""
         unmeasured = (trial for trial in self._known.values() if not (trial.timed or trial.judged))
-        return [self.case(trial.candidate) for trial in unmeasured]
+        return [self.case(trial.candidate) for trial in unmeasured if not trial.is_needless]
 
     def case(self, candidate: Candidate, samples: Sequence[Sample] | None = None) -> Case:
         return replace(
