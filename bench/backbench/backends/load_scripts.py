@@ -1,12 +1,13 @@
 """Fills a backend's template of load.py, which runs a model as it was measured."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 from backbench.scenario.cases import Case
-from backbench_runners.protocol import LoadSpec, Settings
+from backbench_runners.protocol import LoadSpec, Settings, Shapes
 
 _LINE_WIDTH = 100
 _INDENT = "    "
@@ -14,8 +15,17 @@ _LONGEST_NAME = 20
 """The room that is left on a value's first line for the name that it is assigned to."""
 
 
-def render(template: Path, model: str, case: Case, spec: LoadSpec, settings: Settings) -> str:
+def render(
+    template: Path,
+    model: str,
+    case: Case,
+    spec: LoadSpec,
+    settings: Settings,
+    other_shapes: Sequence[Shapes] = (),
+) -> str:
     """Write the script for the model whose file, beside it, has the name `model`.
+
+    The model was timed at the case's shape, and also judged at `other_shapes`.
 
     Every `{{ value }}` becomes a Python literal, so a user's text stays data. A template must
     therefore not put one within a string or a comment.
@@ -34,6 +44,7 @@ def render(template: Path, model: str, case: Case, spec: LoadSpec, settings: Set
         for at, axis in enumerate(one.shape or ())
         if axis in spec.fixed_dims
     }
+    checked = [case.point.shapes, *other_shapes]
     return environment.from_string(template.read_text(encoding="utf-8")).render(
         model=model,
         settings=settings,
@@ -42,6 +53,8 @@ def render(template: Path, model: str, case: Case, spec: LoadSpec, settings: Set
         dtypes={one.name: one.dtype.name for one in inputs},
         axes={one.name: one.shape or () for one in inputs},
         fixed_axes=fixed_axes,
+        fixed_sizes=[[shapes[name][at] for name, at in fixed_axes.values()] for shapes in checked],
+        fixed_shapes=[[shapes[one.name] for one in inputs] for shapes in checked],
         outputs=spec.output_names,
     )
 

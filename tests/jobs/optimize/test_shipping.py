@@ -97,22 +97,23 @@ def test_a_winner_that_misses_the_gate_fails_the_run(winners, cli):
 
 
 @pytest.mark.runtime
-def test_a_dynamic_model_with_odd_names_and_a_stateful_one_load(tmp_path):
+def test_a_model_with_odd_names_takes_any_shape_and_a_stateful_one_is_reset(tmp_path):
     model, name = onnx.load(small_models.mlp(rows="rows")), 'x"""\n{{ 1 }}\\'
     model.graph.input[0].name = model.graph.node[0].input[0] = name
     onnx.save(model, "split.onnx", save_as_external_data=True, location="split.data")
     dims = "dims.rows = {min = 2, max = 8, measure = [4]}"
     Path("odd.toml").write_text(f'model = "split.onnx"\nshape_mode = "dynamic"\n{dims}')
     ship("odd.toml", ("ort", fp32()), ("ov", fp32(OV)), samples=2)
+    Path("fixed.toml").write_text('model = "split.onnx"\ndims.rows = 4')
+    ship("fixed.toml", ("ort-fixed", fp32()), ("ov-fixed", fp32(OV)), samples=2)
     ship(stateful_models.recurrent(), ("state", fp32(OV)), samples=2)
     for source in [*Path().glob("split.*"), *Path().glob("recurrent.*")]:
         source.unlink()
 
     xs = [small_models.normal(1, rows, 64) for rows in (4, 7, 20)]
     inputs, x = [{name: x} for x in xs], small_models.normal(4, 64)
-    *plain, stateful = called(
-        {tmp_path / "ort": inputs, tmp_path / "ov": inputs, tmp_path / "state": [{"x": x}] * 2}
-    )
+    calls = {tmp_path / folder: inputs for folder in ("ort", "ov", "ort-fixed", "ov-fixed")}
+    *plain, stateful = called(calls | {tmp_path / "state": [{"x": x}] * 2})
     for results in plain:
         for one, result in zip(xs, results, strict=True):
             np.testing.assert_allclose(result["y"], small_models.mlp_in_numpy(one), atol=1e-5)

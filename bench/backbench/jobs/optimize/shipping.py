@@ -95,7 +95,10 @@ def _fill(
         message = "%s takes only %s, since %s converts a model for one shape at a time"
         _log.warning(message, model, case.shape, backend.name)
     if backend.load_template and settings is not None:
-        script = load_scripts.render(backend.load_template, model, case, loadable.spec, settings)
+        others = [record.input_shapes for record in search.other_shapes]
+        script = load_scripts.render(
+            backend.load_template, model, case, loadable.spec, settings, others
+        )
         write_text(draft / LOADER, script)
     else:
         _log.warning("there is no %s: the backend %s has no template of one", LOADER, backend.name)
