@@ -134,12 +134,18 @@ def _nncf_controlled(problem: Problem, model: Any) -> Any:
             )
         return problem.total(scores), scores
 
+    # A reverted layer gets its original weights back while its input stays smoothed, so with
+    # the default smoothing a transformer's error grows with each layer that is reverted.
+    no_smoothing = nncf.AdvancedSmoothQuantParameters(matmul=-1)
     return nncf.quantize_with_accuracy_control(
         model,
         validation_dataset=nncf.Dataset(list(problem.examples("searched")), lambda one: one.inputs),
         validation_fn=validate,
         max_drop=problem.allowed_loss + 1e-9,  # a drop that equals the gate passes
         drop_type=nncf.DropType.ABSOLUTE,
+        advanced_quantization_parameters=nncf.AdvancedQuantizationParameters(
+            smooth_quant_alphas=no_smoothing
+        ),
         **_calibration(problem),
     )
 
