@@ -25,6 +25,7 @@ class Figures:
     held_out_cosine: float | None = None
     lucky_ms: float | None = None
     """The latency that a single process shows, where that differs."""
+    fails: bool = False
 
 
 @dataclass(eq=False)
@@ -106,6 +107,9 @@ class Machine:
     def _record(self, case, processes):
         figures, keys = self.figures[case.variant], [sample.key for sample in case.samples]
         self.judged.append((case.variant, keys))
+        if figures.fails:
+            failure = {"status": "failed", "reason": "over the memory limit"}
+            return made_up_runs.case(case.precision, (), TARGET, variant=case.variant, **failure)
         is_held_out = keys[0] == self.halves.held_out[0].key
         cosine = (is_held_out and figures.held_out_cosine) or figures.cosine
         ms = (processes == 1 and figures.lucky_ms) or figures.ms

@@ -63,7 +63,7 @@ def search(tmp_path_factory):
 
             trials = resumed(append)
             trials.time([Candidate(target=TARGET, precision="fp32"), INT8], None)
-            yield SimpleNamespace(first=mixes(trials), trials=trials, resumed=resumed)
+            yield SimpleNamespace(first=mixes(trials), trials=trials, resumed=resumed, path=path)
 
 
 def mixes(trials, goal="latency", to_beat=float("inf")):
@@ -101,6 +101,8 @@ def test_a_resumed_search_measures_nothing_again(search):
         mock.patch.object(trials.preparer, "prepare", side_effect=AssertionError),
     ):
         assert [mix.float_layers for mix in mixes(trials)] == [search.first[0].float_layers]
+    journal = Journal(search.path, lambda entry: None)
+    assert journal.earlier_trials == 3 < len(journal.earlier)
 
 
 def test_for_memory_the_cost_is_the_weights(search):

@@ -3,6 +3,7 @@
 import pytest
 
 from backbench.backends.candidates import Setting
+from backbench.errors import BackbenchError
 from made_up_search import Figures, Machine
 from small_models import mlp
 
@@ -130,3 +131,9 @@ def test_an_interrupted_search_resumes_and_a_finished_one_starts_anew(optimize):
     assert second.timed[0] == ["", "recipe4", "recipe5", "recipe6", "recipe7"]
     optimize(third := Machine(figures))
     assert third.timed[:2] == [[""], ["", "recipe0", "recipe1", "recipe2", "recipe3"]]
+
+
+def test_what_failed_is_tried_again_by_the_next_search(optimize):
+    with pytest.raises(BackbenchError, match="over the memory limit"):
+        optimize(Machine({"": Figures(10, fails=True)}))
+    assert optimize(Machine(FP32)).winner.outcome == "passed"

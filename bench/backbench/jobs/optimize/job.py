@@ -72,7 +72,7 @@ def optimize(
                 lambda trial: subject.at_other_shapes(trial.candidate),
                 header.of_run,
             )
-            search = _summed_up(header, subject, searcher, accepted, len(kept.earlier))
+            search = _summed_up(header, subject, searcher, accepted, kept.earlier_trials)
             progress.activity(f"writing {options.output}")
             file = shipping.write(
                 search, accepted.prepared, subject.loaded, probe, options.output, options.overwrites

@@ -34,6 +34,11 @@ class Journal:
                 entry = Entry.model_validate_json(line)
                 self.earlier[entry.case_id] = entry
 
+    @property
+    def earlier_trials(self) -> int:
+        """How many of the earlier entries are of a candidate, and not of a model's layers."""
+        return sum(not entry.figures for entry in self.earlier.values())
+
     def find(self, case_id: str) -> Entry:
         return self.earlier.get(case_id) or Entry(case_id=case_id)
 

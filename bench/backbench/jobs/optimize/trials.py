@@ -229,8 +229,8 @@ class Trials:
         return replace(prepared, parts=parts, is_checked=False)
 
     def _keep(self, trial: Trial) -> None:
-        if trial.row.reason_code == "timeout":  # another search may have the time for it
-            self.clock.ran_out = True
+        self.clock.ran_out |= trial.row.reason_code == "timeout"
+        if not trial.is_usable:  # the next search may have the time, the memory or the device
             return
         key = self.case(trial.candidate).id
         entry = Entry(
