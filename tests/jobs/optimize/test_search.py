@@ -84,6 +84,13 @@ def test_a_setting_that_was_only_lucky_is_not_kept(optimize):
     assert name(accepted.winner) == ""
 
 
+@pytest.mark.parametrize("rough", [Figures(8, 0.99), Figures(8, 0.9993, held_out_cosine=0.998)])
+def test_a_setting_with_which_fp32_misses_the_gate_does_not_win(optimize, rough):
+    setting = Setting(name="rough=1", options={"rough": "1"})
+    winner = optimize(Machine(FP32 | {"rough=1": rough}, [setting])).winner
+    assert (name(winner), winner.outcome) == ("", "passed")
+
+
 def test_close_rivals_are_timed_again_before_one_is_preferred(optimize):
     others = {"lucky": Figures(5.4, lucky_ms=4.9), "better": Figures(5)}
     assert name(optimize(Machine(FP32 | others)).winner) == "better"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from backbench.analysis.gate_use import loss
+from backbench.analysis.gate_use import gate_use, loss
 from backbench.analysis.rankings import speedup
 from backbench.errors import nothing_could
 from backbench.jobs.optimize.search import Searcher
@@ -29,6 +29,8 @@ _PLANNED_FINALISTS = 4
 _MOST_RESERVED = 0.4
 _CLEAR_SAVING = 0.97
 _RIVAL_FLOAT = 1.15
+_SAFE_USE = 0.1
+"""An fp32 that uses no more than this share of the gate will pass on the held-out samples too."""
 _WRITING_S = 8.0
 
 
@@ -71,7 +73,8 @@ def favourites(searcher: Searcher) -> list[Trial]:
 def _near_misses(searcher: Searcher) -> list[Trial]:
     """List those that a looser gate would buy: the best of all, and the nearest to the gate."""
     to_beat = searcher.cost(searcher.best)
-    missed = (t for t in searcher.trials if t.is_eligible and (t.judged or t.is_ruled_out))
+    reduced = (trial for trial in searcher.trials if trial.candidate.precision != "fp32")
+    missed = (t for t in reduced if t.is_eligible and (t.judged or t.is_ruled_out))
     better = [trial for trial in missed if searcher.cost(trial) < to_beat]
     found = front(better, searcher.cost, lambda trial: loss(trial.row))
     return found if len(found) <= _MOST_MISSES else [found[0], found[-1]]
@@ -156,12 +159,19 @@ def cost(result: Result, goal: Goal) -> float:
 
 
 def _best_floats(searcher: Searcher) -> list[Trial]:
-    """Take each target's fastest fp32 that may be the fastest of all, and the best for the goal."""
+    """Take each target's fastest fp32 that may be the fastest of all, and the best for the goal.
+
+    A runtime or a setting may approximate, so one that is sure to pass is added if none of them is.
+    """
     limit = searcher.baseline.cost("latency") * _RIVAL_FLOAT
     by_time = sorted(searcher.floats, key=lambda trial: -trial.cost("latency"))
     found = {t.candidate.target: t for t in by_time if t.cost("latency") <= limit}.values()
     best = min(searcher.floats, key=searcher.cost)
-    return [best, *(trial for trial in found if trial is not best)]
+    chosen = [best, *(trial for trial in found if trial is not best)]
+    safe = [trial for trial in searcher.floats if gate_use(trial.row) <= _SAFE_USE]
+    if safe and not any(trial in safe for trial in chosen):
+        chosen.append(min(safe, key=searcher.cost))
+    return chosen
 
 
 def _result(trial: Trial, record: CaseRecord, baseline: CaseRecord) -> Result:

@@ -79,7 +79,8 @@ class Searcher:
         known = (trial for trial in map(self.trials.of, candidates) if trial.relative_time)
         self.trials.time(candidates, next(known, None))
         if not self.floats:
-            raise nothing_could("run", (f"{t.row.target}: {t.row.reason}" for t in self.trials))
+            rows, software = (trial.row for trial in self.trials), "its device is only software"
+            raise nothing_could("run", (f"{row.target}: {row.reason or software}" for row in rows))
         self.announce(self.best, self.baseline)
 
     def _offered(self) -> Iterator[Candidate]:
@@ -177,7 +178,9 @@ class Searcher:
             self.trials.time_again([one for one in others if self.cost(one) <= to_beat], trial)
         for other in others:
             other.float_layers = trial.float_layers
-            other.is_needless = self.cost(other) > to_beat
+            # An fp32 that misses the gate by a setting would be the baseline all the same.
+            spoils_fp32 = other.candidate.precision == "fp32" and other.is_inaccurate
+            other.is_needless = spoils_fp32 or self.cost(other) > to_beat
         self._judge_contenders()
 
     def _settings(self, candidate: Candidate) -> Iterable[Setting]:

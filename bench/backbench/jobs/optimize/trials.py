@@ -49,7 +49,7 @@ class Trial:
     """Its accuracy on all of the search's samples."""
     float_layers: Sequence[FloatLayer] = ()
     is_needless: bool = False
-    """Whether its setting brought no clear gain, or its precision was too slow to build it."""
+    """Whether its setting was of no use, or its precision was too slow to build it."""
 
     @property
     def row(self) -> Row:
@@ -61,6 +61,10 @@ class Trial:
     @property
     def is_usable(self) -> bool:
         return self.row.status in ("ok", "inaccurate")
+
+    @property
+    def is_inaccurate(self) -> bool:
+        return bool(self.timed or self.judged) and self.row.status == "inaccurate"
 
     @property
     def is_eligible(self) -> bool:
