@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from backbench.jobs.optimize.acceptance import front
-from backbench.jobs.optimize.holdout import halved
+from backbench.jobs.optimize.holdout import halved, unseen
 from backbench.scenario.cases import Sample
 
 
@@ -28,6 +28,18 @@ def test_the_halves_share_no_sample_and_keep_the_labels_shares(labels, seed):
     searched = Counter(sample.examples[0].class_index for sample in halves.searched)
     assert all(abs(2 * searched[label] - count) <= 1 for label, count in Counter(labels).items())
     assert rows(halved(labelled(labels, "another"), seed).searched) == rows(halves.searched)
+
+
+def test_every_held_out_example_is_judged_at_another_shape():
+    halves = halved(labelled([0, 1] * 16), 0)
+    longer = unseen(labelled([0, 1] * 16, "longer"), halves.searched)
+    assert sorted(rows(longer)) == sorted(rows(halves.held_out))
+    eights = ([f"row{start + at}" for at in range(8)] for start in range(0, 32, 8))
+    batches = [Sample(keys[0], True, dict, example_keys=keys) for keys in eights]
+    judged = {key for batch in unseen(batches, halves.searched) for key in batch.example_keys}
+    assert judged.issuperset(rows(halves.held_out))
+    from_files = [Sample("npz", True, dict)]
+    assert unseen(from_files, halves.searched) == from_files
 
 
 def test_a_repeated_sample_is_in_one_half_only():

@@ -17,7 +17,7 @@ class Holdout:
 
 
 def halved(samples: Sequence[Sample], seed: int) -> Holdout:
-    """Split each label's samples in two by a seeded shuffle, which is the same at every shape."""
+    """Split each label's samples in two by a seeded shuffle, which no sequence length changes."""
     distinct = {sample.key: sample for sample in samples}.values()
     shuffled = sorted(distinct, key=lambda one: content_key(seed, one.example_keys or one.key))
     by_label = group_by(shuffled, lambda one: one.examples[0].class_index if one.examples else None)
@@ -27,6 +27,15 @@ def halved(samples: Sequence[Sample], seed: int) -> Holdout:
         searched=[sample for sample in shuffled if sample.key in searched],
         held_out=[sample for sample in shuffled if sample.key not in searched],
     )
+
+
+def unseen(samples: Sequence[Sample], searched: Sequence[Sample]) -> list[Sample]:
+    """Keep those of another shape's samples that hold any example which the search has not seen.
+
+    A larger batch than the search's has examples of both halves, so asking for all would keep none.
+    """
+    seen = {key for sample in searched for key in sample.example_keys}
+    return [one for one in samples if not (one.example_keys and seen.issuperset(one.example_keys))]
 
 
 def count(samples: Sequence[Sample]) -> int:

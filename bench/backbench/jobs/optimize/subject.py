@@ -31,7 +31,7 @@ class Subject:
     """Each target's case of the model as it is stored, at the shape that is timed."""
     samples: Holdout
     other_shapes: list[dict[str, Case]]
-    """Likewise, with their held-out samples."""
+    """Likewise, with the samples that hold any held-out example."""
 
     def at_other_shapes(self, candidate: Candidate) -> list[Case]:
         """Make the cases that run a candidate's one file at the shapes that are not timed."""
@@ -79,8 +79,7 @@ def subject_of(selection: Selection, probe: Probe) -> Subject:
     if not case.samples[0].real:
         message = "%s: the inputs are generated, so the accuracy is only indicative; give --data"
         _log.warning(message, loaded.origin)
-    seen = {key for sample in halves.searched for key in sample.example_keys}
-    others = [_unseen(cases, seen) for cases in by_shape if cases is not timed]
+    others = [_unseen(cases, halves) for cases in by_shape if cases is not timed]
     return Subject(loaded, plan, timed, halves, [cases for cases in others if cases])
 
 
@@ -108,9 +107,8 @@ def _plain_cases(cases: list[Case]) -> dict[str, Case]:
     return found
 
 
-def _unseen(cases: dict[str, Case], seen: set[str]) -> dict[str, Case]:
-    samples = next(iter(cases.values())).samples
-    unseen = [sample for sample in samples if not seen.intersection(sample.example_keys)]
+def _unseen(cases: dict[str, Case], halves: Holdout) -> dict[str, Case]:
+    unseen = holdout.unseen(next(iter(cases.values())).samples, halves.searched)
     return {target: replace(case, samples=unseen) for target, case in cases.items() if unseen}
 
 
