@@ -117,6 +117,15 @@ def test_nothing_is_built_that_could_not_win_or_that_has_no_time(search):
     assert mixes(late := search.resumed(budget_s=0)) == [] and late.clock.ran_out
 
 
+def test_nothing_is_mixed_on_a_device_without_fp32(search):
+    trials = search.resumed()
+    plain = trials.of(Candidate(target=TARGET, precision="fp32"))
+    skipped = plain.row.replace(status="skipped", latency_ms=None)
+    plain.timed = plain.judged = plain.timed.replace(row=skipped)
+    plain.relative_time = None
+    assert mixes(trials) == []
+
+
 def test_if_the_simulation_fails_real_builds_still_decide(search, caplog):
     trials = search.resumed()
     failure = CaseError("error", "no such operator")

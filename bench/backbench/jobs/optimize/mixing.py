@@ -72,9 +72,13 @@ def mixes(
 ) -> list[Trial]:
     """Return the few mixes of a recipe that pass and are worth timing, the cheapest first.
 
-    `plain` is its target's fp32 trial. The work ends by `share` of the search's time.
+    `plain` is its target's fp32 trial. The work ends by `share` of the search's time. There are no
+    mixes if the device or the model's file has no fp32, or if no gate can judge the outputs.
     """
     clock, candidate = trials.clock, trial.candidate
+    has_fp32 = plain.is_eligible and trials.case(candidate).model.stored_precision == "fp32"
+    if not (has_fp32 and trial.row.is_judged):
+        return []
     build_s = trials.building_s(candidate) + clock.estimate_s("judge")
     if not clock.allows(build_s, share):
         return []
