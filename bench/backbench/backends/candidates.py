@@ -55,7 +55,7 @@ class Candidate:
         options, threads = dict(plain.options.options), plain.threads
         for setting in self.settings:
             options, threads = options | dict(setting.options), setting.threads or threads
-        is_plain = self.precision in (plain.precision, plain.arithmetic)
+        is_plain = self.precision in (plain.precision, plain.arithmetic) and self.recipe == Recipe()
         return replace(
             plain,
             precision=plain.precision if is_plain else self.precision,
