@@ -109,6 +109,7 @@ def test_a_looser_gate_leaves_the_room_that_a_search_asks_for(cosine, sqnr_db, d
     [
         (result("int8", 0.9, cosine=0.9), "Nothing that was tried clearly beats fp32"),
         (result("int8", 2, cosine=0.9), "int8 looked better but did not pass"),
+        (result("int8", 2, outcome="untried"), "int8 looked better. It was not measured afresh"),
         (
             result("int8", 1, status="skipped", reason="no kernels", outcome="unusable").replace(
                 speedup=None

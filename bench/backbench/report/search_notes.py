@@ -81,8 +81,10 @@ def _for_a_looser_gate(search: Search) -> list[str]:
         return list(filter(None, found))
     finalists = {one.case.row.case_id for one in search.finalists}
     if unchecked := [one for one in better(search.tried) if one.case.row.case_id not in finalists]:
+        best = unchecked[-1]
+        miss = " but did not pass" if best.outcome == "missed" else ""
         return [
-            f"In the search, {case_label(unchecked[-1].case.row)} looked better but did not pass. "
+            f"In the search, {case_label(best.case.row)} looked better{miss}. "
             "It was not measured afresh, so what a looser gate would buy is not known."
         ]
     if all(is_plain(one, search) or _cost(one, search) == float("inf") for one in search.tried):
@@ -167,7 +169,7 @@ def _time(search: Search) -> list[str]:
         if unfinished:
             parts.append(f"Not finished: {listing(map(case_label, unfinished))}.")
         if len(parts) == 1:
-            parts.append("Every recipe was tried, but not every later step.")
+            parts.append("It left out some later steps, but no promising recipe.")
         found.append(" ".join(parts))
     if search.resumed_trials:
         earlier = count(search.resumed_trials, "candidate")
