@@ -114,13 +114,18 @@ def converted(model: Model, conversion: Conversion, workspace: Workspace) -> Art
 
 def with_float_layers(description: str, layers: Sequence[str]) -> str:
     """Add to a conversion's description how many layers it leaves in float."""
-    noun = "layer" if len(layers) == 1 else "layers"
-    return f"{description}, {len(layers)} {noun} in float" if layers else description
+    return f"{description}, {count(len(layers), 'layer')} in float" if layers else description
 
 
 def require_fp32(model: Model) -> None:
     if model.stored_precision != "fp32":
         reason = f"the model is stored in {model.stored_precision}; convert from fp32"
+        raise CaseError("unsupported", reason)
+
+
+def require_unquantized_weights(model: Model) -> None:
+    if model.storage and model.storage.is_past_quantizing:
+        reason = f"the model is stored as {model.storage.label}; convert from fp32"
         raise CaseError("unsupported", reason)
 
 
@@ -166,8 +171,6 @@ def _to_int8(case: Case, symmetric: bool, workspace: Workspace) -> Conversion:
 
     activations = "symmetric int8" if symmetric else "asymmetric uint8"
     parts = [f"{activations} activations", f"{bits}-bit weights per channel", *settings.describe()]
-    text = ", ".join([*parts, origin])
-    if kept:
-        text += f", {count(len(kept), 'layer')} in float"
+    text = with_float_layers(", ".join([*parts, origin]), kept)
     depends_on = [keys, kept] if kept else keys
     return Conversion("int8", text, size_ratio=0.5, convert=convert, depends_on=depends_on)

@@ -52,9 +52,8 @@ class Preparer:
         if recipe in recipes.INT8_RECIPES:
             if is_quantized:
                 recipe = "named-dims"
-            elif model.storage and model.storage.is_past_quantizing:
-                reason = f"the model is stored as {model.storage.label}; convert from fp32"
-                raise CaseError("unsupported", reason)
+            else:
+                recipes.require_unquantized_weights(model)
         catalog = installed()
         backend = catalog.backend(target) if model.format == "onnx" else catalog.owner(model.format)
         planned = backend.prepare(recipe, case, probe.workspace)

@@ -57,8 +57,7 @@ class _Scope(TypedDict):
 
 def plan(precision: str, case: Case, workspace: Workspace) -> Artifact:
     recipes.require_fp32(case.model)
-    if (storage := case.model.storage) and storage.is_past_quantizing:
-        raise CaseError("unsupported", f"the model is stored as {storage.label}; convert from fp32")
+    recipes.require_unquantized_weights(case.model)
     settings: dict[str, Any] = dict(case.recipe.settings)
     choices, kept = Choices(**settings), sorted(case.recipe.float_layers)
     if precision in WEIGHT_BITS:

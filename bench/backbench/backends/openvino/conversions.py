@@ -17,9 +17,7 @@ from typing import TYPE_CHECKING
 
 from backbench.backends import recipes
 from backbench.backends.workspace import Artifact, Workspace
-from backbench.errors import CaseError
 from backbench.scenario.cases import Case, Sample
-from backbench.wording import count
 from backbench_runners.worker import Service
 
 if TYPE_CHECKING:
@@ -72,8 +70,7 @@ def quantized(case: Case, workspace: Workspace) -> Artifact:
 def compressed(recipe: str, case: Case, workspace: Workspace) -> Artifact:
     """Plan the model with integer weights. int8-dynamic shares its file with int8-weights."""
     recipes.require_fp32(case.model)
-    if (storage := case.model.storage) and storage.is_past_quantizing:
-        raise CaseError("unsupported", f"the model is stored as {storage.label}; convert from fp32")
+    recipes.require_unquantized_weights(case.model)
     settings, is_int4 = case.recipe.settings, recipe == "int4-weights"
     how = Compression(
         bits=4 if is_int4 else 8,
@@ -118,11 +115,9 @@ def _planned(
             nncf.compress(source, destination, files, how)
 
     keys, kept = [sample.key for sample in samples], how.float_layers
-    if kept:
-        words = [*words, f"{count(len(kept), 'layer')} in float"]
     conversion = recipes.Conversion(
         kind="int8" if isinstance(how, Quantization) else f"int{how.bits}-weights",
-        description=", ".join(["NNCF", *words]),
+        description=recipes.with_float_layers(", ".join(["NNCF", *words]), kept),
         size_ratio=1 if kept else 0.6,
         convert=convert,
         file_name="model.xml",

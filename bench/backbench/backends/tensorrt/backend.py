@@ -8,7 +8,6 @@ from backbench.backends.base import Backend
 from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.static_int8 import static_candidates
 from backbench.backends.workspace import Artifact, Workspace
-from backbench.errors import CaseError
 from backbench.models.model import ModelFormat
 from backbench.scenario.cases import Case, Recipe
 from backbench_runners.worker import Service
@@ -46,9 +45,7 @@ class TensorRtBackend(Backend):
         if recipe != f"tensorrt-{_INT4}":
             return recipes.apply(recipe, case, workspace)
         recipes.require_fp32(case.model)
-        if (storage := case.model.storage) and storage.is_past_quantizing:
-            reason = f"the model is stored as {storage.label}; convert from fp32"
-            raise CaseError("unsupported", reason)
+        recipes.require_unquantized_weights(case.model)
         block_size = int(case.recipe.settings.get("block_size", _BLOCK_SIZE))
         converter, kept = workspace.helpers.converter(_CONVERTER), sorted(case.recipe.float_layers)
         text = f"fp16 graph, symmetric int4 weights in blocks of {block_size}"
