@@ -1,15 +1,14 @@
 """Judges a change, case by case. `ab` and `compare` differ only in where intervals come from."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 from backbench.analysis import task_changes
 from backbench.errors import ABSENT_CODES, nothing_could
 from backbench.grouping import group_by
-from backbench.precisions import arithmetic_of
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
 from backbench.records.history import conditions, differ_in_padding
 from backbench.records.metrics import ERROR, LATENCY, Metric, Summary, Thresholds
@@ -19,45 +18,9 @@ from backbench.stats import accuracy
 from backbench.stats.intervals import Estimate
 from backbench.wording import listing
 
-if TYPE_CHECKING:
-    from backbench.scenario.cases import Case
-
 _PASSING_FAULTS = ("crash", "timeout", "out_of_memory", "error")
 """The failures that need not recur, so that head's success shows no fix."""
 _PADDING = "one side's accuracy leaves out padding, and the other's was recorded with it"
-_Named = TypeVar("_Named", bound="Case | OfCase")
-
-
-def match(
-    base: Sequence[_Named], head: Sequence[_Named], by_name: bool = False
-) -> tuple[list[tuple[_Named | None, _Named]], list[_Named]]:
-    """Return each of head's cases after its counterpart in base, and base's cases that are left.
-
-    If each side has one scenario, the scenarios' names may differ, unless `by_name` is set.
-    """
-    named = by_name or any(len({c.scenario for c in side}) > 1 for side in (base, head))
-
-    def key(case: _Named, precision: str) -> tuple[str, ...]:
-        return case.scenario if named else "", case.target, precision, case.shape, case.variant
-
-    left = {key(case, case.precision): case for case in base}
-    found = [left.pop(key(case, case.precision), None) for case in head]
-    # A file whose weights were compressed in between is named otherwise, but asked for alike.
-    alike = {key(case, _as_asked(case)): exact for exact, case in left.items()}
-    for index, case in enumerate(head):
-        if not found[index] and (exact := alike.pop(key(case, _as_asked(case)), None)):
-            found[index] = left.pop(exact)
-    return list(zip(found, head, strict=True)), [*left.values()]
-
-
-def _as_asked(case: "Case | OfCase") -> str:
-    """Name the precision that selects a case. A conversion is selected only by its own name."""
-    if isinstance(case, OfCase):
-        is_converted = isinstance(case, Row) and case.recipe not in (None, "as stored")
-    else:
-        is_converted = not (case.is_as_stored or case.model.is_native)
-    is_named_by_file = case.precision.endswith(("-weights", "-dynamic")) and not is_converted
-    return arithmetic_of(case.precision) if is_named_by_file else case.precision
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from backbench.analysis import operator_totals, verdicts
+from backbench.analysis import counterparts, operator_totals, verdicts
 from backbench.analysis.verdicts import Pair
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Workspace
@@ -64,7 +64,7 @@ def ab(
         workspace = stack.enter_context(open_workspace(settings.limits, progress.activity))
         head_header, head_cases, head_preparer = _plan(after, paths[1].stem, workspace)
         base_header, base_cases, base_preparer = _plan(before, paths[0].stem, workspace)
-        matches, removed = verdicts.match(base_cases, head_cases, before.from_git)
+        matches, removed = counterparts.match(base_cases, head_cases, before.from_git)
         if not before.from_git and not any(old for old, _ in matches):
             has = (listing((case.id for case in cases), 2) for cases in (base_cases, head_cases))
             raise BackbenchError("no case is in both sides: base has {}; head has {}".format(*has))

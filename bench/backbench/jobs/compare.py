@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from backbench.analysis import noise, verdicts
+from backbench.analysis import counterparts, noise, verdicts
 from backbench.analysis.verdicts import Evidence, Pair
 from backbench.errors import BackbenchError
 from backbench.grouping import group_by
@@ -30,7 +30,7 @@ def compare(base_name: str, head_name: str, results: Path, thresholds: Threshold
     past = group_by(alike, lambda result: result.row.case_id)
 
     cases = {id(case.row): case for case in base.cases + head.cases}
-    matches, _ = verdicts.match(base.rows, head.rows)
+    matches, _ = counterparts.match(base.rows, head.rows)
     pairs = [Pair(cases[id(old)], cases[id(new)]) for old, new in matches if old]
     judged = [pair for pair in pairs if not pair.is_skipped]
     in_base, in_head = history.of_run(base), history.of_run(head)

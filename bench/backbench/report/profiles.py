@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from backbench.analysis import layer_errors, operator_totals, verdicts
+from backbench.analysis import counterparts, layer_errors, operator_totals
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.records.profiles import Difference, Layer, Op, OperatorProfile, Total
@@ -142,7 +142,7 @@ def pairs(heads: Sequence[OperatorProfile], bases: Sequence[OperatorProfile]) ->
     if len(bases) == len(heads) == 1:
         return [(bases[0], heads[0])]
     if bases:
-        matches, _ = verdicts.match(bases, heads)
+        matches, _ = counterparts.match(bases, heads)
         return [(base, head) for base, head in matches if base]
     found = []
     for first, *others in group_by(heads, group_key).values():

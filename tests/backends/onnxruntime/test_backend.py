@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from backbench.analysis import verdicts
+from backbench.analysis import counterparts
 from backbench.backends.candidates import Candidate
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
@@ -109,7 +109,7 @@ def test_all_is_no_precision_that_a_gate_can_require(plan):
 
 def test_a_conversion_is_not_compared_with_the_precision_that_it_computes_in(plan):
     fp32, converted = (case_of(plan, mlp(), name) for name in ("fp32", "int8-weights"))
-    assert verdicts.match([fp32], [converted]) == ([(None, converted)], [fp32])
+    assert counterparts.match([fp32], [converted]) == ([(None, converted)], [fp32])
     base, head = (Row.of(case.names, NO_RUN, Status(status="ok")) for case in (fp32, converted))
-    assert verdicts.match([base], [head.replace(recipe="int8 weights")])[1] == [base]
-    assert verdicts.match([base], [head.replace(recipe="as stored")])[1] == []
+    assert counterparts.match([base], [head.replace(recipe="int8 weights")])[1] == [base]
+    assert counterparts.match([base], [head.replace(recipe="as stored")])[1] == []

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from backbench.analysis import profile_json, verdicts
+from backbench.analysis import counterparts, profile_json
 from backbench.backends.workspace import Limits
 from backbench.errors import BackbenchError, CaseError, nothing_could
 from backbench.exchange import importing
@@ -104,7 +104,7 @@ def _groups(head: list[Plan], base: list[Plan]) -> list[list[Case]]:
     heads, bases = (
         [case for case in cases_of(plans) if not case.workload.name] for plans in (head, base)
     )
-    matches, _ = verdicts.match(bases, heads)
+    matches, _ = counterparts.match(bases, heads)
     if len(bases) == len(heads) == 1:
         matches = list(zip(bases, heads, strict=True))
     group_of = {case: group for plan in head for group in plan.groups for case in group.cases}
