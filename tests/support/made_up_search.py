@@ -74,7 +74,7 @@ class Machine:
             return acceptance.accept(self.searcher, self.halves.held_out, lambda _: [], NO_RUN)
 
     def _announce(self, best, baseline):
-        acceptance.reserve_time(self.searcher)
+        acceptance.reserve_time(self.searcher, other_shapes=0)
 
     def _artifact(self, case):
         def make():

@@ -14,7 +14,7 @@ from backbench.models.cache import Cache
 from backbench.models.convert.int8_settings import Int8Settings
 from backbench.models.model import Model
 from backbench.models.padding_masks import padding_of
-from backbench.scenario.cases import Case
+from backbench.scenario.cases import Case, Sample
 from backbench.targets import device_of
 from backbench.wording import count
 from backbench_runners.worker import Service
@@ -137,6 +137,13 @@ def describe_calibration(case: Case) -> str:
             "`data` has no sample to spare for calibration; add some, or set `calibration`",
         )
     return f"calibrated on {len(samples)} {'real' if samples[0].real else 'generated'} samples"
+
+
+def part_of_calibration(case: Case, most: int) -> tuple[Sequence[Sample], str]:
+    """Choose samples from all over the calibration data, and say what they are."""
+    every, taken = case.calibration, min(most, len(case.calibration))
+    samples = [every[index * len(every) // taken] for index in range(taken)]
+    return samples, describe_calibration(replace(case, calibration=samples))
 
 
 def int8_weight_bits(case: Case, cache: Cache) -> int:

@@ -1,6 +1,6 @@
 """Plans the precisions that ONNX Runtime has without a static calibration."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import usable_cores
-from backbench.scenario.cases import Case
+from backbench.scenario.cases import Case, Sample
 from backbench.targets import device_of
 from backbench_runners.worker import Service
 
@@ -110,11 +110,10 @@ def _to_balanced(choices: Choices, case: Case, workspace: Workspace) -> Conversi
     parts = [f"uint8 activations per {'row' if choices.per_row else 'call'}"]
     if choices.rotation:
         parts.append(f"rotated in blocks of {choices.rotation}")
-    samples = case.calibration[:_SMOOTHING_SAMPLES] if choices.smoothing else []
+    samples: Sequence[Sample] = ()
     if choices.smoothing:
-        parts.append(
-            f"smoothing {recipes.describe_calibration(replace(case, calibration=samples))}"
-        )
+        samples, origin = recipes.part_of_calibration(case, _SMOOTHING_SAMPLES)
+        parts.append(f"smoothing {origin}")
     parts.append("int8 weights per channel" + (", limited in pairs" if saturates else ""))
     keys = [sample.key for sample in samples]
 

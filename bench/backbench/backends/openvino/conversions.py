@@ -11,7 +11,7 @@ The group of dynamically quantized activations is a load option, and no part of 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -55,7 +55,9 @@ def quantized(case: Case, workspace: Workspace) -> Artifact:
     """Plan the model with calibrated int8 activations."""
     recipes.require_fp32(case.model)
     settings = case.recipe.settings
-    samples, origin = _calibration(case, int(settings.get("samples", len(case.calibration))))
+    samples, origin = recipes.part_of_calibration(
+        case, int(settings.get("samples", len(case.calibration)))
+    )
     how = Quantization(
         bits=recipes.int8_weight_bits(case, workspace.cache),
         preset=str(settings.get("preset", "mixed")),
@@ -85,18 +87,11 @@ def compressed(recipe: str, case: Case, workspace: Workspace) -> Artifact:
     words = [f"{symmetry} {how.bits}-bit weights {scope}"]
     samples: Sequence[Sample] = ()
     if how.smoothing:
-        samples, origin = _calibration(case, _SMOOTHING_SAMPLES)
+        samples, origin = recipes.part_of_calibration(case, _SMOOTHING_SAMPLES)
         words += [f"smoothed by {how.smoothing:g}", origin]
     if how.has_float_tables:
         words.append("tables in float")
     return _planned(case, workspace, how, samples, words)
-
-
-def _calibration(case: Case, most: int) -> tuple[Sequence[Sample], str]:
-    """Choose samples from all over the calibration data, and say what they are."""
-    every, taken = case.calibration, min(most, len(case.calibration))
-    samples = [every[index * len(every) // taken] for index in range(taken)]
-    return samples, recipes.describe_calibration(replace(case, calibration=samples))
 
 
 def _planned(

@@ -1,7 +1,7 @@
 """Times the search's favourites afresh, and accepts one on samples that the search never saw."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from backbench.analysis.gate_use import gate_use, loss
@@ -14,7 +14,7 @@ from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import to_record
 from backbench.measure.stop_rules import StopRule
 from backbench.records.metrics import highest_peak_mib
-from backbench.records.row import OfRun
+from backbench.records.row import OfRun, Row
 from backbench.records.schema import CaseRecord
 from backbench.records.searches import Goal, Result
 from backbench.scenario.cases import Case, Sample
@@ -91,6 +91,14 @@ def front(
     return kept
 
 
+@dataclass(eq=False)
+class _Finalist:
+    trial: Trial
+    prepared: PreparedCase
+    result: Result
+    other_shapes: list[CaseRecord] = field(default_factory=list)
+
+
 def accept(
     searcher: Searcher,
     held_out: Sequence[Sample],
@@ -99,58 +107,76 @@ def accept(
 ) -> Accepted:
     trials, clock, preferred = searcher.trials, searcher.trials.clock, favourites(searcher)
     floats = _best_floats(searcher)
+    later_s = _later_s(len(at_other_shapes(floats[0])), searcher)
+
+    def left_s() -> float:
+        return clock.budget_s - clock.spent_s - later_s
+
     chosen = [*floats, *preferred[:1]]
     for trial in [*preferred[1:2], *_near_misses(searcher)[::-1], *preferred[2:]]:
-        if clock.budget_s - clock.spent_s > _seconds_for(len(chosen) + 1, searcher):
+        if left_s() > _seconds_for(len(chosen) + 1, searcher):
             chosen.append(trial)
     prepared = [trials.preparer.prepare(trials.case(one.candidate, held_out)) for one in chosen]
-    later_s = clock.estimate_s("judge") * len(at_other_shapes(floats[0])) + _WRITING_S
-    rule = Afresh(lambda: clock.budget_s - clock.spent_s - later_s)
-    records = [to_record(end, run) for end in measure_each(prepared, rule, trials.workspace)]
+    ends = measure_each(prepared, Afresh(left_s), trials.workspace)
+    records = [to_record(end, run) for end in ends]
     if not (timed := [record for record in records[: len(floats)] if record.blocks]):
         raise nothing_could("run", (f"{one.row.target}: {one.row.reason}" for one in records))
     fastest = min(timed, key=lambda record: record.row.latency_ms or 0)
-    results = [_result(*pair, fastest) for pair in zip(chosen, records, strict=True)]
+    finalists = [
+        _Finalist(trial, one, _result(trial, record, fastest))
+        for trial, one, record in zip(chosen, prepared, records, strict=True)
+    ]
+    baseline = finalists[records.index(fastest)]
+    sound = [one for one in finalists[: len(floats)] if one.result.case.row.status == "ok"]
+    fp32 = min(sound or [baseline], key=lambda one: cost(one.result, searcher.goal))
 
-    goal, rejected = searcher.goal, []
-    sound = [at for at in range(len(floats)) if records[at].row.status == "ok"]
-    fallback = min(sound or [records.index(fastest)], key=lambda at: cost(results[at], goal))
-    for at in [
-        *(at for one in preferred for at, other in enumerate(chosen) if other is one),
-        fallback,
-    ]:
-        if at == fallback or _is_better(results[at], results[fallback], goal):
-            others = [trials.preparer.prepare(case) for case in at_other_shapes(chosen[at])]
-            checks = [to_record(check_untimed(one, trials.workspace), run) for one in others]
-            if at == fallback or all(check.row.is_trusted for check in checks):
+    rejected = []
+    in_order = (one for trial in preferred for one in finalists if one.trial is trial)
+    for winner in [*in_order, fp32]:
+        if winner is fp32 or _is_better(winner.result, fp32.result, searcher.goal):
+            others = map(trials.preparer.prepare, at_other_shapes(winner.trial))
+            checks = (check_untimed(one, trials.workspace) for one in others)
+            winner.other_shapes = [to_record(check, run) for check in checks]
+            missed = [check.row for check in winner.other_shapes if not check.row.is_trusted]
+            if winner is fp32 or not missed:
                 break
-            missed = next(check.row for check in checks if not check.row.is_trusted)
-            reason = f"{missed.reason}, at {missed.shape}"
-            row = records[at].row.replace(
-                status="inaccurate", reason_code="below_gate", reason=reason
-            )
-            results[at] = results[at].replace(case=records[at].replace(row=row), outcome="missed")
-        rejected.append(records[at].row.case_id)
-    baseline = results[records.index(fastest)]
-    return Accepted(results, results[at], prepared[at], baseline, rejected, checks)
+            winner.result = _as_missed(winner.result, missed[0])
+        rejected.append(winner.result.case.row.case_id)
+    results = [one.result for one in finalists]
+    return Accepted(
+        results, winner.result, winner.prepared, baseline.result, rejected, winner.other_shapes
+    )
 
 
-def reserve_time(searcher: Searcher) -> None:
+def _as_missed(result: Result, elsewhere: Row) -> Result:
+    """Turn down a finalist because of its row at another shape."""
+    reason = f"{elsewhere.reason}, at {elsewhere.shape}"
+    row = result.case.row.replace(status="inaccurate", reason_code="below_gate", reason=reason)
+    return result.replace(case=result.case.replace(row=row), outcome="missed")
+
+
+def reserve_time(searcher: Searcher, other_shapes: int) -> None:
     """Keep the search from using the time that the acceptance is likely to need."""
     clock = searcher.trials.clock
-    needed_s = _seconds_for(_PLANNED_FINALISTS, searcher)
-    clock.reserved_s = min(needed_s, _MOST_RESERVED * clock.budget_s)
+    timing_s = min(_seconds_for(_PLANNED_FINALISTS, searcher), _MOST_RESERVED * clock.budget_s)
+    clock.reserved_s = timing_s + _later_s(other_shapes, searcher)
+
+
+def _later_s(other_shapes: int, searcher: Searcher) -> float:
+    """Estimate the time to judge the winner and the reference at other shapes, and to write."""
+    return 2 * other_shapes * _judging_s(searcher) + _WRITING_S
 
 
 def _seconds_for(finalists: int, searcher: Searcher) -> float:
-    """Estimate the acceptance's time. The reference's outputs count as one more finalist's."""
-    trials = searcher.trials
-    baseline = searcher.baseline.timed
-    assert baseline and baseline.row.latency_ms
-    judging_s = len(trials.samples) * baseline.row.latency_ms / 1e3
-    process_s = ((baseline.row.load_ms or 0) + 3 * baseline.row.latency_ms) / 1e3 + 1
-    each_s = judging_s + _PLANNED_PROCESSES * process_s
-    return finalists * each_s + judging_s + _WRITING_S
+    """Estimate the time to measure the finalists, and to compute their reference."""
+    row = searcher.baseline.timed_row
+    process_s = ((row.load_ms or 0) + 3 * (row.latency_ms or 0)) / 1e3 + 1
+    return (finalists + 1) * _judging_s(searcher) + finalists * _PLANNED_PROCESSES * process_s
+
+
+def _judging_s(searcher: Searcher) -> float:
+    row = searcher.baseline.timed_row
+    return ((row.load_ms or 0) + len(searcher.trials.samples) * (row.latency_ms or 0)) / 1e3
 
 
 def cost(result: Result, goal: Goal) -> float:

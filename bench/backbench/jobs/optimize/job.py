@@ -58,7 +58,7 @@ def optimize(
             trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run)
 
             def announce(best: Trial, baseline: Trial) -> None:
-                acceptance.reserve_time(searcher)
+                acceptance.reserve_time(searcher, len(subject.other_shapes))
                 gain = baseline.cost("latency") / best.cost("latency")
                 peak_mib = best.timed.row.peak_rss_mib if best.timed else None
                 progress.best(best.row.case_id, gain, peak_mib, clock.spent_s)
@@ -118,7 +118,8 @@ def _result(trial: Trial, searcher: Searcher) -> Result:
         record = record.replace(row=record.row.replace(**judged))
     outcome: Outcome = "hopeless"
     if not trial.is_usable:
-        outcome = "untried" if trial.row.reason_code == "timeout" else "unusable"
+        was_cut_short = trial.row.reason_code == "timeout" and searcher.trials.clock.ran_out
+        outcome = "untried" if was_cut_short else "unusable"
     elif trial.judged or trial.is_ruled_out:
         outcome = "passed" if trial.row.is_trusted else "missed"
     elif trial.is_eligible and searcher.cost(trial) < searcher.cost(searcher.best):

@@ -127,8 +127,8 @@ def _examined(
 
 def _latency_ms(trial: Trial) -> float:
     """Give the fastest call's time. Like a kernel's in a profile, other work barely adds to it."""
-    assert trial.timed and trial.timed.row.latency_ms
-    return trial.timed.row.min_ms or trial.timed.row.latency_ms
+    assert trial.timed_row.latency_ms
+    return trial.timed_row.min_ms or trial.timed_row.latency_ms
 
 
 def _error(row: Row) -> float:

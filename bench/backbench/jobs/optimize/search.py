@@ -52,7 +52,10 @@ class Searcher:
         if self.best.candidate.precision != "fp32":
             self._try_settings(self.baseline)
         self._judge_second_choice()
+        best = self.best
         self._try_recipes(offered, _LAST_RECIPES)
+        if self.best is not best:
+            self._try_settings(self.best)
 
     @property
     def floats(self) -> list[Trial]:
@@ -103,6 +106,7 @@ class Searcher:
 
     def _try_recipes(self, offered: list[Candidate], share: float) -> None:
         """Time those that are not yet timed, a few at once, and judge the promising ones."""
+        self._judge_contenders(share + _JUDGING)  # a search that was cut short may have left some
         waiting = offered
         while waiting := [one for one in waiting if self._is_worth_timing(self.trials.of(one))]:
             self.trials.time(waiting[:_BATCH], self.baseline, share)
@@ -110,13 +114,13 @@ class Searcher:
             waiting = waiting[_BATCH:]
 
     def _is_worth_timing(self, trial: Trial) -> bool:
-        """Drop a recipe unbuilt if its precision has proved far slower than the best."""
+        """Drop a recipe unbuilt if two others of its precision were far slower than the best."""
         if trial.timed or self.goal != "latency":
             return not trial.timed
         kind = trial.candidate.target, trial.candidate.precision
         alike = (t for t in self.trials if (t.candidate.target, t.candidate.precision) == kind)
-        least = min((self.cost(t) for t in alike if t.is_eligible), default=0)
-        trial.is_needless = least > self.cost(self.best) * _HOPELESS
+        costs = [self.cost(t) for t in alike if t.is_eligible]
+        trial.is_needless = len(costs) > 1 and min(costs) > self.cost(self.best) * _HOPELESS
         return not trial.is_needless
 
     def _contenders(self) -> list[Trial]:

@@ -59,6 +59,11 @@ class Trial:
         return record.row
 
     @property
+    def timed_row(self) -> Row:
+        assert self.timed
+        return self.timed.row
+
+    @property
     def is_usable(self) -> bool:
         return self.row.status in ("ok", "inaccurate")
 
@@ -233,7 +238,8 @@ class Trials:
         return replace(prepared, parts=parts, is_checked=False)
 
     def _keep(self, trial: Trial) -> None:
-        self.clock.ran_out |= trial.row.reason_code == "timeout"
+        # With time left, it is the user's --timeout that has ended it.
+        self.clock.ran_out |= trial.row.reason_code == "timeout" and self.clock.left_s() <= 0
         if not trial.is_usable:  # the next search may have the time, the memory or the device
             return
         key = self.case(trial.candidate).id
