@@ -124,6 +124,7 @@ def _nncf_weights(mode: str, problem: Problem, model: Any) -> Any:
 
 def _nncf_controlled(problem: Problem, model: Any) -> Any:
     import nncf
+    import openvino as ov
 
     def validate(compiled: Any, examples: list[Example]) -> tuple[float, list[float]]:
         request, scores = compiled.create_infer_request(), []
@@ -134,18 +135,22 @@ def _nncf_controlled(problem: Problem, model: Any) -> Any:
             )
         return problem.total(scores), scores
 
-    # A reverted layer gets its original weights back while its input stays smoothed, so with
-    # the default smoothing a transformer's error grows with each layer that is reverted.
-    no_smoothing = nncf.AdvancedSmoothQuantParameters(matmul=-1)
+    # A reverted layer gets its original weights back while its input stays smoothed, so a
+    # transformer's error grows with each one. Smoothing is off unless no layer need be reverted.
+    examples, advanced = list(problem.examples("searched")), nncf.AdvancedQuantizationParameters()
+    if problem.is_transformer:
+        whole = Path(problem.folder, WHOLE.replace(" ", "-"), "model.xml")
+        compiled = ov.compile_model(whole, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        reference = problem.total([problem.score(one, one.reference) for one in examples])
+        if reference - validate(compiled, examples)[0] > problem.allowed_loss + 1e-9:
+            advanced.smooth_quant_alphas = nncf.AdvancedSmoothQuantParameters(matmul=-1)
     return nncf.quantize_with_accuracy_control(
         model,
-        validation_dataset=nncf.Dataset(list(problem.examples("searched")), lambda one: one.inputs),
+        validation_dataset=nncf.Dataset(examples, lambda one: one.inputs),
         validation_fn=validate,
         max_drop=problem.allowed_loss + 1e-9,  # a drop that equals the gate passes
         drop_type=nncf.DropType.ABSOLUTE,
-        advanced_quantization_parameters=nncf.AdvancedQuantizationParameters(
-            smooth_quant_alphas=no_smoothing
-        ),
+        advanced_quantization_parameters=advanced,
         **_calibration(problem),
     )
 
@@ -155,7 +160,7 @@ def _on_openvino(convert: Callable[[Problem, Any], Any], needs_transformer: bool
 
 
 FLOATS = ("ONNX Runtime fp32", "OpenVINO fp32")
-CONTROLLED = "NNCF quantize_with_accuracy_control"
+WHOLE, CONTROLLED = "NNCF quantize", "NNCF quantize_with_accuracy_control"
 RECIPES = {
     FLOATS[0]: Recipe(".onnx", lambda problem, file: file.symlink_to(problem.model)),
     "quantize_dynamic": Recipe(".onnx", partial(_ort_dynamic, per_channel=False)),
@@ -166,7 +171,7 @@ RECIPES = {
     "MatMulNBits 8 bits": Recipe(".onnx", partial(_ort_blocks, bits=8, block=32), True),
     "MatMulNBits 4 bits": Recipe(".onnx", partial(_ort_blocks, bits=4, block=32), True),
     FLOATS[1]: _on_openvino(lambda problem, model: model),
-    "NNCF quantize": _on_openvino(_nncf_quantize),
+    WHOLE: _on_openvino(_nncf_quantize),
     "NNCF compress_weights int8": _on_openvino(partial(_nncf_weights, "int8_asym")),
     "NNCF compress_weights int4": _on_openvino(partial(_nncf_weights, "int4_asym"), True),
     CONTROLLED: _on_openvino(_nncf_controlled),
