@@ -10,6 +10,7 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
 from backbench.jobs.optimize import acceptance, holdout, journal, search, trials
 from backbench.jobs.optimize.clock import Clock
+from backbench.measure.forms import Measurement
 from backbench.models.cache import Cache
 from backbench.records.row import NO_RUN
 
@@ -22,9 +23,11 @@ class Figures:
     ms: float
     cosine: float = 0.99999
     mib: float = 100
+    precision: str = "int8"
     held_out_cosine: float | None = None
     lucky_ms: float | None = None
-    """The latency that a single process shows, where that differs."""
+    """The latency that up to `lucky_processes` show, where that differs."""
+    lucky_processes: int = 1
     fails: bool = False
 
 
@@ -37,7 +40,7 @@ class Prepared:
 
 @dataclass
 class Machine:
-    """`figures` has fp32 under "", and each int8 candidate under its variant."""
+    """`figures` has fp32 under "", and each other candidate under its variant."""
 
     figures: dict
     settings: list = field(default_factory=list)
@@ -50,7 +53,10 @@ class Machine:
     def optimize(self, case, monkeypatch, goal="latency", budget_s=1000):
         self.halves = holdout.halved(case.samples, 0)
         names = (name for name in self.figures if name and "=" not in name)
-        offered = [Candidate(target=TARGET, precision="int8", name=name) for name in names]
+        offered = [
+            Candidate(target=TARGET, precision=self.figures[name].precision, name=name)
+            for name in names
+        ]
         backend = installed().backend(TARGET)
         monkeypatch.setattr(backend, "candidates", lambda *_: offered)
         monkeypatch.setattr(backend, "settings", lambda *_: self.settings)
@@ -90,15 +96,15 @@ class Machine:
             raise KeyboardInterrupt
 
     def _measure(self, batch, rule, workspace):
-        members = [Prepared(one.case) for one in batch]
-        for member in members:
-            member.process_s = []
-        while not (members[0].process_s and rule.finished(members)):
-            self._spend(PROCESS_S * len(members))
-            for member in members:
+        running = members = [Measurement(one) for one in batch]
+        while running:
+            self._spend(PROCESS_S * len(running))
+            for member in running:
                 member.process_s.append(PROCESS_S)
+            finished = rule.finished(running)
+            running = [member for member in running if member not in finished]
         self.timed.append([one.case.variant for one in batch])
-        return [self._record(one.case, len(members[0].process_s)) for one in batch]
+        return [self._record(one.prepared.case, len(one.process_s)) for one in members]
 
     def _judge(self, prepared, workspace):
         self._spend(JUDGING_S)
@@ -112,7 +118,7 @@ class Machine:
             return made_up_runs.case(case.precision, (), TARGET, variant=case.variant, **failure)
         is_held_out = keys[0] == self.halves.held_out[0].key
         cosine = (is_held_out and figures.held_out_cosine) or figures.cosine
-        ms = (processes == 1 and figures.lucky_ms) or figures.ms
+        ms = (processes <= figures.lucky_processes and figures.lucky_ms) or figures.ms
         # Each process is a little off, and each candidate's in its own direction.
         sign = (-1) ** list(self.figures).index(case.variant)
         times_ms = [ms * (1 + 0.002 * sign * (index % 3 - 1)) for index in range(processes)]

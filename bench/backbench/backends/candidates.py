@@ -17,6 +17,8 @@ class Setting:
     options: Mapping[str, str] = field(default_factory=dict)
     """They are passed to the runtime, beside the scenario's own."""
     threads: int | None = None
+    only_saves_memory: bool = False
+    """Whether a search for the least latency should leave it out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +35,15 @@ class Candidate:
     """Whether its conversion can leave chosen layers in float."""
     rounding: Rounding | None = None
     """How it rounds a layer, for ranking them. None stands for what its precision usually does."""
+    only_saves_memory: bool = False
+    """Whether a search for the least latency should leave it out."""
     effort: float = 1.0
     """The rough time of its conversion, in conversions that only rewrite the model's file."""
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        """Its target and its precision. The recipes of one kind run at about the same speed."""
+        return self.target, self.precision
 
     @property
     def variant(self) -> str:

@@ -34,7 +34,8 @@ def test_the_fastest_that_passes_wins_and_the_hopeless_are_dropped(optimize):
     assert accepted.winner.speedup_lo < 2 < accepted.winner.speedup_hi
     assert judged_on_all(machine) == ["good"]
     assert machine.timed[1] == ["", "wrong", "slow", "good", "dull"]
-    assert [name(one) for one in accepted.finalists] == ["", "good", "wrong"]
+    processes = [(name(one), one.case.row.processes) for one in accepted.finalists]
+    assert processes == [("", 6), ("good", 6), ("wrong", 3)]
 
 
 def test_the_search_never_sees_the_samples_that_accept(optimize):
@@ -53,12 +54,12 @@ def test_a_favourite_that_misses_on_unseen_samples_gives_way_to_a_safer_one(opti
 
 
 def test_the_luck_that_picked_the_winner_is_not_in_its_speed_up(optimize):
-    accepted = optimize(Machine(FP32 | {"lucky": Figures(8, lucky_ms=4)}))
+    accepted = optimize(Machine(FP32 | {"lucky": Figures(8, lucky_ms=4, lucky_processes=2)}))
     assert accepted.winner.speedup == pytest.approx(1.25, rel=0.01)
 
 
 def test_a_gain_that_was_only_luck_leaves_fp32_the_winner(optimize):
-    accepted = optimize(Machine(FP32 | {"lucky": Figures(10, lucky_ms=8)}))
+    accepted = optimize(Machine(FP32 | {"lucky": Figures(10, lucky_ms=8, lucky_processes=2)}))
     assert accepted.winner is accepted.baseline
     assert len(accepted.rejected) == 1
 
@@ -100,6 +101,21 @@ def test_the_other_recipes_of_a_slow_precision_are_never_built(optimize):
     optimize(machine := Machine(FP32 | {f"recipe{index}": Figures(14) for index in range(8)}))
     assert len(machine.converted) == 4
     assert not machine.searcher.trials.left_out and not machine.searcher.trials.clock.ran_out
+
+
+@pytest.mark.parametrize(("cosine", "winner"), [(0.9995, "recipe0"), (0.99999, "four")])
+def test_four_bits_are_built_only_if_eight_leave_most_of_the_gate(optimize, cosine, winner):
+    eight = {f"recipe{n}": Figures(7 + n, cosine, precision="int8-weights") for n in range(4)}
+    machine = Machine(FP32 | eight | {"four": Figures(3, precision="int4-weights")})
+    assert name(optimize(machine).winner) == winner
+    assert ("four" in machine.converted) == (winner == "four")
+
+
+@pytest.mark.parametrize(("goal", "winner"), [("latency", ""), ("memory", "arena=0")])
+def test_a_setting_that_only_saves_memory_is_tried_for_that_goal(optimize, goal, winner):
+    setting = Setting(name="arena=0", options={"arena": "0"}, only_saves_memory=True)
+    machine = Machine(FP32 | {"arena=0": Figures(5, mib=50)}, [setting])
+    assert name(optimize(machine, goal=goal).winner) == winner
 
 
 def test_fixed_threads_stay_fixed(optimize):

@@ -1,6 +1,7 @@
 """The recipes and the settings that a search tries on ONNX Runtime, the likeliest first."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from backbench.backends.candidates import Candidate, Setting
@@ -36,14 +37,16 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     for_time = [*first, dynamic(), *static[:1], bf16, fp16, blocks("int8-weights"), *static[1:]]
     with_tables = [dynamic(**closest.recipe.settings, **small)] if small else []
     in_float = blocks("int8-weights", float_products=True, **small)
-    return [*for_time, *with_tables, blocks("int4-weights", **small), in_float]
+    for_memory = (replace(one, only_saves_memory=True) for one in (*with_tables, in_float))
+    return [*for_time, blocks("int4-weights", **small), *for_memory]
 
 
 def settings(case: Case) -> list[Setting]:
+    for_memory = partial(Setting, only_saves_memory=True)
     if device_of(case.target) == "cuda":
         return [
             Setting(name="nhwc", options={"prefer_nhwc": "1"}),
-            Setting(name="exact-arena", options={"arena_extend_strategy": "kSameAsRequested"}),
+            for_memory(name="exact-arena", options={"arena_extend_strategy": "kSameAsRequested"}),
         ]
     if device_of(case.target) != "cpu":
         return []
@@ -55,8 +58,8 @@ def settings(case: Case) -> list[Setting]:
     if case.threads > 1:
         found.append(Setting(name="small-tasks", options={"session.dynamic_block_base": "4"}))
     unplanned = {"enable_cpu_mem_arena": "0", "enable_mem_pattern": "0"}
-    found.append(Setting(name="no-arena", options=unplanned))
-    found.append(Setting(name="no-prepacking", options={"session.disable_prepacking": "1"}))
+    found.append(for_memory(name="no-arena", options=unplanned))
+    found.append(for_memory(name="no-prepacking", options={"session.disable_prepacking": "1"}))
     return found
 
 

@@ -41,13 +41,14 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
         dynamic = _dynamic(case)
         coarse = Recipe(settings={"group_size": 128})
         found = [
-            *(*dynamic[:1], *own[:1], bf16, *dynamic[1:2], *nncf, *own[1:], *dynamic[2:], fp16),
+            *(*dynamic[:1], *own[:1], bf16, *dynamic[1:2], *own[1:2]),
             compress(precision="int8-weights"),
+            *(*own[2:], *nncf, *dynamic[2:], fp16),
             compress(precision="int4-weights"),
             compress(precision="int4-weights", name="group=128", recipe=coarse),
         ]
     else:  # convolutions get neither 4 bits nor dynamic quantization
-        found = [*own[:1], *nncf, bf16, *own[1:], fp16, compress(precision="int8-weights")]
+        found = [*own[:2], bf16, *nncf, *own[2:], fp16, compress(precision="int8-weights")]
     if device_of(case.target) != "cpu":
         found.sort(key=lambda one: one is not fp16)
     return [replace(one, rounding=one.rounding or _rounding(one)) for one in found]

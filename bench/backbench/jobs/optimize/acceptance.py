@@ -1,6 +1,6 @@
 """Times the search's favourites afresh, and accepts one on samples that the search never saw."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -39,13 +39,18 @@ class Afresh(StopRule):
     """Gives all cases as many processes as time allows. No look at the figures ends it sooner."""
 
     left_s: Callable[[], float]
+    brief: Collection[PreparedCase] = ()
+    """The cases that can't win, and get only the processes that an interval needs."""
     anchored = False
 
     def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
         processes = max((len(member.process_s) for member in members), default=0)
-        next_s = sum(member.process_s[-1] + 0.5 for member in members)
+        if processes < MIN_PROCESSES:
+            return {}
+        brief = [member for member in members if member.prepared in self.brief]
+        next_s = sum(member.process_s[-1] + 0.5 for member in members if member not in brief)
         is_done = processes >= _MOST_PROCESSES or next_s > self.left_s()
-        return dict.fromkeys(members if processes >= MIN_PROCESSES and is_done else [], "budget")
+        return dict.fromkeys(members if is_done else brief, "budget")
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ def _near_misses(searcher: Searcher) -> list[Trial]:
     """List those that a looser gate would buy: the best of all, and the nearest to the gate."""
     to_beat = searcher.cost(searcher.best)
     reduced = (trial for trial in searcher.trials if trial.candidate.precision != "fp32")
-    missed = (t for t in reduced if t.is_eligible and (t.judged or t.is_ruled_out))
+    missed = (t for t in reduced if t.is_eligible and t.is_settled)
     better = [trial for trial in missed if searcher.cost(trial) < to_beat]
     found = front(better, searcher.cost, lambda trial: loss(trial.row))
     return found if len(found) <= _MOST_MISSES else [found[0], found[-1]]
@@ -112,12 +117,13 @@ def accept(
     def left_s() -> float:
         return clock.budget_s - clock.spent_s - later_s
 
-    chosen = [*floats, *preferred[:1]]
-    for trial in [*preferred[1:2], *_near_misses(searcher)[::-1], *preferred[2:]]:
+    chosen, misses = [*floats, *preferred[:1]], _near_misses(searcher)
+    for trial in [*preferred[1:2], *reversed(misses), *preferred[2:]]:
         if left_s() > _seconds_for(len(chosen) + 1, searcher):
             chosen.append(trial)
     prepared = [trials.preparer.prepare(trials.case(one.candidate, held_out)) for one in chosen]
-    ends = measure_each(prepared, Afresh(left_s), trials.workspace)
+    brief = [one for trial, one in zip(chosen, prepared, strict=True) if trial in misses]
+    ends = measure_each(prepared, Afresh(left_s, brief), trials.workspace)
     records = [to_record(end, run) for end in ends]
     if not (timed := [record for record in records[: len(floats)] if record.blocks]):
         raise nothing_could("run", (f"{one.row.target}: {one.row.reason}" for one in records))

@@ -120,7 +120,7 @@ def _result(trial: Trial, searcher: Searcher) -> Result:
     if not trial.is_usable:
         was_cut_short = trial.row.reason_code == "timeout" and searcher.trials.clock.ran_out
         outcome = "untried" if was_cut_short else "unusable"
-    elif trial.judged or trial.is_ruled_out:
+    elif trial.is_settled:
         outcome = "passed" if trial.row.is_trusted else "missed"
     elif trial.is_eligible and searcher.cost(trial) < searcher.cost(searcher.best):
         outcome = "untried"

@@ -10,7 +10,8 @@ from backbench.analysis.gate_use import gate_use
 from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.catalog import installed
 from backbench.errors import CaseError, nothing_could
-from backbench.jobs.optimize import mixing
+from backbench.grouping import group_by
+from backbench.jobs.optimize import hopeless, mixing
 from backbench.jobs.optimize.trials import Trial, Trials
 from backbench.records.searches import Goal
 from backbench.targets import device_of
@@ -20,11 +21,10 @@ _BATCH = 4
 _FIRST_RECIPES, _MIXING, _LAST_RECIPES = 0.45, 0.8, 0.9
 _JUDGING = 0.1
 """The further share in which the recipes that a stage has timed may be judged."""
-_HOPELESS = 1.3
-"""The recipes of one precision on one target seldom differ in speed by more than this."""
 _CLEAR_GAIN = 0.97
 """One process times a candidate, so a smaller gain than this may well be chance."""
-_CLOSE = 1.1
+_CLOSE = 1.2
+_MOST_RIVALS = 3
 _MOST_MIXED = 3
 
 
@@ -43,6 +43,7 @@ class Searcher:
         offered = list(self._offered())
         self._try_recipes(offered, _FIRST_RECIPES)
         self.trials.clock.ran_out = False  # what was put off gets another chance below
+        self._settle_close_rivals()
         self._mix()
         cut_mixing_short = self.trials.clock.ran_out
         self._try_recipes(offered, _MIXING)
@@ -98,11 +99,15 @@ class Searcher:
         return filter(None, itertools.chain(*itertools.zip_longest(*by_target)))
 
     def _is_possible(self, candidate: Candidate) -> bool:
-        if self.precisions and candidate.precision not in self.precisions:
+        is_asked = not self.precisions or candidate.precision in self.precisions
+        if not (is_asked and self._serves_goal(candidate)):
             return False
         with contextlib.suppress(CaseError):
             return bool(self.trials.preparer.artifact(self.trials.case(candidate)))
         return False
+
+    def _serves_goal(self, offer: Candidate | Setting) -> bool:
+        return self.goal == "memory" or not offer.only_saves_memory
 
     def _try_recipes(self, offered: list[Candidate], share: float) -> None:
         """Time those that are not yet timed, a few at once, and judge the promising ones."""
@@ -114,13 +119,10 @@ class Searcher:
             waiting = waiting[_BATCH:]
 
     def _is_worth_timing(self, trial: Trial) -> bool:
-        """Drop a recipe unbuilt if two others of its precision were far slower than the best."""
         if trial.timed or self.goal != "latency":
             return not trial.timed
-        kind = trial.candidate.target, trial.candidate.precision
-        alike = (t for t in self.trials if (t.candidate.target, t.candidate.precision) == kind)
-        costs = [self.cost(t) for t in alike if t.is_eligible]
-        trial.is_needless = len(costs) > 1 and min(costs) > self.cost(self.best) * _HOPELESS
+        timed = [other for other in self.trials if other.is_eligible]
+        trial.is_needless = hopeless.is_hopeless(trial.candidate, timed, self.best)
         return not trial.is_needless
 
     def _contenders(self) -> list[Trial]:
@@ -132,23 +134,24 @@ class Searcher:
     def _judge_contenders(self, share: float = 1.0) -> None:
         """Judge them on all of the search's samples, until one passes."""
         for trial in self._contenders():
-            if trial.judged or trial.is_ruled_out:
+            if trial.is_settled:
                 continue
             if self.trials.judge(trial.candidate, share) and trial.passes:
                 break
         self.announce(self.best, self.baseline)
 
     def _settle_close_rivals(self) -> None:
-        """Time again the candidates that one process can't tell from the best."""
+        """Time again the candidates that one process can't tell from the best, or from a mix."""
         if self.goal != "latency":
             return
-        best = self.best
-        close = (
-            t for t in self.trials if t.is_eligible and self.cost(t) < self.cost(best) * _CLOSE
-        )
-        hopeful = (t for t in close if t.passes or not (t.judged or t.is_ruled_out))
-        self.trials.time_again(sorted(hopeful, key=self.cost)[:_BATCH], best)
-        self._judge_contenders()
+        limit, baseline = self.cost(self.best) * _CLOSE, self.baseline
+        close = [t for t in self.trials if t.is_eligible and self.cost(t) < limit]
+        hopeful = (t for t in close if t.passes or not t.is_settled)
+        rivals = sorted((t for t in hopeful if t.candidate.precision != "fp32"), key=self.cost)
+        rivals = [*rivals[:_MOST_RIVALS], *self._mixable(close)[:1]]
+        if not all(trial.is_timed_again for trial in rivals[:_MOST_RIVALS]):
+            self.trials.time_again(rivals, baseline)
+            self._judge_contenders()
 
     def _judge_second_choice(self) -> None:
         """Find a slower candidate that passes with less error, in case the best is turned down."""
@@ -160,14 +163,20 @@ class Searcher:
 
     def _mix(self) -> None:
         """Leave some layers in float, in the recipes that would then have the most to offer."""
-        missed = [t for t in self._contenders() if t.candidate.can_mix and not t.passes]
-        for trial in sorted(missed, key=self._cost_if_mixed)[:_MOST_MIXED]:
+        for trial in self._mixable(self._contenders())[:_MOST_MIXED]:
             if self.cost(trial) < self.cost(self.best) * _CLEAR_GAIN:
                 plain = self.trials.of(Candidate(target=trial.candidate.target, precision="fp32"))
                 to_beat = self.cost(self.best)
                 mixes = mixing.mixes(trial, plain, self.trials, self.goal, to_beat, _MIXING)
                 self.trials.time([mix.candidate for mix in mixes], self.baseline)
                 self.announce(self.best, self.baseline)
+
+    def _mixable(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Take the most promising miss of each target and precision, the best first."""
+        missed = (t for t in trials if t.candidate.can_mix and t.is_settled and not t.passes)
+        whole = (trial for trial in missed if not trial.candidate.recipe.float_layers)
+        by_kind = group_by(sorted(whole, key=self._cost_if_mixed), lambda t: t.candidate.kind)
+        return [alike[0] for alike in by_kind.values()]
 
     def _cost_if_mixed(self, trial: Trial) -> float:
         """Guess the cost within the gate. A few layers tend to cause most of the error."""
@@ -190,7 +199,8 @@ class Searcher:
     def _settings(self, candidate: Candidate) -> Iterable[Setting]:
         case = self.trials.case(candidate)
         own = installed().backend(case.target).settings(case)
-        found = [one for one in own if not one.options.keys() & case.options.options.keys()]
+        free = (one for one in own if not one.options.keys() & case.options.options.keys())
+        found = list(filter(self._serves_goal, free))
         if not self.may_set_threads or case.options.threads:
             return [one for one in found if not one.threads]
         if device_of(case.target) == "cpu":

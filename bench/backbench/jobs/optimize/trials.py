@@ -36,7 +36,7 @@ class _Twice(Once):
         return super().finished([one for one in members if len(one.process_s) >= self.processes])
 
 
-@dataclass
+@dataclass(eq=False)
 class Trial:
     """What is known of a candidate."""
 
@@ -48,8 +48,9 @@ class Trial:
     judged: CaseRecord | None = None
     """Its accuracy on all of the search's samples."""
     float_layers: Sequence[FloatLayer] = ()
+    is_timed_again: bool = False
     is_needless: bool = False
-    """Whether its setting was of no use, or its precision was too slow to build it."""
+    """Whether its setting was of no use, or it was too hopeless to be built."""
 
     @property
     def row(self) -> Row:
@@ -87,6 +88,11 @@ class Trial:
     def is_ruled_out(self) -> bool:
         """Whether its worst sample so far misses the gate, which no further sample can undo."""
         return gate_use(self.row, with_task=False) > 1
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether it is known to pass or to miss on the search's samples."""
+        return bool(self.judged) or self.is_ruled_out
 
     @property
     def passes(self) -> bool:
@@ -187,6 +193,7 @@ class Trials:
         for trial, record in zip(rivals, records, strict=True):
             if record.blocks and first.blocks and beside.relative_time:
                 trial.relative_time = beside.relative_time / speedup(record, first).ratio.value
+                trial.is_timed_again = True
                 self._keep(trial)
 
     def judge(self, candidate: Candidate, share: float = 1.0) -> Trial | None:
