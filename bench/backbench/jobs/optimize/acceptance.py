@@ -28,6 +28,7 @@ _PLANNED_PROCESSES = 4
 _PLANNED_FINALISTS = 4
 _MOST_RESERVED = 0.4
 _CLEAR_SAVING = 0.97
+_WORTH_A_LOOSER_GATE = 0.9
 _RIVAL_FLOAT = 1.15
 _SAFE_USE = 0.1
 """An fp32 that uses no more than this share of the gate will pass on the held-out samples too."""
@@ -77,7 +78,7 @@ def favourites(searcher: Searcher) -> list[Trial]:
 
 def _near_misses(searcher: Searcher) -> list[Trial]:
     """List those that a looser gate would buy: the best of all, and the nearest to the gate."""
-    to_beat = searcher.cost(searcher.best)
+    to_beat = searcher.cost(searcher.best) * _WORTH_A_LOOSER_GATE
     reduced = (trial for trial in searcher.trials if trial.candidate.precision != "fp32")
     missed = (t for t in reduced if t.is_eligible and t.is_settled)
     better = [trial for trial in missed if searcher.cost(trial) < to_beat]

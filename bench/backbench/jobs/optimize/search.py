@@ -26,6 +26,8 @@ _CLEAR_GAIN = 0.97
 _CLOSE = 1.2
 _MOST_RIVALS = 3
 _MOST_MIXED = 3
+_FEW_THREADS, _SHORT_CALL_MS = 4, 5.0
+"""A call that is longer keeps this many threads busy."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Searcher:
         offered = list(self._offered())
         self._try_recipes(offered, _FIRST_RECIPES)
         self.trials.clock.ran_out = False  # what was put off gets another chance below
-        self._settle_close_rivals()
+        self._settle_close_rivals(before_mixing=True)
         self._mix()
         cut_mixing_short = self.trials.clock.ran_out
         self._try_recipes(offered, _MIXING)
@@ -140,17 +142,18 @@ class Searcher:
                 break
         self.announce(self.best, self.baseline)
 
-    def _settle_close_rivals(self) -> None:
+    def _settle_close_rivals(self, before_mixing: bool = False) -> None:
         """Time again the candidates that one process can't tell from the best, or from a mix."""
         if self.goal != "latency":
             return
-        limit, baseline = self.cost(self.best) * _CLOSE, self.baseline
-        close = [t for t in self.trials if t.is_eligible and self.cost(t) < limit]
-        hopeful = (t for t in close if t.passes or not t.is_settled)
-        rivals = sorted((t for t in hopeful if t.candidate.precision != "fp32"), key=self.cost)
-        rivals = [*rivals[:_MOST_RIVALS], *self._mixable(close)[:1]]
-        if not all(trial.is_timed_again for trial in rivals[:_MOST_RIVALS]):
-            self.trials.time_again(rivals, baseline)
+        reduced = [t for t in self.trials if t.is_eligible and t.candidate.precision != "fp32"]
+        to_mix = self._mixable(reduced)[:1] if before_mixing else []
+        limit = min([self.cost(self.best), *map(self._cost_if_mixed, to_mix)]) * _CLOSE
+        hopeful = (t for t in reduced if self.cost(t) < limit and (t.passes or not t.is_settled))
+        rivals = sorted(hopeful, key=self.cost)[:_MOST_RIVALS]
+        is_clear = rivals == [self.best] and limit < self.cost(self.baseline) and not to_mix
+        if not (is_clear or all(trial.is_timed_again for trial in rivals)):
+            self.trials.time_again([*rivals, *to_mix], self.baseline)
             self._judge_contenders()
 
     def _judge_second_choice(self) -> None:
@@ -164,7 +167,9 @@ class Searcher:
     def _mix(self) -> None:
         """Leave some layers in float, in the recipes that would then have the most to offer."""
         for trial in self._mixable(self._contenders())[:_MOST_MIXED]:
-            if self.cost(trial) < self.cost(self.best) * _CLEAR_GAIN:
+            # Another recipe will need float layers too, so it must promise more than a mix has given.
+            hope = self._cost_if_mixed if self.best.candidate.recipe.float_layers else self.cost
+            if hope(trial) < self.cost(self.best) * _CLEAR_GAIN:
                 plain = self.trials.of(Candidate(target=trial.candidate.target, precision="fp32"))
                 to_beat = self.cost(self.best)
                 mixes = mixing.mixes(trial, plain, self.trials, self.goal, to_beat, _MIXING)
@@ -184,7 +189,7 @@ class Searcher:
         return kept * self.cost(trial) + (1 - kept) * self.cost(self.baseline)
 
     def _try_settings(self, trial: Trial) -> None:
-        tried = [trial.candidate.with_setting(one) for one in self._settings(trial.candidate)]
+        tried = [trial.candidate.with_setting(one) for one in self._settings(trial)]
         self.trials.time(tried, trial)
         others, to_beat = list(map(self.trials.of, tried)), self.cost(trial) * _CLEAR_GAIN
         if self.goal == "latency":  # of several settings without effect, one tends to be lucky
@@ -196,14 +201,17 @@ class Searcher:
             other.is_needless = spoils_fp32 or self.cost(other) > to_beat
         self._judge_contenders()
 
-    def _settings(self, candidate: Candidate) -> Iterable[Setting]:
-        case = self.trials.case(candidate)
+    def _settings(self, trial: Trial) -> Iterable[Setting]:
+        case = self.trials.case(trial.candidate)
         own = installed().backend(case.target).settings(case)
         free = (one for one in own if not one.options.keys() & case.options.options.keys())
         found = list(filter(self._serves_goal, free))
         if not self.may_set_threads or case.options.threads:
             return [one for one in found if not one.threads]
         if device_of(case.target) == "cpu":
-            fewer = sorted({case.threads // 2, 1} - {0, case.threads}, reverse=True)
+            counts = {case.threads // 2} if case.threads > _FEW_THREADS else set()
+            if self.goal == "memory" or (trial.timed_row.latency_ms or 0) < _SHORT_CALL_MS:
+                counts = {case.threads // 2, 1}
+            fewer = sorted(counts - {0, case.threads}, reverse=True)
             found += [Setting(name=f"threads={count}", threads=count) for count in fewer]
         return found
