@@ -113,3 +113,11 @@ def test_a_conversion_is_not_compared_with_the_precision_that_it_computes_in(pla
     base, head = (Row.of(case.names, NO_RUN, Status(status="ok")) for case in (fp32, converted))
     assert counterparts.match([base], [head.replace(recipe="int8 weights")])[1] == [base]
     assert counterparts.match([base], [head.replace(recipe="as stored")])[1] == []
+
+
+@pytest.mark.runtime
+def test_a_model_without_attention_is_not_passed_off_as_fused(plan):
+    case = replace(case_of(plan, mlp(), "int8-dynamic"), recipe=Recipe({"fused": True}))
+    with open_probe(selection.parse(installed(), [])) as probe:
+        error = Preparer(probe).prepare(case).error
+    assert error.skips and "finds no attention that it can fuse" in error.reason

@@ -39,6 +39,8 @@ class Choices:
     rotation: int = 0
     per_row: bool = False
     """This and the two before are the steps of `convert/balancing.py`, for int8-dynamic."""
+    fused: bool = False
+    """Whether attention is fused into one operator before plain int8-dynamic."""
     block_size: int = 32
     float_products: bool = False
     """Whether compressed weights are multiplied with float activations, on a CPU too."""
@@ -99,9 +101,14 @@ def _to_dynamic(choices: Choices, case: Case, workspace: Workspace) -> Conversio
     )
     converter = workspace.helpers.converter(_CONVERTER)
     convert = partial(
-        converter.to_dynamic, bits=bits, convolutions=convolutions, **_scope(choices, case)
+        converter.to_dynamic,
+        bits=bits,
+        convolutions=convolutions,
+        fused=choices.fused,
+        **_scope(choices, case),
     )
-    return Conversion("int8-dynamic", f"uint8 activations per call, {layers}", 0.5, convert)
+    text = f"uint8 activations per call, {layers}" + (", fused attention" if choices.fused else "")
+    return Conversion("int8-dynamic", text, 0.5, convert)
 
 
 def _to_balanced(choices: Choices, case: Case, workspace: Workspace) -> Conversion:

@@ -33,8 +33,11 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     closest = dynamic(per_row=True, rotation=_ROTATION, **smoothing)
     faster = dynamic(rotation=_ROTATION, **smoothing)
     # A task's gate is usually looser than a cosine's, so that the faster recipes may well pass.
-    first = [closest, faster] if case.max_drop is None else [faster, closest]
-    for_time = [*first, dynamic(), *static[:1], bf16, fp16, blocks("int8-weights"), *static[1:]]
+    # The fusion renames the layers, so that none can be chosen to stay in float.
+    fused = replace(dynamic(fused=True), can_mix=False, effort=3)
+    plain = [fused, dynamic()] if _has_operator(case.model, "Softmax") else [dynamic()]
+    first = [closest, faster, *plain] if case.max_drop is None else [faster, *plain, closest]
+    for_time = [*first, *static[:1], bf16, fp16, blocks("int8-weights"), *static[1:]]
     with_tables = [dynamic(**closest.recipe.settings, **small)] if small else []
     in_float = blocks("int8-weights", float_products=True, **small)
     for_memory = (replace(one, only_saves_memory=True) for one in (*with_tables, in_float))
@@ -51,8 +54,7 @@ def settings(case: Case) -> list[Setting]:
     if device_of(case.target) != "cpu":
         return []
     found = []
-    nodes = case.model.outline.graph.node if case.model.outline else []
-    if any(node.op_type in ("Erf", "Gelu") for node in nodes):
+    if _has_operator(case.model, "Erf", "Gelu"):
         options = {"optimization.enable_gelu_approximation": "1"}
         found.append(Setting(name="fast-gelu", options=options))
     if case.threads > 1:
@@ -91,6 +93,10 @@ def _candidate(
         rounding=rounding,
         effort=effort,
     )
+
+
+def _has_operator(model: Model, *op_types: str) -> bool:
+    return any(n.op_type in op_types for n in (model.outline.graph.node if model.outline else ()))
 
 
 def _has_large_tables(model: Model) -> bool:

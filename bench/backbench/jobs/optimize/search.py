@@ -167,7 +167,7 @@ class Searcher:
     def _mix(self) -> None:
         """Leave some layers in float, in the recipes that would then have the most to offer."""
         for trial in self._mixable(self._contenders())[:_MOST_MIXED]:
-            # Another recipe will need float layers too, so it must promise more than a mix has given.
+            # Another recipe needs float layers too, so it must promise more than the last mix.
             hope = self._cost_if_mixed if self.best.candidate.recipe.float_layers else self.cost
             if hope(trial) < self.cost(self.best) * _CLEAR_GAIN:
                 plain = self.trials.of(Candidate(target=trial.candidate.target, precision="fp32"))

@@ -3,11 +3,23 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from onnx import TensorProto
+
 from backbench.backends.onnxruntime.convert.rewriting import Product, Rewriter
 from backbench.models import onnx_reader, weights
 from backbench_runners.protocol import UnsupportedError
 
 OPSET = 13
+
+
+def fuse_attention(source: Path, destination: Path) -> None:
+    """Apply ONNX Runtime's offline fusions for transformers, after which one kernel attends."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    fused = optimize_model(str(source), "bert", opt_level=0)
+    if not fused.get_nodes_by_op_type("Attention"):
+        raise UnsupportedError("ONNX Runtime's optimizer finds no attention that it can fuse")
+    fused.save_model_to_file(str(destination), use_external_data_format=True)
 
 
 def plain_products(rewriter: Rewriter) -> None:
@@ -54,6 +66,7 @@ def quantize(
         reduce_range=bits == 7,
         weight_type=QuantType.QUInt8 if is_unsigned else QuantType.QInt8,
         use_external_data_format=True,
-        extra_options={"EnableSubgraph": True},
+        # ONNX can't infer the types that follow ONNX Runtime's own operators.
+        extra_options={"EnableSubgraph": True, "DefaultTensorType": TensorProto.FLOAT},
     )
     weights.ModelWriter(destination).save(onnx_reader.parse(quantized), quantized.parent)

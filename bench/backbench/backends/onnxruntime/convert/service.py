@@ -20,10 +20,14 @@ class OnnxRuntimeService:
         *,
         bits: int,
         convolutions: bool,
+        fused: bool = False,
         tables: bool,
         float_layers: list[str],
     ) -> None:
         with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+            if fused:
+                dynamic.fuse_attention(source, joined := Path(scratch, "fused", "model.onnx"))
+                source = joined
             rewriter = Rewriter(source, plain := Path(scratch, "plain.onnx"), dynamic.OPSET)
             nodes = dynamic.chosen_nodes(rewriter, convolutions, float_layers)
             dynamic.plain_products(rewriter)
