@@ -5,6 +5,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,10 +43,11 @@ def output_folder(default: str) -> Any:
     return option("DIR", "Where to write.", "--output", "-o", default=Path(default))
 
 
-def finite(seconds: float | None) -> float | None:
-    if seconds is not None and not 0 < seconds < 1e9:
-        raise typer.BadParameter(f"found {seconds}; expected seconds above 0")
-    return seconds
+def seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) < 1e9:
+            return float(text)
+    raise typer.BadParameter(f"found {text!r}; expected seconds above 0, as a number such as 300")
 
 
 def _amount(units: dict[str, float]) -> Callable[[str], float]:
@@ -211,7 +213,7 @@ class SelectionFlags:
 @dataclass(frozen=True, kw_only=True)
 class SettingsFlags:
     timeout: float = option(
-        "S", "The most that a load or call may take.", default=900, callback=finite
+        "S", "The most that a load or call may take.", default=900, parser=seconds
     )
     memory_limit: int | None = option("MIB", "Fail a case whose worker grows past this.", min=1)
     results: Path = RESULTS

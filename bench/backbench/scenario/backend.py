@@ -121,8 +121,8 @@ class Catalog(Generic[_B]):
                 return name
         if text.strip().casefold() == MIXED:
             raise ValueError(
-                f"{text!r} can't be asked for: `backbench optimize` makes such a model, by "
-                "choosing which layers stay in float"
+                f"{text!r} can't be asked for: name a precision such as int8, and `backbench "
+                "optimize` leaves some layers in float by itself if that misses the gate"
             )
         raise ValueError(f"unknown precision {text!r}; {suggest(text, self.precisions)}")
 

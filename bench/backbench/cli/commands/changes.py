@@ -26,7 +26,7 @@ def ab(
     cases: flags.SelectionFlags = flags.group(),
     quick: bool = switch("--quick", "The smallest shape, and a budget of 15 s."),
     budget: float | None = option(
-        "S", "Sampling per case; 40 s. A slow model may take more.", callback=flags.finite
+        "S", "Sampling per case; 40 s. A slow model may take more.", parser=flags.seconds
     ),
     thresholds: flags.ThresholdFlags = flags.group(),
     require_verdict: bool = _REQUIRE_VERDICT,

@@ -79,7 +79,7 @@ def _goal(text: str) -> str:
 def optimize(
     scenario: str = argument("SCENARIO or MODEL", help=None),
     output: Path = option("DIR", "Where the winner goes.", "--output", "-o", default=...),
-    budget: float = option("S", "The time for all of it.", default=300, callback=flags.finite),
+    budget: float = option("S", "The time for all of it.", default=300, parser=flags.seconds),
     goal: str = option("latency|memory", "What to minimise.", default="latency", callback=_goal),
     cases: flags.SelectionFlags = flags.group(
         f"targets precisions dims shapes threads suite pythons {flags.SAMPLE_FLAGS} max_drop metric"
@@ -127,7 +127,7 @@ def tune(
     ),
     max_float: int | None = option("N", "The most nodes that may run in float.", min=0),
     budget: float = option(
-        "S", "When to stop refining the result.", default=180, callback=flags.finite
+        "S", "When to stop refining the result.", default=180, parser=flags.seconds
     ),
     as_json: bool = flags.JSON,
 ) -> None:
