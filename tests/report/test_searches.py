@@ -109,6 +109,7 @@ def test_a_looser_gate_leaves_the_room_that_a_search_asks_for(cosine, sqnr_db, d
     [
         (result("int8", 0.9, cosine=0.9), "Nothing that was tried clearly beats fp32"),
         (result("int8", 2, cosine=0.9), "int8 looked better but did not pass"),
+        (result("int8", 2), "int8 passed and looked better, but was not measured afresh."),
         (result("int8", 2, outcome="untried"), "int8 looked better. It was not measured afresh"),
         (
             result("int8", 1, status="skipped", reason="no kernels", outcome="unusable").replace(
@@ -131,6 +132,13 @@ def test_favourites_that_were_turned_down_are_named():
     assert "preferred openvino:cpu int8, but on the held-out samples its cosine 0.998500" in text
     assert "preferred openvino:cpu bf16, but measured afresh it is 1.01× (0.99–1.03)" in text
     assert "its pass is less sure" in text
+    assert "while the machine is idle" not in text
+
+
+def test_a_large_gain_that_noise_hid_is_worth_another_search():
+    noisy = result("int8", 1.23).replace(speedup_lo=0.87, speedup_hi=1.76)
+    text = said(search(None, noisy, rejected=[noisy.case.row.case_id]))
+    assert "no clear gain. The timings varied widely, so search again" in text
 
 
 def test_the_answer_tells_of_time_resuming_and_synthetic_figures():

@@ -55,7 +55,10 @@ def _turned_down(search: Search) -> list[str]:
         lead = f"The search preferred {case_label(row)}, but"
         if result.outcome == "passed":
             figure = _gain(result, search)
-            found.append(f"{lead} measured afresh it {figure}, which is no clear gain.")
+            note = f"{lead} measured afresh it {figure}, which is no clear gain."
+            if search.goal == "latency" and (result.speedup or 0) >= _MUCH_BETTER:
+                note += " The timings varied widely, so search again while the machine is idle."
+            found.append(note)
         elif result.outcome == "missed":
             verdict = f"{lead} on the held-out samples {fault(row)}"
             found.append(task_answers.with_figures(verdict, row))
@@ -82,6 +85,11 @@ def _for_a_looser_gate(search: Search) -> list[str]:
     finalists = {one.case.row.case_id for one in search.finalists}
     if unchecked := [one for one in better(search.tried) if one.case.row.case_id not in finalists]:
         best = unchecked[-1]
+        if best.outcome == "passed":  # the gate did not keep it out
+            label = case_label(best.case.row)
+            return [
+                f"In the search, {label} passed and looked better, but was not measured afresh."
+            ]
         miss = " but did not pass" if best.outcome == "missed" else ""
         return [
             f"In the search, {case_label(best.case.row)} looked better{miss}. "
