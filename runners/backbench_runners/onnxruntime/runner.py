@@ -55,6 +55,10 @@ class OnnxRuntimeRunner(protocol.Runner):
             raise UnsupportedError(f"ONNX Runtime has no dynamic int8 kernels on {device}")
         if precision in ("int8-dynamic", "int8-weights", "int4-weights"):
             return f"onnxruntime-{precision}"
+        if precision.endswith("-weights"):
+            raise UnsupportedError(
+                f"ONNX Runtime runs {precision} only from a file that is stored so"
+            )
         raise UnsupportedError(f"ONNX Runtime has no {precision} arithmetic")
 
     def settings(self, spec: LoadSpec) -> protocol.Settings:

@@ -56,6 +56,8 @@ class OpenVinoRunner(protocol.Runner):
             return precision
         if precision == "int8-dynamic":
             return self._dynamic_recipe(device)
+        if precision.endswith("-weights"):
+            raise UnsupportedError(f"OpenVINO runs {precision} only from a file that is stored so")
         if precision not in (*_HINTS, "int8"):
             raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")
         if device != "cpu" and device in self.devices():  # an NPU's kernels can't be read back

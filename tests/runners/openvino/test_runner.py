@@ -50,3 +50,9 @@ def test_a_figure_from_another_device_never_gets_a_gpus_name(measure, double, ra
     double("openvino", "intel", ran_on=ran_on.upper())
     (row,) = measure(small_models.mlp(), ["openvino:gpu"])
     assert (row.reason_code, row.ran_device, row.latency_ms) == ("device_fallback", ran_on, None)
+
+
+def test_weights_that_no_recipe_makes_must_come_in_the_file(measure):
+    rows = measure(small_models.mlp(), ["openvino:cpu", "onnxruntime:cpu"], ["fp16-weights"])
+    assert [row.status for row in rows] == ["skipped", "skipped"]
+    assert all("runs fp16-weights only from a file that is stored so" in r.reason for r in rows)
