@@ -39,7 +39,7 @@ def test_the_order_follows_the_kind_of_model(case_of, workspace):
     products = offers.candidates(case_of(small_models.mlp()), workspace)
     convolutions = offers.candidates(case_of(small_models.cnn()), workspace)
     assert products[0].precision == "int8-dynamic"
-    assert names(convolutions)[:2] == ["int8", "int8 nncf"]
+    assert names(convolutions)[:4] == ["int8", "int8 mse", "bf16", "int8 nncf"]
     assert not {"int8-dynamic", "int4-weights"} & {one.precision for one in convolutions}
     assert len(set(names(products))) == len(products)
 

@@ -20,7 +20,7 @@ from backbench_runners.service import read_tensors
 
 class NncfService:
     def __init__(self) -> None:
-        nncf.set_log_level(logging.ERROR)
+        logging.getLogger("nncf").setLevel(logging.ERROR)
 
     def quantize(
         self, source: Path, destination: Path, samples: list[Path], how: Quantization
