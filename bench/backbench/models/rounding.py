@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from backbench.models import smoothquant
+
 Floats = NDArray[np.float32]
-_OUTLIER_RATIO = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,11 +59,10 @@ def rounded_weights(values: Floats, channel_axis: int, bits: int, group: int | N
 def smoothing_divisors(bounds: Floats, weight_peaks: Floats, rounding: Rounding) -> Floats | None:
     """Find the divisors that move an activation's outlying channels into the weights, if any."""
     peaks, alpha = np.abs(bounds).max(axis=0), rounding.smoothing
-    least = _OUTLIER_RATIO * np.median(peaks) if rounding.activations == "static" else 0
-    if alpha is None or peaks.max() <= least or not weight_peaks.any():
+    is_even = rounding.activations == "static" and smoothquant.is_even(peaks)
+    if alpha is None or is_even or not (peaks.any() and weight_peaks.any()):
         return None
-    peaks, weight_peaks = (np.maximum(one, one.max() * 1e-4) for one in (peaks, weight_peaks))
-    return np.asarray(peaks**alpha / weight_peaks ** (1 - alpha), np.float32)
+    return smoothquant.divisors(peaks, weight_peaks, alpha)
 
 
 def static_grid(bounds: Floats, divisors: Floats | None = None) -> Floats:

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from backbench.backends.openvino.float_layers import float_constant
 from backbench.grouping import group_by
+from backbench.models import smoothquant
 from backbench_runners.protocol import Tensors
 
-_LEAST_PEAK = 1e-3
-"""As a share of the largest. A channel that calibration leaves idle may be busy on other data."""
+_LEAST_PEAK = 1e-3  # of a channel, as a share of the largest
 _Vector = NDArray[np.float32]
 
 
@@ -36,7 +36,7 @@ def smooth(model: Any, samples: Iterable[Tensors], strength: float, kept: Collec
         weight_peaks = np.max([np.abs(_rows(product)).max(axis=1) for product in group], axis=0)
         if not all(0 < peak.max() < np.inf for peak in (activation_peaks, weight_peaks)):
             continue
-        scales = _floored(activation_peaks) ** strength / _floored(weight_peaks) ** (1 - strength)
+        scales = smoothquant.divisors(activation_peaks, weight_peaks, strength, _LEAST_PEAK)
         scaled = ops.multiply(group[0].input_value(0), ops.constant(1 / scales))
         for product in group:
             rows = _rows(product) * scales[:, None]
@@ -88,8 +88,3 @@ def _rows(product: Any) -> _Vector:
     """Give a product's weights with a row for each channel of its activations."""
     weights: _Vector = float_constant(product.input_value(1)).get_data(dtype=np.float32)
     return weights.T if _is_transposed(product) else weights
-
-
-def _floored(peaks: _Vector) -> _Vector:
-    floored: _Vector = np.maximum(peaks, peaks.max() * np.float32(_LEAST_PEAK))
-    return floored

@@ -12,12 +12,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from backbench.models import weights
+from backbench.models import smoothquant, weights
 from backbench.models.convert.int8_layers import Layer
 from backbench.models.convert.int8_statistics import Range
 
 Divisors = NDArray[np.float32]
-_OUTLIER_RATIO = 4.0
 _ALPHAS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _LEAST_GAIN = 0.9
 """Smoothing may cost a multiplication, so it must cut the expected error to this share."""
@@ -33,19 +32,17 @@ def choose_divisors(
 ) -> Divisors | None:
     """Find the divisors of an activation that feeds these MatMuls, or None to leave it as it is."""
     peaks = np.abs(bounds).max(axis=0)
-    # By default only where one scale would waste two bits or more on most channels.
-    is_even = smoothing == "outliers" and peaks.max() <= _OUTLIER_RATIO * np.median(peaks)
+    is_even = smoothing == "outliers" and smoothquant.is_even(peaks)
     if smoothing == "off" or is_even or not peaks.any():
         return None
     sizes = [np.abs(weights.read(layer.weight, folder)) for layer in fed]
     rows = np.max([one.max(axis=1) for one in sizes], axis=0)
     if not rows.any():
         return None
-    peaks, rows = (np.maximum(one, one.max() * 1e-4) for one in (peaks, rows))
     if smoothing == "outliers":
-        return np.asarray(np.sqrt(peaks / rows), np.float32)
+        return smoothquant.halfway_divisors(peaks, rows)
     alphas = _ALPHAS if isinstance(smoothing, str) else [smoothing]
-    options = [np.asarray(peaks**alpha / rows ** (1 - alpha), np.float32) for alpha in alphas]
+    options = [smoothquant.divisors(peaks, rows, alpha) for alpha in alphas]
     if smoothing != "auto":
         return options[0]
     if moments is None:

@@ -20,6 +20,7 @@ from onnx import TensorProto
 
 from backbench.backends.onnxruntime.convert.rewriting import Floats, Product, Rewriter
 from backbench.grouping import group_by
+from backbench.models import smoothquant
 from backbench.models.convert import editing
 from backbench_runners.protocol import Tensors, UnsupportedError
 
@@ -114,8 +115,7 @@ class Balancer:
         matrices = (self._rewriter.read(product.matrix) for product in fed)
         rows = np.max([_size(np.abs(m).max(1), np.square(m).mean(1)) for m in matrices], axis=0)
         if rows.any() and (channels := self._sizes[operand]).any():
-            channels, rows = (np.maximum(one, _LEAST_SIZE * one.max()) for one in (channels, rows))
-            self._divisors[operand] = np.sqrt(channels / rows)
+            self._divisors[operand] = smoothquant.halfway_divisors(channels, rows, _LEAST_SIZE)
 
     def _write(self, product: Product) -> None:
         rewriter, result, name = self._rewriter, product.result, product.node.name
