@@ -8,7 +8,7 @@ import made_up_runs
 from backbench.backends.candidates import Candidate
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
-from backbench.jobs.optimize import acceptance, holdout, journal, search, trials
+from backbench.jobs.optimize import acceptance, holdout, journal, reserve, search, trials
 from backbench.jobs.optimize.clock import Clock
 from backbench.measure.forms import Measurement
 from backbench.models.cache import Cache
@@ -80,7 +80,7 @@ class Machine:
             return acceptance.accept(self.searcher, self.halves.held_out, lambda _: [], NO_RUN)
 
     def _announce(self, best, baseline):
-        acceptance.reserve_time(self.searcher, other_shapes=0)
+        reserve.reserve_time(self.searcher, other_shapes=0)
 
     def _artifact(self, case):
         def make():

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from backbench.jobs.optimize.acceptance import front
 from backbench.jobs.optimize.holdout import halved, unseen
+from backbench.jobs.optimize.shortlist import front
 from backbench.scenario.cases import Sample
 
 

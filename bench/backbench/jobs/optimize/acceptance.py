@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
-from backbench.analysis.gate_use import gate_use, loss
 from backbench.analysis.rankings import speedup
 from backbench.errors import nothing_could
+from backbench.jobs.optimize import reserve, shortlist
 from backbench.jobs.optimize.search import Searcher
 from backbench.jobs.optimize.trials import Trial
 from backbench.measure.forms import Measurement, PreparedCase
@@ -20,19 +19,8 @@ from backbench.records.searches import Goal, Result
 from backbench.scenario.cases import Case, Sample
 from backbench.stats.looks import MIN_PROCESSES
 
-_T = TypeVar("_T")
-_MOST_FAVOURITES = 3
-_MOST_MISSES = 2
 _MOST_PROCESSES = 6
-_PLANNED_PROCESSES = 4
-_PLANNED_FINALISTS = 4
-_MOST_RESERVED = 0.4
 _CLEAR_SAVING = 0.97
-_WORTH_A_LOOSER_GATE = 0.9
-_RIVAL_FLOAT = 1.15
-_SAFE_USE = 0.1
-"""An fp32 that uses no more than this share of the gate will pass on the held-out samples too."""
-_WRITING_S = 8.0
 
 
 @dataclass(frozen=True)
@@ -65,38 +53,6 @@ class Accepted:
     other_shapes: list[CaseRecord]
 
 
-def favourites(searcher: Searcher) -> list[Trial]:
-    """List, best first, the passing candidates that beat fp32 and that no other beats in both.
-
-    This order is fixed before any held-out sample is seen. Each is a safer choice than the last.
-    """
-    to_beat = min(map(searcher.cost, searcher.floats))
-    passing = [t for t in searcher.trials if t.is_eligible and t.passes]
-    better = [t for t in passing if searcher.cost(t) < to_beat]
-    return front(better, searcher.cost, lambda trial: trial.noise_db)[:_MOST_FAVOURITES]
-
-
-def _near_misses(searcher: Searcher) -> list[Trial]:
-    """List those that a looser gate would buy: the best of all, and the nearest to the gate."""
-    to_beat = searcher.cost(searcher.best) * _WORTH_A_LOOSER_GATE
-    reduced = (trial for trial in searcher.trials if trial.candidate.precision != "fp32")
-    missed = (t for t in reduced if t.is_eligible and t.is_settled)
-    better = [trial for trial in missed if searcher.cost(trial) < to_beat]
-    found = front(better, searcher.cost, lambda trial: loss(trial.row))
-    return found if len(found) <= _MOST_MISSES else [found[0], found[-1]]
-
-
-def front(
-    items: Sequence[_T], cost: Callable[[_T], float], error: Callable[[_T], float]
-) -> list[_T]:
-    """Keep the items that no other beats in both figures, from the lowest cost."""
-    kept: list[_T] = []
-    for item in sorted(items, key=lambda item: (cost(item), error(item))):
-        if not kept or error(item) < error(kept[-1]):
-            kept.append(item)
-    return kept
-
-
 @dataclass(eq=False)
 class _Finalist:
     trial: Trial
@@ -111,16 +67,18 @@ def accept(
     at_other_shapes: Callable[[Trial], list[Case]],
     run: OfRun,
 ) -> Accepted:
-    trials, clock, preferred = searcher.trials, searcher.trials.clock, favourites(searcher)
-    floats = _best_floats(searcher)
-    later_s = _later_s(len(at_other_shapes(floats[0])), searcher)
+    """Take the first favourite that passes at every shape and beats fp32, or else fp32."""
+    trials, clock = searcher.trials, searcher.trials.clock
+    floats, preferred = shortlist.best_floats(searcher), shortlist.favourites(searcher)
+    later_s = reserve.later_s(len(at_other_shapes(floats[0])), searcher)
 
     def left_s() -> float:
         return clock.budget_s - clock.spent_s - later_s
 
-    chosen, misses = [*floats, *preferred[:1]], _near_misses(searcher)
+    # fp32 and the first favourite are always measured, and the others as far as time allows.
+    chosen, misses = [*floats, *preferred[:1]], shortlist.near_misses(searcher)
     for trial in [*preferred[1:2], *reversed(misses), *preferred[2:]]:
-        if left_s() > _seconds_for(len(chosen) + 1, searcher):
+        if left_s() > reserve.finalists_s(len(chosen) + 1, searcher):
             chosen.append(trial)
     prepared = [trials.preparer.prepare(trials.case(one.candidate, held_out)) for one in chosen]
     brief = [one for trial, one in zip(chosen, prepared, strict=True) if trial in misses]
@@ -162,49 +120,9 @@ def _as_missed(result: Result, elsewhere: Row) -> Result:
     return result.replace(case=result.case.replace(row=row), outcome="missed")
 
 
-def reserve_time(searcher: Searcher, other_shapes: int) -> None:
-    """Keep the search from using the time that the acceptance is likely to need."""
-    clock = searcher.trials.clock
-    timing_s = min(_seconds_for(_PLANNED_FINALISTS, searcher), _MOST_RESERVED * clock.budget_s)
-    clock.reserved_s = timing_s + _later_s(other_shapes, searcher)
-
-
-def _later_s(other_shapes: int, searcher: Searcher) -> float:
-    """Estimate the time to judge the winner and the reference at other shapes, and to write."""
-    return 2 * other_shapes * _judging_s(searcher) + _WRITING_S
-
-
-def _seconds_for(finalists: int, searcher: Searcher) -> float:
-    """Estimate the time to measure the finalists, and to compute their reference."""
-    row = searcher.baseline.timed_row
-    process_s = ((row.load_ms or 0) + 3 * (row.latency_ms or 0)) / 1e3 + 1
-    return (finalists + 1) * _judging_s(searcher) + finalists * _PLANNED_PROCESSES * process_s
-
-
-def _judging_s(searcher: Searcher) -> float:
-    row = searcher.baseline.timed_row
-    return ((row.load_ms or 0) + len(searcher.trials.samples) * (row.latency_ms or 0)) / 1e3
-
-
 def cost(result: Result, goal: Goal) -> float:
     row = result.case.row
     return (row.latency_ms if goal == "latency" else highest_peak_mib(row)) or float("inf")
-
-
-def _best_floats(searcher: Searcher) -> list[Trial]:
-    """Take each target's fastest fp32 that may be the fastest of all, and the best for the goal.
-
-    A runtime or a setting may approximate, so one that is sure to pass is added if none of them is.
-    """
-    limit = searcher.baseline.cost("latency") * _RIVAL_FLOAT
-    by_time = sorted(searcher.floats, key=lambda trial: -trial.cost("latency"))
-    found = {t.candidate.target: t for t in by_time if t.cost("latency") <= limit}.values()
-    best = min(searcher.floats, key=searcher.cost)
-    chosen = [best, *(trial for trial in found if trial is not best)]
-    safe = [trial for trial in searcher.floats if gate_use(trial.row) <= _SAFE_USE]
-    if safe and not any(trial in safe for trial in chosen):
-        chosen.append(min(safe, key=searcher.cost))
-    return chosen
 
 
 def _result(trial: Trial, record: CaseRecord, baseline: CaseRecord) -> Result:

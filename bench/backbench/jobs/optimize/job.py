@@ -6,7 +6,7 @@ from pathlib import Path
 from backbench.analysis.gate_use import loss
 from backbench.backends.workspace import DEFAULT_LIMITS, Limits
 from backbench.files import content_key
-from backbench.jobs.optimize import acceptance, holdout, journal, shipping
+from backbench.jobs.optimize import acceptance, holdout, journal, reserve, shipping, shortlist
 from backbench.jobs.optimize.acceptance import Accepted
 from backbench.jobs.optimize.clock import Clock
 from backbench.jobs.optimize.search import Searcher
@@ -58,7 +58,7 @@ def optimize(
             trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run)
 
             def announce(best: Trial, baseline: Trial) -> None:
-                acceptance.reserve_time(searcher, len(subject.other_shapes))
+                reserve.reserve_time(searcher, len(subject.other_shapes))
                 gain = baseline.cost("latency") / best.cost("latency")
                 peak_mib = best.timed.row.peak_rss_mib if best.timed else None
                 progress.best(best.row.case_id, gain, peak_mib, clock.spent_s)
@@ -92,7 +92,7 @@ def _summed_up(
         finalists=accepted.finalists,
         winner=accepted.winner,
         baseline=accepted.baseline,
-        front=acceptance.front(
+        front=shortlist.front(
             usable, lambda one: acceptance.cost(one, goal), lambda one: loss(one.case.row)
         ),
         rejected=accepted.rejected,

@@ -41,6 +41,7 @@ class Searcher:
     """Is told of the best trial so far, and of the fastest in fp32."""
 
     def run(self) -> None:
+        """Try whole recipes, then mixes, then settings, and then the recipes that were put off."""
         self._time_floats()
         offered = list(self._offered())
         self._try_recipes(offered, _FIRST_RECIPES)
@@ -49,7 +50,7 @@ class Searcher:
         self._mix()
         cut_mixing_short = self.trials.clock.ran_out
         self._try_recipes(offered, _MIXING)
-        self.trials.clock.ran_out = cut_mixing_short
+        self.trials.clock.ran_out = cut_mixing_short  # the recipes, but no mix, get a last chance
         self._settle_close_rivals()
         self._try_settings(self.best)
         if self.best.candidate.precision != "fp32":

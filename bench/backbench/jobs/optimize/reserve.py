@@ -1,0 +1,32 @@
+"""Estimates the time that the steps after a search need, and keeps it from the search."""
+
+from backbench.jobs.optimize.search import Searcher
+
+_PLANNED_PROCESSES = 4
+_PLANNED_FINALISTS = 4
+_MOST_RESERVED = 0.4
+_WRITING_S = 8.0
+
+
+def reserve_time(searcher: Searcher, other_shapes: int) -> None:
+    """Keep the search from using the time that the acceptance is likely to need."""
+    clock = searcher.trials.clock
+    timing_s = min(finalists_s(_PLANNED_FINALISTS, searcher), _MOST_RESERVED * clock.budget_s)
+    clock.reserved_s = timing_s + later_s(other_shapes, searcher)
+
+
+def later_s(other_shapes: int, searcher: Searcher) -> float:
+    """Estimate the time to judge the winner and the reference at other shapes, and to write."""
+    return 2 * other_shapes * _judging_s(searcher) + _WRITING_S
+
+
+def finalists_s(finalists: int, searcher: Searcher) -> float:
+    """Estimate the time to measure the finalists, and to compute their reference."""
+    row = searcher.baseline.timed_row
+    process_s = ((row.load_ms or 0) + 3 * (row.latency_ms or 0)) / 1e3 + 1
+    return (finalists + 1) * _judging_s(searcher) + finalists * _PLANNED_PROCESSES * process_s
+
+
+def _judging_s(searcher: Searcher) -> float:
+    row = searcher.baseline.timed_row
+    return ((row.load_ms or 0) + len(searcher.trials.samples) * (row.latency_ms or 0)) / 1e3
