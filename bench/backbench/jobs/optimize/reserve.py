@@ -5,7 +5,8 @@ from backbench.jobs.optimize.search import Searcher
 _PLANNED_PROCESSES = 4
 _PLANNED_FINALISTS = 4
 _MOST_RESERVED = 0.4
-_WRITING_S = 8.0
+_WRITING_S = 5.0
+"""Writing the folder and the report takes about 4 s for a real model."""
 
 
 def reserve_time(searcher: Searcher, other_shapes: int) -> None:
