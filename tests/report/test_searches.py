@@ -18,6 +18,7 @@ from backbench.analysis import looser_gates
 from backbench.analysis.gate_use import gate_use
 from backbench.records.searches import FloatLayer
 from backbench.report import search_answers, search_chart, search_json, search_terminal, searches
+from backbench.report.search_tables import Tables
 from made_up_searches import result, search
 
 NAME = "=a|<img src=x onerror=alert(1)>$b$"
@@ -139,6 +140,17 @@ def test_a_large_gain_that_noise_hid_is_worth_another_search():
     noisy = result("int8", 1.23).replace(speedup_lo=0.87, speedup_hi=1.76)
     text = said(search(None, noisy, rejected=[noisy.case.row.case_id]))
     assert "no clear gain. The timings varied widely, so search again" in text
+
+
+def test_a_noisy_timing_is_not_blamed_on_the_samples():
+    noisy = result("int8", 1.2, latency_lo_ms=4.0, latency_hi_ms=17.0)
+    noisy = noisy.replace(speedup_lo=0.6, speedup_hi=2.4)
+    text = said(search(noisy))
+    assert "1.20× (0.60–2.40)" in text
+    assert "it takes 8.33 ms (noisy timing)" in text
+    table = Tables(search(noisy)).finalists
+    cells = {column.cell(noisy) for column in table.columns}
+    assert cells >= {"1.20× (0.60–2.40)", "8.33 ms (noisy timing)"}
 
 
 def test_the_answer_tells_of_time_resuming_and_synthetic_figures():

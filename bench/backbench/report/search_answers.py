@@ -14,8 +14,8 @@ from backbench.report.search_tables import (
     is_plain,
     is_same,
     plain_name,
+    time_text,
 )
-from backbench.report.tables import latency_text
 from backbench.wording import cosine, count, decibels, listing, number, whole
 
 
@@ -65,10 +65,10 @@ def _lead(search: Search) -> list[str]:
 def _speed(search: Search) -> str:
     row, baseline = search.winner.case.row, search.baseline.case.row
     if is_same(search.winner, search.baseline):
-        return f"It takes {latency_text(row)}, and is the fastest {plain_name(search)} case."
+        return f"It takes {time_text(row)}, and is the fastest {plain_name(search)} case."
     return (
         f"It is {gain_text(search.winner)} as fast as the fastest {plain_name(search)} case: "
-        f"it takes {latency_text(row)}, and {case_label(baseline)} takes {latency_text(baseline)}."
+        f"it takes {time_text(row)}, and {case_label(baseline)} takes {time_text(baseline)}."
     )
 
 

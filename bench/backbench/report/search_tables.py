@@ -8,13 +8,11 @@ from typing import Any
 
 from backbench.analysis import settling
 from backbench.analysis.looser_gates import NO_COSINE
-from backbench.analysis.rankings import Speedup
 from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import OfCase, Row
 from backbench.records.searches import FloatLayer, Result, Search
 from backbench.report import task_figures
-from backbench.report.tables import latency_text, speedup_text
-from backbench.stats.intervals import Estimate
+from backbench.report.tables import latency_text
 from backbench.wording import UNKNOWN, Column, Table, cosine, decibels, number, whole
 
 _OUTCOMES = {
@@ -38,11 +36,19 @@ def case_label(case: OfCase) -> str:
 
 
 def gain_text(result: Result) -> str:
-    """Write a finalist's speed-up with its interval."""
+    """Write a finalist's speed-up with its interval, however wide, as the chart draws it."""
     if result.speedup is None:
         return UNKNOWN
-    ratio = Estimate(result.speedup, result.speedup_lo, result.speedup_hi)
-    return speedup_text(Speedup(ratio, paired=True, baseline=result.case.row))
+    lo, hi = result.speedup_lo, result.speedup_hi
+    interval = "no interval" if lo is None or hi is None else f"{lo:.2f}–{hi:.2f}"
+    return f"{result.speedup:.2f}× ({interval})"
+
+
+def time_text(row: Row) -> str:
+    """Write a finalist's latency. "Too few samples" would point to --samples, which is no help."""
+    if row.latency_ms is None:
+        return UNKNOWN
+    return latency_text(row, "no interval" if row.latency_lo_ms is None else "noisy timing")
 
 
 def flat_settings(settings: Mapping[str, Any] | None) -> dict[tuple[str, ...], str]:
@@ -94,7 +100,7 @@ class Tables:
             return "yes" if any(is_same(one, result) for one in self.search.front) else ""
 
         columns = [
-            *(self._number, _CASE, _of_row("Latency", _latency), self._speedup),
+            *(self._number, _CASE, _of_row("Latency", time_text), self._speedup),
             *(*self._quality(), _PEAK, _FILE, self._verdict),
             Column("Front", on_front, numeric=False),
         ]
@@ -176,10 +182,6 @@ class Tables:
 
 def _row_style(result: Result) -> str:
     return {"passed": "", "missed": "inaccurate"}.get(result.outcome, "skipped")
-
-
-def _latency(row: Row) -> str:
-    return UNKNOWN if row.latency_ms is None else latency_text(row)
 
 
 def _of_row(title: str, cell: Callable[[Row], str], numeric: bool = True) -> Column[Result]:

@@ -50,11 +50,12 @@ def figure_text(metric: Metric, row: Row) -> str:
     return f"{metric.write(value)} ({spread})"
 
 
-def latency_text(row: Row) -> str:
+def latency_text(row: Row, no_interval: str = TOO_FEW) -> str:
     if row.is_estimated:
         return f"≥ {number(row.latency_ms)} ms (estimated)"
     unsteady = ", still warming up" if row.is_steady is False else ""
-    return f"{number(row.latency_ms)} ms ({row.spread}{unsteady})"
+    spread = row.spread if row.has_interval else no_interval
+    return f"{number(row.latency_ms)} ms ({spread}{unsteady})"
 
 
 def speedup_text(gain: rankings.Speedup) -> str:
