@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from backbench.analysis.gate_use import loss
 from backbench.analysis.rankings import speedup
 from backbench.errors import nothing_could
 from backbench.jobs.optimize import reserve, shortlist
@@ -93,7 +94,7 @@ def accept(
     ]
     baseline = finalists[records.index(fastest)]
     sound = [one for one in finalists[: len(floats)] if one.result.case.row.status == "ok"]
-    fp32 = min(sound or [baseline], key=lambda one: cost(one.result, searcher.goal))
+    fp32 = min(sound or [baseline], key=lambda one: _cost(one.result, searcher.goal))
 
     rejected = []
     in_order = (one for trial in preferred for one in finalists if one.trial is trial)
@@ -120,7 +121,20 @@ def _as_missed(result: Result, elsewhere: Row) -> Result:
     return result.replace(case=result.case.replace(row=row), outcome="missed")
 
 
-def cost(result: Result, goal: Goal) -> float:
+def front(finalists: Sequence[Result], goal: Goal) -> list[Result]:
+    """Keep the finalists that no other beats in both the goal and the quality, the best first.
+
+    Speed is judged by the paired speed-up that the chart draws. Close medians may rank otherwise.
+    """
+
+    def shown_cost(result: Result) -> float:
+        return -(result.speedup or 0) if goal == "latency" else _cost(result, goal)
+
+    usable = [one for one in finalists if one.outcome != "unusable"]
+    return shortlist.front(usable, shown_cost, lambda one: loss(one.case.row))
+
+
+def _cost(result: Result, goal: Goal) -> float:
     row = result.case.row
     return (row.latency_ms if goal == "latency" else highest_peak_mib(row)) or float("inf")
 
@@ -141,5 +155,5 @@ def _is_better(result: Result, fp32: Result, goal: Goal) -> bool:
     if result.outcome != "passed":
         return False
     if goal == "memory":
-        return cost(result, goal) < cost(fp32, goal) * _CLEAR_SAVING
+        return _cost(result, goal) < _cost(fp32, goal) * _CLEAR_SAVING
     return (speedup(result.case, fp32.case).ratio.lo or 0) > 1

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from backbench.analysis.gate_use import loss
 from backbench.backends.workspace import DEFAULT_LIMITS, Limits
 from backbench.files import content_key
-from backbench.jobs.optimize import acceptance, holdout, journal, reserve, shipping, shortlist
+from backbench.jobs.optimize import acceptance, holdout, journal, reserve, shipping
 from backbench.jobs.optimize.acceptance import Accepted
 from backbench.jobs.optimize.clock import Clock
 from backbench.jobs.optimize.search import Searcher
@@ -84,7 +83,6 @@ def _summed_up(
     header: Header, subject: Subject, searcher: Searcher, accepted: Accepted, resumed: int
 ) -> Search:
     clock, goal = searcher.trials.clock, searcher.goal
-    usable = [one for one in accepted.finalists if one.outcome != "unusable"]
     return Search(
         header=header.replace(case_ids=[one.case.row.case_id for one in accepted.finalists]),
         goal=goal,
@@ -92,9 +90,7 @@ def _summed_up(
         finalists=accepted.finalists,
         winner=accepted.winner,
         baseline=accepted.baseline,
-        front=shortlist.front(
-            usable, lambda one: acceptance.cost(one, goal), lambda one: loss(one.case.row)
-        ),
+        front=acceptance.front(accepted.finalists, goal),
         rejected=accepted.rejected,
         other_shapes=accepted.other_shapes,
         calibration_samples=holdout.count(accepted.prepared.case.calibration),
