@@ -226,3 +226,7 @@ def test_the_labels_of_25_points_in_a_cluster_are_apart(fields, goal):
     assert {label.get_text() for label in labels} == set(map(str, range(1, 27)))
     boxes = list(map(Text.get_window_extent, labels))
     assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+    intervals = [line for line in figure.axes[0].lines if line.get_linewidth() == 1.5]
+    intervals = [line.get_window_extent() for line in intervals if len(line.get_xdata()) == 2]
+    assert intervals
+    assert not any(box.overlaps(interval) for box in boxes for interval in intervals)

@@ -1,10 +1,11 @@
-"""Labels the points of a chart so that no label covers a point or another label."""
+"""Labels the points of a chart so that no label covers a point, an interval or another label."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
 from backbench.report.drawing import GREY
@@ -26,7 +27,7 @@ class Label:
     is_bold: bool = False
 
 
-def place(axes: Axes, labels: Sequence[Label]) -> None:
+def place(axes: Axes, labels: Sequence[Label], intervals: Sequence[Line2D]) -> None:
     """Put each label at the nearest free spot. The figure's layout must be final."""
     pt = axes.figure.dpi / 72
     centres = [axes.transData.transform((label.x, label.y)) for label in labels]
@@ -34,6 +35,7 @@ def place(axes: Axes, labels: Sequence[Label]) -> None:
         _box(x, y, label.radius_pt * pt, label.radius_pt * pt)
         for (x, y), label in zip(centres, labels, strict=True)
     ]
+    taken += [line.get_window_extent().padded(pt) for line in intervals]
     angles = [2 * math.pi * step / _DIRECTIONS for step in range(_DIRECTIONS)]
     angles.sort(key=lambda angle: round(abs(math.cos(2 * angle)), 3))  # diagonals miss intervals
     for (x, y), label in zip(centres, labels, strict=True):

@@ -68,8 +68,10 @@ def draw(figure: Figure, search: Search) -> None:
         axes.plot(point.x, point.y, markers[row.target], zorder=3, **style)  # type: ignore[arg-type]
     front = _points(search.front, quality, search)
     axes.plot([p.x for p in front], [p.y for p in front], color=GREY, lw=1, zorder=2)
+    intervals = []
     for point in finalists:
-        _draw_finalist(axes, point, quality, search, markers[point.result.case.row.target])
+        intervals += _draw_intervals(axes, point, quality, search)
+        _draw_finalist(axes, point, search, markers[point.result.case.row.target])
     _draw_axes(axes, quality, search)
     _draw_legends(figure, search, finalists, tried, markers)
 
@@ -82,7 +84,7 @@ def draw(figure: Figure, search: Search) -> None:
             is_winner = is_final and is_same(point.result, search.winner)
             radius_pt = (_WINNER_PT if is_winner else size_pt) / 2
             labels.append(Label(text, point.x, point.y, radius_pt, is_bold=is_final))
-    point_labels.place(axes, labels)
+    point_labels.place(axes, labels, intervals)
 
 
 def _points(results: list[Result], quality: _Quality, search: Search) -> list[_Point]:
@@ -98,14 +100,19 @@ def _points(results: list[Result], quality: _Quality, search: Search) -> list[_P
     return found
 
 
-def _draw_finalist(
-    axes: Axes, point: _Point, quality: _Quality, search: Search, marker: str
-) -> None:
+def _draw_intervals(axes: Axes, point: _Point, quality: _Quality, search: Search) -> list[Line2D]:
     result, colour = point.result, colour_of(point.result.case.row.precision)
+    lines = []
     if search.goal == "latency" and result.speedup_lo and result.speedup_hi:
-        axes.plot([point.x] * 2, [result.speedup_lo, result.speedup_hi], color=colour, lw=1.5)
+        heights = [result.speedup_lo, result.speedup_hi]
+        lines += axes.plot([point.x] * 2, heights, color=colour, lw=1.5)
     if ends := quality.interval(result.case.row):
-        axes.plot(ends, [point.y] * 2, color=colour, lw=1.5)
+        lines += axes.plot(ends, [point.y] * 2, color=colour, lw=1.5)
+    return lines
+
+
+def _draw_finalist(axes: Axes, point: _Point, search: Search, marker: str) -> None:
+    result, colour = point.result, colour_of(point.result.case.row.precision)
     axes.plot(point.x, point.y, marker, mfc=colour, mec=_INK, ms=_FINALIST_PT, zorder=4)
     if is_same(result, search.winner):
         axes.plot(point.x, point.y, "o", mfc="none", mec=_INK, mew=1.5, ms=_WINNER_PT, zorder=5)
@@ -194,7 +201,7 @@ def _cosine(gate: float | None) -> _Quality:
         near = [middle / 2, middle, middle * 2]
         decades = [10.0**power for power in range(first, 1)]
         far = [
-            error for error in decades if middle / 4 > error or middle * 4 < error < middle * 200
+            error for error in decades if middle / 3 > error or middle * 3 < error < middle * 200
         ]
         errors = sorted(error for error in {*near, *far} if error <= min(right, 2))
         texts = [f"{1 - error:.12g}" for error in errors]
