@@ -11,14 +11,7 @@ import small_models
 from backbench.backends import recipes
 from backbench.backends.static_int8 import static_candidates
 from backbench.errors import CaseError
-from backbench.measure.helpers import open_workspace
 from backbench.scenario.cases import Recipe
-
-
-@pytest.fixture
-def workspace():
-    with open_workspace() as opened:
-        yield opened
 
 
 @pytest.fixture

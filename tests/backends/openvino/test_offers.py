@@ -9,17 +9,10 @@ import pytest
 import small_models
 from backbench.backends.catalog import installed
 from backbench.backends.openvino import offers
-from backbench.measure.helpers import open_workspace
 from backbench_runners.openvino.runner import OpenVinoRunner
 from load_specs import loaded
 
 PLAIN_CPU = offers.Cpu(system="darwin", cores=4, threads=4, is_hybrid=False, has_bf16=False)
-
-
-@pytest.fixture
-def workspace():
-    with open_workspace() as opened:
-        yield opened
 
 
 @pytest.fixture
