@@ -50,12 +50,11 @@ def figure_text(metric: Metric, row: Row) -> str:
     return f"{metric.write(value)} ({spread})"
 
 
-def latency_text(row: Row, no_interval: str = TOO_FEW) -> str:
+def latency_text(row: Row, missing: str = TOO_FEW) -> str:
     if row.is_estimated:
         return f"≥ {number(row.latency_ms)} ms (estimated)"
     unsteady = ", still warming up" if row.is_steady is False else ""
-    spread = row.spread if row.has_interval else no_interval
-    return f"{number(row.latency_ms)} ms ({spread}{unsteady})"
+    return f"{number(row.latency_ms)} ms ({row.spread if row.has_interval else missing}{unsteady})"
 
 
 def speedup_text(gain: rankings.Speedup) -> str:
