@@ -2,18 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf, prod
 
+from backbench.analysis.arrival_rankings import ArrivalRanking, rank_arrivals
 from backbench.analysis.baselines import baseline_of
 from backbench.analysis.case_labels import place_in_table, target_label
-from backbench.analysis.regating import regated
+from backbench.analysis.constraints import Constraints as Constraints
 from backbench.grouping import group_by
-from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import Row
 from backbench.records.schema import CaseRecord, Run
 from backbench.scenario.expressions import computable
-from backbench.scenario.schema import Gate
 from backbench.stats.intervals import Estimate, mean_ratio, unpaired_ratio
 from backbench.stats.looks import run_alpha
 from backbench.stats.pairs import paired_logs
@@ -21,50 +20,6 @@ from backbench_runners.workloads import CallsInFlight
 
 # One process can differ from the next by this much, so a smaller gap needs an interval.
 _UNPROVEN_GAP = 1.10
-
-
-@dataclass(frozen=True)
-class Constraints:
-    """What the user demands of a recommendation, beyond the scenario's own accuracy gate."""
-
-    max_memory_mib: float | None = None
-    max_latency_ms: float | None = None
-    min_cosine: float | None = None
-    min_sqnr_db: float | None = None
-    max_drop: float | None = None
-
-    def __str__(self) -> str:
-        texts = {
-            "at most {:,g} MiB": self.max_memory_mib,
-            "at most {:,g} ms": self.max_latency_ms,
-            "a cosine of {}": self.min_cosine,
-            "an SQNR of {:g} dB": self.min_sqnr_db,
-            "a drop in the task's score of at most {:g}": self.max_drop,
-        }
-        return ", ".join(text.format(value) for text, value in texts.items() if value is not None)
-
-    def breach(self, row: Row) -> str | None:
-        """Say which limit a case breaks, in words that follow "its". Unknown memory breaks one."""
-        if self.max_latency_ms and (row.latency_ms or 0) > self.max_latency_ms:
-            return f"latency is over {self.max_latency_ms:,g} ms"
-        return self.memory_breach(row)
-
-    def memory_breach(self, row: Row) -> str | None:
-        peak_mib = highest_peak_mib(row)
-        if not self.max_memory_mib or (peak_mib and peak_mib <= self.max_memory_mib):
-            return None
-        if not peak_mib:
-            return "memory is not known"
-        return f"peak of {peak_mib:,.1f} MiB is over {self.max_memory_mib:,g} MiB"
-
-    def regate(self, cases: list[CaseRecord]) -> list[CaseRecord]:
-        """Judge one model's cases by the user's gate, if there is one, in place of their own."""
-        has_task = any(case.row.task_drop is not None for case in cases)
-        max_drop = self.max_drop if has_task else None
-        if self.min_cosine is None and self.min_sqnr_db is None and max_drop is None:
-            return cases
-        gate = Gate(min_cosine=self.min_cosine, min_sqnr_db=self.min_sqnr_db)
-        return [case.replace(row=regated(case.row, gate, max_drop)) for case in cases]
 
 
 @dataclass(frozen=True)
@@ -162,6 +117,8 @@ class ModelResults:
     rankings: list[Ranking]
     by_throughput: list[ThroughputRanking]
     unmeasured: list[Row]
+    by_arrivals: list[ArrivalRanking] = field(default_factory=list)
+    """The cases with arrivals that ran, overloaded ones included. No other list has them."""
 
     @property
     def ranked_cases(self) -> list[RankedCase]:
@@ -170,7 +127,8 @@ class ModelResults:
     @property
     def timed_rows(self) -> list[Row]:
         under_load = [row for ranking in self.by_throughput for row in ranking.rows]
-        return [case.row for case in self.ranked_cases] + under_load
+        with_arrivals = [row for ranking in self.by_arrivals for row in ranking.rows]
+        return [case.row for case in self.ranked_cases] + under_load + with_arrivals
 
     @property
     def rows(self) -> list[Row]:
@@ -206,12 +164,15 @@ def by_model(runs: Sequence[Run], constraints: Constraints) -> list[ModelResults
     for (scenario, machine, model), cases in grouped.items():
         name = f"{scenario} (model {model[:8]})" if models[scenario, machine] > 1 else scenario
         current = constraints.regate(_current(cases))
+        by_arrivals = rank_arrivals([c for c in current if c.row.has_arrivals], constraints)
+        current = [case for case in current if not case.row.has_arrivals]
         timed = [case for case in current if case.row.latency_ms is not None]
         title = f"{name} on {machines[machine]}" if len(machines) > 1 else name
         by_latency = _by_latency([case for case in timed if not _has_rate(case)], constraints)
         by_rate = _by_throughput(list(filter(_has_rate, timed)), constraints)
         unmeasured = [case.row for case in current if case.row.latency_ms is None]
-        found.append(ModelResults(name, machines[machine], title, by_latency, by_rate, unmeasured))
+        lists = by_latency, by_rate, unmeasured, by_arrivals
+        found.append(ModelResults(name, machines[machine], title, *lists))
     return found
 
 

@@ -127,6 +127,26 @@ class OfWorkload(Record):
     throughput_lo_per_s: float | None = None
     throughput_hi_per_s: float | None = None
     latency_budget_ms: float | None = None
+    rate_per_s: float | None = None
+    """The rate at which requests arrived. For `"max"`, the rate that was found."""
+    max_rate_per_s: float | None = None
+    """Only for `"max"`: the highest rate in the budget. None, with a reason, if there is none."""
+    max_rate_lo_per_s: float | None = None
+    max_rate_hi_per_s: float | None = None
+    late_share: float | None = None
+    """The share of requests that took longer than the budget, from when they were due."""
+    wait_ms: float | None = None
+    """A request's mean time in the queue. The mean latency is this plus `service_ms`."""
+    service_ms: float | None = None
+    """The mean time of a request's own call. An overloaded case has it too."""
+    utilization: float | None = None
+    """The share of its servers' time that the rate asks for. From 1 on it is overloaded."""
+
+    @property
+    def has_arrivals(self) -> bool:
+        """Whether it served arriving requests. With `overloaded` or `over_budget` as its reason,
+        it has no latency."""
+        return self.service_ms is not None
 
 
 class Costs(Record):

@@ -129,6 +129,17 @@ class ChangedSample(Record):
     """Small PNG images, in base64."""
 
 
+class LoadPoint(Record):
+    """One rate that a search for the highest rate ran, in one process."""
+
+    process: int
+    rate_per_s: float
+    p99_ms: float | None
+    """None if the rate overloaded it, or it was given up before a p99 had enough requests."""
+    requests: int
+    is_in_budget: bool
+
+
 class CaseRecord(Record):
     kind: Literal["case"] = "case"
     row: Row
@@ -144,6 +155,8 @@ class CaseRecord(Record):
     """Its name, unless it is single calls. Older records show calls in flight by `requests`."""
     process_details: list[Process] = []
     blocks: list[Block] = []
+    load_points: list[LoadPoint] = []
+    """For `"max"`, the rates that were tried, in order."""
     emulation: dict[str, Any] | None = None
     """What a backend that estimates has found. Only that backend reads it."""
     off_device: list[Operation] | None = None
