@@ -186,7 +186,12 @@ def under_load(ranking: ThroughputRanking) -> str:
     text = f"The most items per second{within} are {rate}; {which} {number(best.tail_ms)} ms."
     if best.resets_state:
         text += " The rate includes resetting the model's state before each call."
-    if others and not (best.throughput_lo_per_s and others[0].throughput_hi_per_s):
-        return f"{text} There were too few processes to tell it from the next."
-    close = sum((row.throughput_hi_per_s or 0) >= (best.throughput_lo_per_s or 0) for row in others)
-    return f"{text} The intervals of {count(close, 'other')} overlap it." if close else text
+    return text + of_overlap(best.throughput_lo_per_s, [row.throughput_hi_per_s for row in others])
+
+
+def of_overlap(best_lo: float | None, others_hi: list[float | None]) -> str:
+    """Say if the highest rate can't be told from the others, which come highest first."""
+    if others_hi and not (best_lo and others_hi[0]):
+        return " There were too few processes to tell it from the next."
+    close = sum((hi or 0) >= (best_lo or 0) for hi in others_hi)
+    return f" The intervals of {count(close, 'other')} overlap it." if close else ""

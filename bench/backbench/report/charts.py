@@ -2,29 +2,34 @@
 
 import itertools
 import textwrap
-from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from backbench.analysis.baselines import baseline_name
 from backbench.analysis.rankings import ModelResults, Ranking, ThroughputRanking
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.records.row import Row, caveats
-from backbench.report import task_chart
-from backbench.report.drawing import GREY, Chart, colour_of, label_log, plain, render_chart
+from backbench.report import arrivals, arrivals_chart, task_chart
+from backbench.report.drawing import (
+    GREY,
+    LINES,
+    MARKERS,
+    Chart,
+    colour_of,
+    label_log,
+    legend_keys,
+    plain,
+    render_chart,
+)
 from backbench.scenario.expressions import computable
 from backbench.wording import listing, number, short
 
-NAMES = ("precisions", "shapes", "accuracy", "throughput")
-_MARKERS = "osD^vP*Xhp"
-_LINES = ("-", "--", "-.")
+NAMES = ("precisions", "shapes", "accuracy", "throughput", "arrivals")
 _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
@@ -51,6 +56,9 @@ def draw(results: ModelResults) -> list[Chart]:
     for nth, ranking in enumerate(results.by_throughput, start=1):
         caption = f"Throughput against p99 latency, at {listing(row.shape for row in ranking.rows)}"
         found.append(render_chart(caption, _throughput, ranking, png_name=f"throughput-{nth}"))
+    for nth, (shape, served) in enumerate(arrivals.by_shape(results.by_arrivals).items(), start=1):
+        caption = f"Latency against load, at {shape}"
+        found.append(render_chart(caption, arrivals_chart.draw, served, png_name=f"arrivals-{nth}"))
     return found
 
 
@@ -83,8 +91,8 @@ def _frame(rankings: list[Ranking]) -> pd.DataFrame:
     on_device = cases["device_mem_mib"].astype(float)
     cases["memory_mib"] = on_device.where(cases["estimated"], cases["peak_rss_mib"].astype(float))
     targets = sorted(cases["target"].unique())
-    cases["marker"] = cases["target"].map(dict(zip(targets, itertools.cycle(_MARKERS))))
-    cases["line"] = cases["target"].map(dict(zip(targets, itertools.cycle(_LINES))))
+    cases["marker"] = cases["target"].map(dict(zip(targets, itertools.cycle(MARKERS))))
+    cases["line"] = cases["target"].map(dict(zip(targets, itertools.cycle(LINES))))
     cases.loc[cases["estimated"], ["marker", "line"]] = ">", ":"  # the marker says "at least"
     return cases
 
@@ -224,7 +232,7 @@ def _throughput(figure: Figure, ranking: ThroughputRanking) -> None:
     if len(rows) <= _MOST_LABELLED:
         _label_points(axes, rows)
     precisions = dict.fromkeys(row.precision for row in rows)
-    handles = _legend_keys(precisions, markers, any(row.status != "ok" for row in rows))
+    handles = legend_keys(precisions, markers, any(row.status != "ok" for row in rows))
     if budget := ranking.budget_ms:
         handles.append(axes.axvline(budget, color=GREY, ls="--", lw=0.8, label=f"{budget:,g} ms"))
     if best := ranking.best:
@@ -261,16 +269,6 @@ def _fill(cases: pd.DataFrame) -> dict[str, Any]:
 def _legend(figure: Figure, cases: pd.DataFrame) -> None:
     precisions = sorted(cases["precision"].unique(), key=installed().precision_rank)
     markers = dict(sorted(zip(cases["target"], cases["marker"], strict=True)))
-    keys = _legend_keys(precisions, markers, any(cases["status"] != "ok"))
+    keys = legend_keys(precisions, markers, any(cases["status"] != "ok"))
     figure.set_figheight(max(figure.get_figheight(), 0.3 + 0.2 * len(keys)))
     figure.legend(handles=keys, loc="outside right upper")
-
-
-def _legend_keys(precisions: Iterable[str], markers: dict[str, str], missed: bool) -> list[Line2D]:
-    """Explain the precisions' colours, the targets' markers and, if a case missed, a hollow one."""
-    key = partial(Line2D, [], [], color=GREY, ls="none")
-    keys = [key(color=colour_of(name), ls="-", lw=6, label=name) for name in precisions]
-    keys += [key(marker=marker, label=short(target)) for target, marker in markers.items()]
-    if missed:
-        keys.append(key(marker="o", mfc="white", label="hollow: misses the gate"))
-    return keys

@@ -3,9 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from backbench.analysis import settling
+from backbench.analysis.arrival_rankings import ArrivalRanking
 from backbench.analysis.baselines import baseline_name
 from backbench.analysis.rankings import Constraints, ModelResults, RankedCase, by_model
 from backbench.backends.catalog import installed
@@ -13,7 +15,7 @@ from backbench.backends.reporting import CaseSection
 from backbench.grouping import group_by
 from backbench.records.row import Row
 from backbench.records.schema import Header, Run
-from backbench.report import changed_samples, optimize_hints, storage_notes, task_answers
+from backbench.report import arrivals, changed_samples, optimize_hints, storage_notes, task_answers
 from backbench.report.answers import answer, under_load
 from backbench.wording import UNKNOWN, count, listing
 
@@ -50,6 +52,13 @@ class Report:
             for results in self.models
             for ranking in results.by_throughput
         ]
+        self.under_load += [
+            f"{results.title}, {line}"
+            for results in self.models
+            for line in arrivals.answers(results.by_arrivals)
+        ]
+        if any(results.by_arrivals for results in self.models):
+            self.legend += f" {arrivals.KEY}"
         self.problems = _problems(runs, rows)
         skipped = group_by((row for row in rows if row.status == "skipped"), lambda row: row.reason)
         self.skipped = [_skipped(alike) for alike in skipped.values()]
@@ -85,6 +94,7 @@ def as_json(report: Report) -> dict[str, Any]:
             rate = (some.best.throughput_per_s or 0) if some.best else 0
             faster = [row for row in some.rows if (row.throughput_per_s or 0) > rate]
             recommendations.append(_recommendation("throughput", some.rows[0], some.best, faster))
+        recommendations += map(_for_arrivals, results.by_arrivals)
     cases = [case for run in report.runs for case in run.cases]
     found = {"cases": [case.row.model_dump() for case in cases], "recommendations": recommendations}
     emulations = [
@@ -99,6 +109,19 @@ def as_json(report: Report) -> dict[str, Any]:
     if changed := [sample for case in cases for sample in changed_samples.as_json(case)]:
         found["changed_samples"] = changed
     return found | {"emulations": emulations} if emulations else found
+
+
+def _for_arrivals(ranking: ArrivalRanking) -> dict[str, Any]:
+    best, rows = ranking.best, ranking.rows
+    if ranking.rate_per_s is None:
+        goal, rate = "max_rate", best.max_rate_per_s if best else None
+        faster = [row for row in rows if (row.max_rate_per_s or 0) > (rate or 0)]
+    else:
+        goal, rate = "arrivals", ranking.rate_per_s
+        limit_ms = best.tail_ms if best else ranking.budget_ms or inf
+        faster = [row for row in rows if row.latency_ms is not None and row.tail_ms < limit_ms]
+    load = {"rate_per_s": rate, "latency_budget_ms": ranking.budget_ms}
+    return _recommendation(goal, rows[0], best, faster) | load
 
 
 def _recommendation(goal: str, first: Row, best: Row | None, faster: list[Row]) -> dict[str, Any]:

@@ -3,19 +3,24 @@
 import io
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib import ticker
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from backbench.backends.catalog import installed
+from backbench.wording import short
 
 _WIDTH_IN = 10
 GREY = "#555555"
+MARKERS = "osD^vP*Xhp"
+LINES = ("-", "--", "-.")
 _STYLE: Any = {
     "text.parse_math": False,  # a dollar sign in a name is a dollar sign
     "font.size": 9,
@@ -83,3 +88,13 @@ def label_log(axis: Axis) -> None:
     axis.set_major_locator(ticker.LogLocator(subs=steps) if is_wide else ticker.MaxNLocator(6))
     axis.set_major_formatter(plain)
     axis.set_minor_formatter(ticker.NullFormatter())
+
+
+def legend_keys(precisions: Iterable[str], markers: dict[str, str], missed: bool) -> list[Line2D]:
+    """Explain the precisions' colours, the targets' markers and, if a case missed, a hollow one."""
+    key = partial(Line2D, [], [], color=GREY, ls="none")
+    keys = [key(color=colour_of(name), ls="-", lw=6, label=name) for name in precisions]
+    keys += [key(marker=marker, label=short(target)) for target, marker in markers.items()]
+    if missed:
+        keys.append(key(marker="o", mfc="white", label="hollow: misses the gate"))
+    return keys

@@ -19,7 +19,15 @@ from backbench.records import history
 from backbench.records.metrics import Thresholds
 from backbench.records.profiles import OperatorProfile
 from backbench.records.schema import Run
-from backbench.report import changed_samples, charts, content, profile_charts, profiles, tables
+from backbench.report import (
+    arrivals,
+    changed_samples,
+    charts,
+    content,
+    profile_charts,
+    profiles,
+    tables,
+)
 from backbench.report.drawing import Chart, colour_of, render_chart
 from backbench.report.rendering import render
 from backbench.report.trend import History
@@ -37,6 +45,7 @@ class _Part:
 
     def __init__(self, number: int, results: ModelResults, stored: _Profiles, past: _Past) -> None:
         self.number, self.results, self.tables = number, results, tables.of_model(results)
+        self.tables += arrivals.tables(results.by_arrivals)
         self.footnotes = content.footnotes(results)
         is_drawn = number <= _MOST_CHARTED
         self.charts = charts.draw(results) if is_drawn else []

@@ -68,7 +68,7 @@ def speedup_text(gain: rankings.Speedup) -> str:
     return f"{ratio.value:.2f}× ({interval}{'' if gain.paired else ', unpaired'})"
 
 
-def _gate(row: Row) -> str:
+def gate_text(row: Row) -> str:
     unsure = " (unsure)" if settling.is_in_doubt(row) else ""
     if row.status == "inaccurate":
         return ("FAILS" if row.required else "misses") + unsure
@@ -131,7 +131,7 @@ SPEEDUP = Column[RankedCase](
 COSINE = Column[RankedCase]("Cosine", lambda case: cosine(case.row.cosine))
 SQNR = Column[RankedCase]("SQNR dB", lambda case: decibels(case.row.sqnr_db))
 FILE_SIZE = Column[RankedCase]("File MiB", lambda case: number(case.row.file_mib))
-_GATE = Column[RankedCase]("Gate", lambda case: _gate(case.row), numeric=False)
+_GATE = Column[RankedCase]("Gate", lambda case: gate_text(case.row), numeric=False)
 PEAK = Column[RankedCase](metrics.PEAK_MEMORY.title, lambda case: _peak_memory(case.row))
 UNDER_LOAD: tuple[Column[Row], ...] = (
     Column("Shape", lambda row: row.shape, numeric=False),
@@ -139,7 +139,7 @@ UNDER_LOAD: tuple[Column[Row], ...] = (
     Column(metrics.THROUGHPUT.title, partial(figure_text, metrics.THROUGHPUT)),
     Column("Median", latency_text),
     Column("p99 ms", _tail),
-    Column("Gate", _gate, numeric=False),
+    Column("Gate", gate_text, numeric=False),
     Column(metrics.PEAK_MEMORY.title, _peak_memory),
 )
 _PLACEMENT: tuple[Column[RankedCase], ...] = (
@@ -183,7 +183,7 @@ def of_model(results: ModelResults) -> list[Table]:
     cases, best = results.ranked_cases, {id(ranking.best) for ranking in results.rankings}
 
     def style(case: RankedCase) -> str:
-        return "best" if id(case) in best else _style(case.row)
+        return "best" if id(case) in best else row_style(case.row)
 
     unplaced = [metric for metric in metrics.METRICS if metric not in _PLACED]
     of_worker = [m for m in unplaced if m.summary is Summary.PER_PROCESS and m.is_of_worker]
@@ -206,7 +206,7 @@ def of_model(results: ModelResults) -> list[Table]:
     return [table for table in tables if table.rows]
 
 
-def _style(row: Row) -> str:
+def row_style(row: Row) -> str:
     return f"{row.status} estimated" if row.is_estimated else row.status
 
 
@@ -218,7 +218,7 @@ def _throughput(ranked: list[ThroughputRanking]) -> list[Table]:
             f"Throughput, {workload}" if len(by_workload) > 1 else "Throughput",
             UNDER_LOAD,
             [row for ranking in some for row in ranking.rows],
-            lambda row: "best" if row in best else _style(row),
+            lambda row: "best" if row in best else row_style(row),
             is_open=True,
         )
         for workload, some in by_workload.items()
@@ -248,7 +248,7 @@ def _other_metrics(others: list[Metric], results: ModelResults) -> Table:
     columns = [Column(metric.title, partial(figure_text, metric)) for metric in others]
     rows = [row for row in results.timed_rows if any(c.cell(row) != UNKNOWN for c in columns)]
     case = Column[Row]("Case", lambda row: row.case_id, numeric=False)
-    return Table("Other metrics", [case, *columns], rows, _style)
+    return Table("Other metrics", [case, *columns], rows, row_style)
 
 
 def _shape_modes(cases: list[RankedCase]) -> list[_ShapeModes]:
@@ -296,4 +296,4 @@ def every_case(models: Sequence[ModelResults]) -> Table:
     ]
     if len(set(machines.values())) > 1:
         columns.insert(1, Column("Machine", lambda row: machines[row.machine_id], numeric=False))
-    return Table("Every case", columns, rows, _style, is_open=True)
+    return Table("Every case", columns, rows, row_style, is_open=True)

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backbench.analysis.rankings import RankedCase, Ranking
-from backbench.report import changed_samples, tables, task_columns
+from backbench.report import arrivals, changed_samples, tables, task_columns
 from backbench.report.answers import Answer
 from backbench.report.content import Report, backend_sections, caveats
 from backbench.wording import Column, printable
@@ -42,6 +42,9 @@ def show(report: Report, console: Console) -> None:
         for some in results.by_throughput:
             _show_heading(f"{results.title}, {some.workload}", console)
             console.print(table(tables.UNDER_LOAD, some.rows))
+        for shape, cases in arrivals.by_shape(results.by_arrivals).items():
+            _show_heading(f"{results.title}, arrivals at {shape}", console)
+            console.print(table(arrivals.BRIEF, cases))
         for section in (section for section in backend_sections(results) if section.leads):
             _show_heading(f"{results.title}, {section.title}", console)
             show_indented(section.body.findings + section.body.notes, console)
