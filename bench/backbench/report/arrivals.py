@@ -95,8 +95,6 @@ def _of_rate(cases: list[ArrivalCase]) -> str:
     if best := next((case for case in cases if case.is_best), None):
         within = f", within the budget of {budget_ms:,g} ms" if budget_ms else ""
         text = f"{lead}, use {best.label}: {_tail(best.row)}{within}."
-        if best.row.p99_ms is None:
-            text += " That is too few requests for a p99."
         if budget_ms and (others := len(ranking.candidates) - 1):
             text += f" The budget also holds for {count(others, 'other case')}."
         return text + note
@@ -128,7 +126,8 @@ def _of_highest_rate(cases: list[ArrivalCase]) -> str:
 
 def _tail(row: Row) -> str:
     if row.p99_ms is None:
-        return f"the slowest of {count(row.samples or 0, 'request')} took {number(row.max_ms)} ms"
+        requests = f"{count(row.samples or 0, 'request')} (too few for a p99)"
+        return f"the slowest of {requests} took {number(row.max_ms)} ms"
     return f"its p99 is {number(row.p99_ms)} ms"
 
 
