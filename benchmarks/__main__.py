@@ -17,6 +17,7 @@ from benchmarks import (
     verdicts,
     wall_time,
 )
+from benchmarks.arrivals import checks as arrivals
 from benchmarks.common import report
 from benchmarks.optimizing import checks as optimizing
 
@@ -35,6 +36,8 @@ CHECKS = {
     "benchmark_app": agreement.with_benchmark_app,
     "throughput": agreement.under_load,
     "bare_loop": agreement.with_bare_loop,
+    "queueing": arrivals.queueing,
+    "loadgen": arrivals.with_loadgen,
     "npu_encoder": npu.encoder,
     "npu_vae": npu.vae,
     "npu_1b": npu.action_1b,

@@ -19,7 +19,7 @@ from backbench.models.model import Model
 from backbench.records.row import Row
 from benchmarks.common import Finding, cases, output, run_here
 
-_MINILM = "hf://Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad9/onnx/model.onnx"
+MINILM = "hf://Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad9/onnx/model.onnx"
 Pair = Callable[[Model, Row], tuple[float | None, float]]
 """Times a model both ways, given the row of an earlier run: backbench first, then the other."""
 
@@ -121,7 +121,7 @@ def _compare(
 ) -> Iterator[Finding]:
     builtin.build("builtin:vae-decoder").save(vae := folder / "vae.onnx")
     for label, source, sizes in (
-        ("MiniLM, 64 tokens", _MINILM, {"batch_size": 1, "sequence_length": 64}),
+        ("MiniLM, 64 tokens", MINILM, {"batch_size": 1, "sequence_length": 64}),
         ("VAE, latent 8", str(vae), {"height": 8, "width": 8}),
     ):
         model = sources.open_model(source, folder, Cache(), installed().formats)
