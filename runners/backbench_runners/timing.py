@@ -13,6 +13,30 @@ UNLIMITED_CALLS = 10**9
 
 
 @dataclass(frozen=True)
+class RateTrial:
+    """One rate that a search for the highest rate has run."""
+
+    rate_per_s: float
+    p99_ms: float | None
+    requests: int
+    is_in_budget: bool
+
+
+@dataclass(frozen=True)
+class QueueTotals:
+    """What a turn of arriving requests shows besides their latencies."""
+
+    service_ns: int
+    """The time of all calls together."""
+    busy_ns: int
+    """The same, with the resets of a model's state."""
+    longest_busy_ns: int
+    unserved: int
+    """How many requests were given up because the queue had grown too long."""
+    trials: tuple[RateTrial, ...] = ()
+
+
+@dataclass(frozen=True)
 class Block:
     """The samples that one case took in one turn. Run records store it as it is."""
 
@@ -20,9 +44,13 @@ class Block:
     round: int
     samples_ns: list[int]
     calls_per_s: float | None = None
-    """For a case under load, the rate of all its requests together."""
+    """For a case under load, the rate of all its requests together, or the highest that it found.
+
+    A rate that was only offered is no result, and is not kept here.
+    """
     disturbance: float | None = None
     """How long its threads waited for a core, as a share of the turn, where the system says."""
+    queue: QueueTotals | None = None
 
 
 def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> list[int]:

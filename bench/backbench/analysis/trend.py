@@ -13,7 +13,7 @@ from backbench.analysis import task_changes
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
 from backbench.records.history import PastResult, differ_in_padding
-from backbench.records.metrics import Metric, Summary, Thresholds, of_task
+from backbench.records.metrics import Metric, Summary, Thresholds, is_overloaded, of_task
 from backbench.records.schema import Machine
 from backbench.stats import change_points
 from backbench.stats.change_points import Segments, Values
@@ -74,6 +74,8 @@ def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
     for metric, own in zip(judged, values.T, strict=True):
         if leaves_out_padding and metric.summary is Summary.WORST_SAMPLE:
             own[[row.padding_left_out is None for row in rows]] = 0  # they judged the padding too
+        if rows[-1].service_ms is not None:
+            own[[not metric.is_comparable(row) for row in rows]] = 0
         cached = np.zeros(len(rows), bool)
         cached[hits] = [metric.is_cached(rows[at]) for at in hits]
         tracks += _tracks(results, own, cached, anchors, metric, thresholds)
@@ -165,14 +167,16 @@ def unshifted(log: float, shift: float) -> float:
 
 def _breakage(results: list[PastResult]) -> list[ChangePoint]:
     """Find the run from which a case that used to be ok no longer is."""
-    well = [at for at, result in enumerate(results) if result.row.status == "ok"]
+    rows = (result.row for result in results)
+    well = [at for at, row in enumerate(rows) if row.status == "ok" and not is_overloaded(row)]
     if not well or well[-1] == len(results) - 1:
         return []
     row, before, after = results[-1].row, results[well[-1]].row, results[well[-1] + 1].row
     is_judged_anew = differ_in_padding(before, after) and before.model_hash == after.model_hash
     if is_judged_anew and after.status == row.status == "inaccurate":
         return []
-    return [_change(results, well[-1] + 1).replace(reason=f"{row.status}: {row.reason}")]
+    reason = row.reason if row.status == "ok" else f"{row.status}: {row.reason}"
+    return [_change(results, well[-1] + 1).replace(reason=reason)]
 
 
 def _step(

@@ -11,7 +11,15 @@ from backbench.errors import ABSENT_CODES, nothing_could
 from backbench.grouping import group_by
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
 from backbench.records.history import conditions, differ_in_padding
-from backbench.records.metrics import ERROR, LATENCY, Metric, Summary, Thresholds
+from backbench.records.metrics import (
+    ERROR,
+    LATENCY,
+    UNSTEADY_RATE,
+    Metric,
+    Summary,
+    Thresholds,
+    is_overloaded,
+)
 from backbench.records.row import OfCase, OfRun, Row
 from backbench.records.schema import CaseRecord, Run
 from backbench.stats import accuracy
@@ -75,6 +83,8 @@ def compare(
         return found
 
     def judge_metric(metric: Metric) -> Comparison | None:
+        if not metric.is_comparable(pair.head.row):
+            return None
         if metric.summary is Summary.OF_TASK:
             return _of_task(pair, metric, thresholds)
         if metric.summary is Summary.WORST_SAMPLE:
@@ -96,7 +106,8 @@ def of_identical(
     if row.status not in ("ok", "inaccurate"):
         return found
     for name, (metric, *_) in group_by(thresholds.judged(), attrgetter("name")).items():
-        if row.is_estimated or (metric.summary is Summary.RATE and not row.requests):
+        has_rate = row.requests and not row.rate_per_s
+        if row.is_estimated or (metric.summary is Summary.RATE and not has_rate):
             continue
         if metric.summary is Summary.OF_TASK:
             found += filter(None, [_of_task(pair, metric, thresholds)])
@@ -211,6 +222,8 @@ def _status(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | N
             return "regressed", f"its real {what} changed from {before} to {now}"
     if head.is_software and not base.is_software:
         return "regressed", f"its real device changed from {base.device_name} to a software adapter"
+    if is_overloaded(head) and base.latency_ms is not None:
+        return "regressed", f"base kept up, and head did not: {head.reason}"
     if base.status != head.status:
         both_judged = base.cosine is not None and head.cosine is not None
         if both_judged and base.model_hash == head.model_hash and differ_in_padding(base, head):
@@ -218,6 +231,13 @@ def _status(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | N
         if head.status == "ok":
             return "improved", "it passes its accuracy gate now"
         return "regressed", f"newly inaccurate: {head.reason}"
+    for side, row in ("head", head), ("base", base):
+        if row.reason_code == UNSTEADY_RATE:
+            return "inconclusive", f"{side} has no highest rate: {row.reason}"
+    if is_overloaded(head):
+        return "inconclusive", f"neither side kept up: {head.reason}"
+    if is_overloaded(base):
+        return "improved", f"it keeps up now; base did not: {base.reason}"
     return "unchanged", None
 
 

@@ -12,7 +12,7 @@ from backbench.measure.forms import Measurement
 from backbench.measure.recording import sum_up
 from backbench.measure.stop_rules import StopRule
 from backbench.records.comparisons import is_suspect, seems_worse
-from backbench.records.metrics import Metric, Summary, Thresholds
+from backbench.records.metrics import LATENCY, Metric, Summary, Thresholds
 from backbench.stats import looks, pairs
 from backbench.stats.intervals import Estimate
 from backbench.stats.pairs import Paired
@@ -116,6 +116,12 @@ def _pair_s(base: Measurement, head: Measurement) -> list[float]:
 
 def _paired(metric: Metric, base: Measurement, head: Measurement, alpha: float) -> Paired | None:
     """Compare a metric over the pairs of processes, if both sides have it."""
+    if base.blocks[0].queue:
+        if not (_figure(LATENCY, base) and _figure(LATENCY, head)):
+            return None  # a side is overloaded, which the case's status tells
+        is_latency = metric.summary in (Summary.MEDIAN, Summary.PERCENTILE)
+        if is_latency and base.blocks[0].calls_per_s:
+            return None  # each side ran at its own highest rate
     if metric.summary is Summary.MEDIAN:
         return pairs.of_logs(pairs.median_logs(base.blocks, head.blocks), alpha)
     if metric.summary is Summary.PERCENTILE:

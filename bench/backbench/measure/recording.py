@@ -9,9 +9,10 @@ from pathlib import Path
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import describe_machine, git_state
+from backbench.measure import arrivals
 from backbench.measure.forms import Measurement
 from backbench.measure.probe import Probe
-from backbench.records.metrics import METRICS, Metric, Summary
+from backbench.records.metrics import MAX_RATE, METRICS, Metric, Summary
 from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
 from backbench.records.schema import METHOD, CaseRecord, Header, Selection, now
 from backbench.scenario.cases import Sample
@@ -79,7 +80,12 @@ def to_record(measurement: Measurement, run: OfRun) -> CaseRecord:
     if not measurement.blocks:
         return record.replace(row=row.replace(stop_reason=measurement.stop_reason))
     row = Row.of(row, *_sampling(measurement)).replace(**dict(_metrics(measurement)))
-    return record.replace(row=row, blocks=measurement.blocks, process_details=measurement.processes)
+    return record.replace(
+        row=arrivals.with_queue(row, measurement.blocks, case.of_workload),
+        blocks=measurement.blocks,
+        process_details=measurement.processes,
+        load_points=arrivals.load_points(measurement.blocks),
+    )
 
 
 def _sampling(measurement: Measurement) -> list[Record]:
@@ -115,11 +121,16 @@ def sum_up(metric: Metric, measurement: Measurement) -> Estimate | None:
     """Give the figure of a metric that timing yields, or None if the measurement lacks it."""
     blocks, processes, case = measurement.blocks, measurement.processes, measurement.prepared.case
     alpha = run_alpha(len(processes), stopped_early=measurement.stop_reason == "precision")
+    is_of_calls = metric.summary is not Summary.PER_PROCESS
+    if is_of_calls and arrivals.why_no_latency(blocks, case.of_workload):
+        return None
+    if metric.summary is Summary.RATE and (metric is MAX_RATE) != bool(blocks[0].queue):
+        return None
     if metric.summary is Summary.MEDIAN:
         return latency_ms(blocks, alpha)
     if metric.summary is Summary.RATE and blocks[0].calls_per_s is not None:
         batch = case.point.sizes.get(case.of_workload.batch_dim or "", 1)
-        return throughput_per_s(blocks, batch, alpha)
+        return throughput_per_s(blocks, 1 if metric is MAX_RATE else batch, alpha)
     if metric.summary is Summary.PERCENTILE:
         value = percentile_ms(blocks, metric.percentile)
         return None if value is None else Estimate(value)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
+from backbench.measure.arrivals import why_no_latency
 from backbench.measure.forms import Measurement
 from backbench.stats import looks
 from backbench.stats.intervals import latency_ms, throughput_per_s
@@ -68,6 +69,10 @@ class Budget(StopRule):
             # An interval needs three processes, so a slow model may overrun to get the third.
             is_too_slow = each_s * looks.MIN_PROCESSES > self.seconds_per_case * _OVERRUN
             return "budget" if is_too_slow and processes == 1 else None
+        if member.blocks[0].queue and why_no_latency(
+            member.blocks, member.prepared.case.of_workload
+        ):
+            return "overloaded"
         if spent_s + each_s > self.seconds_per_case or processes == looks.MAX_PROCESSES:
             return "budget"
         return "precision" if looks.is_planned(processes) and self._is_tight(member) else None

@@ -26,9 +26,12 @@ class ShortRow:
     case_id: str
     precision: str
     status: StatusName
+    reason_code: str | None = None
     reason: str | None = None
     timing: TimingName | None = None
     latency_ms: float | None = None
+    service_ms: float | None = None
+    max_rate_per_s: float | None = None
     group: str | None = None
     anchor_ms: float | None = None
     cache_hit: bool | None = None

@@ -59,6 +59,11 @@ class Metric:
             return None
         return self.convert(stored)
 
+    def is_comparable(self, row: Any) -> bool:
+        """Say whether a change in it counts. Latencies at two highest rates don't compare."""
+        is_latency = self.summary in (Summary.MEDIAN, Summary.PERCENTILE)
+        return not (is_latency and row.max_rate_per_s)
+
     def is_cached(self, row: Any) -> bool:
         """Say whether a cache hit shaped the figure. Only rows that agree in this are compared."""
         if not row.cache_hit:
@@ -116,6 +121,14 @@ THROUGHPUT = Metric(
     interval=("throughput_lo_per_s", "throughput_hi_per_s"),
     follows_anchor=True,
 )
+MAX_RATE = replace(
+    THROUGHPUT,
+    field="max_rate_per_s",
+    title="Highest rate per s",
+    unit="requests/s",
+    interval=("max_rate_lo_per_s", "max_rate_hi_per_s"),
+    exported_as=("max-rate", "requests/s"),
+)
 PEAK_MEMORY = _of_worker(
     field="peak_rss_mib",
     title="Peak MiB",
@@ -168,6 +181,7 @@ METRICS = [
     _tail(field="p90_ms", title="p90 ms", name="p90", percentile=0.9, threshold=0.1),
     _tail(field="p99_ms", title="p99 ms", name="p99", percentile=0.99, threshold=0.25),
     THROUGHPUT,
+    MAX_RATE,
     _cold_start(field="load_ms", title="Load ms", name="load", threshold=0.2),
     _cold_start(field="first_call_ms", title="First call ms", name="first-call", threshold=0.25),
     PEAK_MEMORY,
@@ -223,6 +237,16 @@ class Thresholds:
         A main metric has all of it. The others divide it between them.
         """
         return 1.0 if metric.is_main else 1 / sum(not other.is_main for other in self.judged())
+
+
+UNSTEADY_RATE = "unsteady_rate"
+"""The reason's code where a highest rate was found, but did not hold. It shows only noise."""
+
+
+def is_overloaded(row: Any) -> bool:
+    """Say whether a case with arrivals failed to keep up, or found no rate within its budget."""
+    lacks_latency = row.service_ms is not None and row.latency_ms is None
+    return lacks_latency and row.reason_code != UNSTEADY_RATE
 
 
 def highest_peak_mib(row: Any) -> float | None:

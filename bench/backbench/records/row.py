@@ -140,12 +140,11 @@ class OfWorkload(Record):
     service_ms: float | None = None
     """The mean time of a request's own call. An overloaded case has it too."""
     utilization: float | None = None
-    """The share of its servers' time that the rate asks for. From 1 on it is overloaded."""
+    """The share of its servers' time that the rate asks for."""
 
     @property
     def has_arrivals(self) -> bool:
-        """Whether it served arriving requests. With `overloaded` or `over_budget` as its reason,
-        it has no latency."""
+        """Whether it served arriving requests. If it was overloaded, it still has no latency."""
         return self.service_ms is not None
 
 

@@ -47,6 +47,9 @@ def subject_of(selection: Selection, probe: Probe) -> Subject:
     scenario = loaded.scenario
     if emulated := [t for t in selection.targets if not installed().backend(t).is_timed]:
         raise BackbenchError(f"--target: {emulated[0]} is emulated; `backbench tune` searches it")
+    for key in WORKLOAD_TABLES:
+        if getattr(scenario, key):
+            _log.warning("optimize times single calls, and leaves out the scenario's [%s]", key)
     count = scenario.accuracy.samples or (None if scenario.data else _GENERATED_SAMPLES)
     searched = scenario.replace(
         **dict.fromkeys(WORKLOAD_TABLES),
