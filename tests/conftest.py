@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import io
 import json
 import logging
@@ -28,8 +29,12 @@ from outcome import Outcome
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
+gc.set_threshold(50_000)  # as the command line does
+
 SUPPORT = Path(hurried.__file__).parent
 RUNTIME_FIXTURES = {"cli", "cli_process", "measure", "build", "double"}
+COSTLY_FIXTURES = {"search", "winners"}
+"""The tests that share one of these run in one process, so that it is made only once."""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -37,6 +42,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if RUNTIME_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.runtime)
+        for name in COSTLY_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.xdist_group(name))
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector its passes over the libraries that the tests have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

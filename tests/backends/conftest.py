@@ -1,9 +1,10 @@
 import pytest
 
+import kept_servers
 from backbench.measure.helpers import open_workspace
 
 
 @pytest.fixture
 def workspace():
-    with open_workspace() as opened:
+    with kept_servers.reused(), open_workspace() as opened:
         yield opened

@@ -53,6 +53,7 @@ def test_an_output_whose_size_varies_has_a_latency_and_no_accuracy(measure):
 
 def test_a_full_run_interleaves_fresh_processes(measure, anchored, monkeypatch):
     monkeypatch.setattr(StopRule, "max_rounds", 20)
+    monkeypatch.setattr(StopRule, "sampling_ns", 10**12)  # a busy machine must not cost a round
     small_models.mlp()
     Path("s.toml").write_text("model = 'mlp.onnx'\nsampling = {budget_s = 1, tolerance = 1e-9}")
     rows = measure("s.toml", BOTH, quick=False)

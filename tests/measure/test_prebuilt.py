@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import kept_servers
 import small_models
 from backbench.backends import recipes
 from backbench.backends.catalog import installed
@@ -30,7 +31,7 @@ def test_whatever_shaped_an_artifact_must_be_the_same(build, monkeypatch, caplog
     Path("s.toml").write_text(scenario := 'model = "mlp.onnx"\ncalibration = "calibration"\n')
     (built,) = build("s.toml", TARGET, ["int8"])
     chosen = selection.parse(installed(), ["s.toml"], TARGET, ["int8"])
-    with open_probe(chosen) as probe:
+    with kept_servers.reused(), open_probe(chosen) as probe:
 
         def used():
             (case,) = probe.plan(chosen)[0].cases

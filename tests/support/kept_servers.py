@@ -9,35 +9,109 @@ import os
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
+
+import pytest
 
 from backbench.measure import fork_server
+from backbench.measure.loadable import Loadable
 
-_MOST = 8
-_CHANGES_WITH_EACH_TEST = "PYTEST_CURRENT_TEST"
+_MOST = 16
+_SUPPORT = Path(__file__).parent
+_EXAMPLES = _SUPPORT.parents[1] / "examples"
+_READ_BY_NO_WORKER = ("PYTEST_CURRENT_TEST", "GIT_CONFIG_", "GITHUB_", "DASK_")
+_DOUBLES = "doubles."
+_WITHOUT_HARDWARE = (_DOUBLES, "backbench_runners.npu.")
+_EMULATOR = ["backbench_runners.npu.program", "onnxruntime", "started_numba"]
+_LATE_IMPORTS = {
+    "backbench_runners.npu.runner": _EMULATOR,
+    "backbench.backends.npu.service": _EMULATOR,
+    "backbench.backends.coreml.convert.service": ["coremltools.optimize.coreml"],
+    "backbench.models.convert.service": ["onnxruntime"],
+    "doubles.nvidia": ["onnxruntime"],
+}
+"""For a module, those that each of its workers would go on to import."""
 _kept = {}
+"""The idle servers, with the one that was used last at the end."""
+_preload, _release, _start = fork_server.preload, fork_server.release, Loadable.start
 
 
 @contextlib.contextmanager
 def reused():
-    # Any other path holds code that a test has written, and may write again.
-    is_plain = os.environ.get("PYTHONPATH") in (None, str(Path(__file__).parent))
-    if not is_plain or threading.current_thread() is not threading.main_thread():
+    if _code_folders() is None or not _is_main_thread():
         yield
         return
-    current = os.environ.pop(_CHANGES_WITH_EACH_TEST, "")
-    with fork_server.preloading():
-        running = fork_server._servers.running
-        running.update(_kept)
-        _kept.clear()
+    with (
+        fork_server.preloading(),
+        mock.patch.multiple(fork_server, preload=_preload_or_reuse, release=_release_unless_own),
+        mock.patch.object(Loadable, "start", _start_forked),
+    ):
         try:
             yield
         finally:
-            os.environ[_CHANGES_WITH_EACH_TEST] = current
+            running = fork_server._servers.running
             idle = [key for key, one in running.items() if one.is_needed and not one.workers]
-            own = [key for key in idle if key[0] == sys.executable]
-            _kept.update({key: running.pop(key) for key in own[-_MOST:]})
+            _kept.update({key: running.pop(key) for key in idle if key[0] == sys.executable})
+            for key in list(_kept)[:-_MOST]:
+                _kept.pop(key).close()
 
 
 def end():
     while _kept:
         _kept.popitem()[1].close()
+
+
+def _preload_or_reuse(python, modules):
+    if not _can_keep(python):
+        return _preload(python, modules)
+    modules = [*modules, *(late for one in modules for late in _LATE_IMPORTS.get(one, ()))]
+    with _usual_environment(modules):
+        if (key := fork_server._key(python, modules)) in _kept:
+            fork_server._servers.running[key] = _kept.pop(key)
+        return _preload(python, modules)
+
+
+def _release_unless_own(python, modules):
+    if not _can_keep(python):
+        _release(python, modules)
+
+
+def _start_forked(loadable, limits, *, preloaded):
+    """Fork the workers of a double and of the emulator too, which have no driver to start."""
+    if loadable.runtime.runner.startswith(_WITHOUT_HARDWARE):
+        return loadable.runtime.start(limits, preloaded=preloaded)
+    return _start(loadable, limits, preloaded=preloaded)
+
+
+@contextlib.contextmanager
+def _usual_environment(modules):
+    """Leave out what a server would never read, since each difference starts another server."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(_READ_BY_NO_WORKER)]:
+            patch.delenv(name)
+        if not any(module.startswith(_DOUBLES) for module in modules):
+            patch.delenv("DOUBLE", raising=False)
+        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, _code_folders())))
+        yield
+
+
+def _code_folders():
+    """List a server's PYTHONPATH, or give None if it holds code that a test may write again."""
+    named = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+    folders = [folder for folder in named if not _has_only_metadata(folder)]
+    if all(folder == _SUPPORT or _EXAMPLES in folder.parents for folder in folders):
+        return list(dict.fromkeys([_SUPPORT, *folders]))
+    return None
+
+
+def _has_only_metadata(folder):
+    return {path.suffix for path in folder.glob("*")} == {".dist-info"}
+
+
+def _can_keep(python):
+    is_own = python == sys.executable and sys.platform == "linux"
+    return is_own and _is_main_thread() and _code_folders() is not None
+
+
+def _is_main_thread():
+    return threading.current_thread() is threading.main_thread()

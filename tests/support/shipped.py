@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 
+import kept_servers
 from backbench.backends.candidates import Candidate
 from backbench.backends.catalog import installed
 from backbench.jobs.optimize import shipping
@@ -51,7 +52,11 @@ def ship(model, *candidates, meanwhile=lambda: None, overwrites=False, **flags):
     """Write each of the pairs of a folder and a candidate."""
     targets = list(dict.fromkeys(candidate.target for _, candidate in candidates))
     chosen, found = selection.parse(installed(), [str(model)], targets, **flags), []
-    with open_probe(chosen) as probe, mock.patch("backbench.report.searches.write", _blank_report):
+    with (
+        kept_servers.reused(),
+        open_probe(chosen) as probe,
+        mock.patch("backbench.report.searches.write", _blank_report),
+    ):
         subject = subject_of(chosen, probe)
         header = describe_run([subject.plan], chosen, probe, "run")
         for folder, candidate in candidates:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import kept_servers
 from backbench.analysis import counterparts
 from backbench.backends.candidates import Candidate
 from backbench.backends.catalog import installed
@@ -50,7 +51,7 @@ def test_all_runs_each_precision_and_reads_it_back(measure):
 @pytest.mark.runtime
 def test_every_offer_converts_and_loads(plan):
     plain = replace(case_of(plan, mlp(), "int8"), precision="fp32")
-    with open_probe(selection.parse(installed(), [])) as probe:
+    with kept_servers.reused(), open_probe(selection.parse(installed(), [])) as probe:
         offers = BACKEND.candidates(plain, probe.workspace)
         own = [one for one in offers if one.precision.startswith("int") and one.precision != "int8"]
         set_up = [own[0].with_setting(one) for one in BACKEND.settings(plain)]
@@ -118,6 +119,6 @@ def test_a_conversion_is_not_compared_with_the_precision_that_it_computes_in(pla
 @pytest.mark.runtime
 def test_a_model_without_attention_is_not_passed_off_as_fused(plan):
     case = replace(case_of(plan, mlp(), "int8-dynamic"), recipe=Recipe({"fused": True}))
-    with open_probe(selection.parse(installed(), [])) as probe:
+    with kept_servers.reused(), open_probe(selection.parse(installed(), [])) as probe:
         error = Preparer(probe).prepare(case).error
     assert error.skips and "finds no attention that it can fuse" in error.reason

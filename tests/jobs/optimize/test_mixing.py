@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+import kept_servers
 import small_models
 from backbench.backends.candidates import Candidate
 from backbench.backends.catalog import installed
@@ -53,7 +54,7 @@ def search(tmp_path_factory):
     scenario = folder / "planted.toml"
     scenario.write_text('model = "planted.onnx"\naccuracy = {samples = 4, min_cosine = 0.995}\n')
     chosen = selection.parse(installed(), [str(scenario)], [TARGET], threads=1)
-    with open_probe(chosen, Limits(), lambda text: None) as probe:
+    with kept_servers.reused(), open_probe(chosen, Limits(), lambda text: None) as probe:
         subject, path = subject_of(chosen, probe), Path(folder, "trials.jsonl")
         with store.appending(path) as append:
 

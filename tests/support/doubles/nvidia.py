@@ -109,14 +109,19 @@ DRIVER = {
     "cuEventElapsedTime": lambda start, end: gpu.events[end] - gpu.events[start],
     "cuEventDestroy": gpu.events.__delitem__,
 }
-process = SimpleNamespace(pid=SETTINGS.get("pid", os.getpid()), usedGpuMemory=300 * 2**20)
+
+
+def running_processes(gpu):
+    return [SimpleNamespace(pid=SETTINGS.get("pid", os.getpid()), usedGpuMemory=300 * 2**20)]
+
+
 NVML = {
     "nvmlInit": lambda: None,
     "nvmlDeviceGetCount": lambda: 1,
     "nvmlDeviceGetHandleByIndex": ["gpu"].__getitem__,
     "nvmlSystemGetDriverVersion": lambda: "1.2",
     "nvmlDeviceGetHandleByPciBusId": {"0000:01:00.0": "gpu"}.__getitem__,
-    "nvmlDeviceGetComputeRunningProcesses": lambda gpu: [process],
+    "nvmlDeviceGetComputeRunningProcesses": running_processes,
     "nvmlDeviceGetTotalEnergyConsumption": lambda _: 7 * gpu.runs,
 }
 
