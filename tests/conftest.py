@@ -44,6 +44,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.runtime)
         for name in COSTLY_FIXTURES.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(name))
+    # Short tests come last, so that no process is left with a long one while the other has ended.
+    items.sort(key=lambda item: item.path.parent == SUPPORT.with_name("stats"))
 
 
 def pytest_collection_finish():

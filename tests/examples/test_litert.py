@@ -231,7 +231,7 @@ def test_profile_gives_measured_times(cli):
 def test_ab_times_both_files_and_sees_that_the_outputs_differ(cli):
     base, head = dense().save("base.tflite"), dense(then="NEG")
     head.graph.tensors[1].name, head.graph.tensors[-1].name = "product", "y"
-    flags = ["--quick", "--budget", "1", "--no-profile", "--json"]
+    flags = ["--quick", "--budget=1", "--threshold=900%", "--threads=1", "--no-profile", "--json"]
     done = cli("ab", base, head.save("head.tflite"), *flags)
     by_metric = {found["metric"]: found for found in done.json["comparisons"]}
     assert min(by_metric["latency"]["base"], by_metric["latency"]["head"]) > 0

@@ -10,7 +10,6 @@ import sys
 import threading
 import time
 from itertools import islice
-from operator import attrgetter
 from pathlib import Path
 
 import psutil
@@ -29,7 +28,6 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits"),
 ]
 
-BY_ID = attrgetter("pid")
 MOST_KIB, MOST_S = 4 * 2**20, 120
 FLAGS = ("-t", "onnxruntime:cpu", "--quick", "--json")
 ONE = ("run", "mlp.onnx", "-p", "fp32", *FLAGS)
@@ -73,10 +71,15 @@ def workers(parent):
     """Each new worker or fork server of a run, as it appears."""
     seen, deadline = set(), time.monotonic() + MOST_S
     while parent.poll() is None and time.monotonic() < deadline:
-        for child in sorted(set(psutil.Process(parent.pid).children(True)) - seen, key=BY_ID):
+        running = set(psutil.pids())  # `children` would read every process's files each time
+        seen &= running
+        for pid in sorted(running - seen):
             with contextlib.suppress(psutil.Error):
-                if any(word.endswith("boot.py") for word in child.cmdline()):
-                    seen.add(child)
+                child = psutil.Process(pid)
+                if parent.pid not in [ancestor.pid for ancestor in child.parents()]:
+                    seen.add(pid)
+                elif any(word.endswith("boot.py") for word in child.cmdline()):
+                    seen.add(pid)
                     yield child
         time.sleep(0.01)
 

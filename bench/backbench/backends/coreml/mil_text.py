@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -107,9 +108,17 @@ class _Reader(Transformer[Token, Any]):
         self.programs[-1].outputs = parts[1]
 
 
-def parse(text: str, path: Path, function: str = "main") -> Program:
+@functools.lru_cache(maxsize=1)
+def _compiled_grammar(_thread_id: int) -> tuple[Lark, _Reader]:
+    """Compile the grammar, which is slow. Its reader has state, so threads never share one."""
     reader = _Reader()
-    parser = Lark(_GRAMMAR, parser="lalr", transformer=reader).parse_interactive(text)
+    return Lark(_GRAMMAR, parser="lalr", transformer=reader), reader
+
+
+def parse(text: str, path: Path, function: str = "main") -> Program:
+    grammar, reader = _compiled_grammar(threading.get_ident())
+    reader.programs = []
+    parser = grammar.parse_interactive(text)
     stack, cut_off = parser.parser_state.state_stack, False
     try:
         for token in parser.iter_parse():
