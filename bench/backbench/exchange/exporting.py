@@ -54,7 +54,7 @@ def _named(runs: Sequence[Run]) -> list[tuple[str, CaseRecord]]:
 def _figures(row: Row) -> Iterator[tuple[Metric, str, str, float]]:
     """Yield each judged metric that the row has, with its exported name, unit and value."""
     for metric in judged_metrics():
-        if (value := metric.value(row)) is None:
+        if (value := metric.value(row)) is None or not metric.is_comparable(row):
             continue
         if metric is TASK_SCORE:
             yield of_task(row), _task_name(row), "task score", value
