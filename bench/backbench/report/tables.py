@@ -33,6 +33,7 @@ _ShapeModes = tuple[RankedCase, RankedCase]
 _PLACED = (
     metrics.LATENCY,
     metrics.THROUGHPUT,
+    metrics.MAX_RATE,
     metrics.DEVICE_MEMORY,
     metrics.ERROR,
     metrics.TASK_SCORE,
