@@ -33,7 +33,7 @@ def searched(precision, rate, **fields):
         fields |= SERVED | {"variant": "rate=max", "reason_code": "over_budget"}
         return made_up.case(precision, workload=HighestRate.name, **fields)
     ends = {"max_rate_lo_per_s": rate - 10, "max_rate_hi_per_s": rate + 10, "variant": "rate=max"}
-    case = at_rate(precision, rate, 48, max_rate_per_s=rate, **ends | fields)
+    case = at_rate(precision, rate, max_rate_per_s=rate, **ends | {"p99_ms": 48} | fields)
     tried = LoadPoint(process=0, rate_per_s=rate * 1.1, p99_ms=80, requests=500, is_in_budget=False)
     return case.replace(workload=HighestRate.name, load_points=[tried])
 
@@ -66,7 +66,7 @@ def test_each_rate_gets_an_answer():
         "ms. openvino:cpu int8 is quickest: its p99 is 60.0 ms. Overloaded: openvino:cpu fp32.",
         "At 500 requests per second, every case is overloaded: requests arrive faster than it "
         "serves them.",
-        "The highest rate with a p99 within 50 ms is 280 (270–290) requests per second, on "
+        "The highest rate with a p99 within 50 ms is 280 requests per second (270–290), on "
         "openvino:cpu int8.",
     ]
 
@@ -77,7 +77,9 @@ def test_each_rate_gets_an_answer():
         ([at_rate("int8", 50, 10, **made_up.MISSES)], {}, "10.0 ms, but it misses the gate."),
         ([at_rate("fp32", 50, 10)], {"max_memory_mib": 10}, "but its peak of 100.0 MiB is over"),
         ([at_rate("fp32", 50, 10, latency_budget_ms=None)], {}, "fp32: its p99 is 10.0 ms."),
-        ([searched("fp32", None)], {}, "No case has a p99 within 50 ms at any rate"),
+        ([searched("fp32", None, reason="why")], {}, "within 50 ms. openvino:cpu fp32: why."),
+        ([searched("fp32", None), searched("int8", 9)], {}, "No rate was found for openvino:cpu"),
+        ([searched("fp32", 90, p99_ms=57)], {}, "again at that rate, its p99 was 57.0 ms"),
         ([searched("int8", 90, **made_up.MISSES)], {}, "90.0 requests per second, but it misses"),
         ([searched("fp32", 90)], {"max_latency_ms": 20}, "gives no highest rate for 20 ms"),
         ([searched("fp32", 90), searched("int8", 95)], {}, "The intervals of 1 other overlap it"),
@@ -101,6 +103,14 @@ def test_a_late_share_names_its_budget_if_the_report_has_another():
     (results,) = report_of(at_rate("fp32", 50, 10), max_latency_ms=20).models
     (table,) = arrivals.tables(results.by_arrivals)
     assert "0.0400% (over 50 ms)" in made_up.cells(table)[0]
+
+
+def test_a_remark_on_a_case_names_its_rate():
+    report = report_of(at_rate("fp32", 50, 10, reason_code="near_capacity", reason="it may grow"))
+    terminal.show(report, Console(file=(printed := io.StringIO()), width=80))
+    remark = "openvino:cpu fp32 at 50 per second: it may grow."
+    assert remark in printed.getvalue()
+    assert f"At n=8, {remark}" in content.footnotes(report.models[0])
 
 
 def test_the_json_recommends_for_each_rate():

@@ -110,18 +110,36 @@ def _of_highest_rate(cases: list[ArrivalCase]) -> str:
     within = f"a p99 within {ranking.budget_ms:,g} ms"
     found = [case for case in cases if case.row.max_rate_per_s]
     if not found:
-        return f"No case has {within} at any rate that was tried."
+        return f"No rate was found with {within}. {' '.join(_remarks(cases))}".rstrip()
     if best := next((case for case in found if case.is_best), None):
-        rate = f"{_highest_rate(best.row)} requests per second"
+        rate = _highest_rate(best.row, " requests per second")
         others_hi = [row.max_rate_hi_per_s for row in ranking.candidates[1:]]
         overlap = of_overlap(best.row.max_rate_lo_per_s, others_hi)
-        return f"The highest rate with {within} is {rate}, on {best.label}.{overlap}"
+        text = f"The highest rate with {within} is {rate}, on {best.label}.{overlap}"
+        if (best.row.p99_ms or 0) > (ranking.budget_ms or 0):
+            text += f" Measured again at that rate, its p99 was {number(best.row.p99_ms)} ms."
+        lacking = [case.label for case in cases if not case.row.max_rate_per_s]
+        return f"{text} No rate was found for {listing(lacking)}." if lacking else text
     limit_ms = ranking.constraints.max_latency_ms
     if limit_ms and limit_ms < (ranking.budget_ms or 0):
         return f"The search was for {within}, so it gives no highest rate for {limit_ms:,g} ms."
     top = max(found, key=lambda case: case.row.max_rate_per_s or 0)
     reach = f"{top.label} reaches {number(top.row.max_rate_per_s)} requests per second{_but(top)}"
     return f"No case that passes the gate and the limits has {within}. {reach}."
+
+
+def caveats(cases: list[ArrivalCase]) -> list[str]:
+    """List the remarks that the table can't show, such as a queue that had not settled."""
+    return _remarks([case for case in cases if not case.is_overloaded])
+
+
+def _remarks(cases: list[ArrivalCase]) -> list[str]:
+    def name(case: ArrivalCase) -> str:
+        rate = "its highest rate" if case.is_search else f"{_rate(case)} per second"
+        return f"{case.label} at {rate}" if case.row.rate_per_s else case.label
+
+    by_reason = group_by((case for case in cases if case.row.reason), lambda c: c.row.reason)
+    return [f"{listing(map(name, alike))}: {reason}." for reason, alike in by_reason.items()]
 
 
 def _tail(row: Row) -> str:
@@ -143,10 +161,10 @@ def _but(case: ArrivalCase) -> str:
     return f", but its {breach}" if breach else ""
 
 
-def _highest_rate(row: Row) -> str:
+def _highest_rate(row: Row, unit: str = "") -> str:
     lo, hi = row.max_rate_lo_per_s, row.max_rate_hi_per_s
     spread = TOO_FEW if lo is None or is_too_wide(lo, hi) else f"{number(lo)}–{number(hi)}"
-    return f"{number(row.max_rate_per_s)} ({spread})"
+    return f"{number(row.max_rate_per_s)}{unit} ({spread})"
 
 
 def _rate(case: ArrivalCase) -> str:

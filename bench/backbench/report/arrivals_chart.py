@@ -13,6 +13,8 @@ from backbench.report.drawing import GREY, LINES, MARKERS, colour_of, label_log,
 from backbench.wording import number, short
 
 _Style = dict[str, Any]
+_WIDEST_LINEAR = 10
+"""If the highest rate is more than this many times the lowest, their axis is logarithmic."""
 
 
 def draw(figure: Figure, cases: list[ArrivalCase]) -> None:
@@ -43,7 +45,7 @@ def draw(figure: Figure, cases: list[ArrivalCase]) -> None:
     for budget_ms in sorted(filter(None, {case.ranking.budget_ms for case in cases})):
         label = f"budget: {budget_ms:,g} ms"
         keys.append(tail.axhline(budget_ms, color=GREY, ls="--", lw=0.8, label=label))
-    keys += _draw_searches(tail, [case for case in cases if case.is_search])
+    keys += _draw_searches(tail, [case for case in cases if case.is_search], markers)
     if any(case.row.latency_ms and case.row.p99_ms is None for case in cases):
         keys.append(Line2D([], [], ls="none", label="no p99 under 299 requests"))
 
@@ -57,7 +59,7 @@ def draw(figure: Figure, cases: list[ArrivalCase]) -> None:
     for top, axes, title in zip(grid[0], grid[-1], ("Median", "p99"), strict=True):
         top.set_title(title, loc="left")
         axes.set_xlabel("arriving requests per second")
-    _scale(median, tail)
+    _scale(median, tail, [rate for case in cases if (rate := case.row.rate_per_s)])
     figure.set_figheight(max(sum(heights) + 0.8, 0.5 + 0.2 * len(keys)))
     figure.legend(handles=keys, loc="outside right upper")
 
@@ -68,13 +70,15 @@ def _draw_line(axes: Axes, cases: list[ArrivalCase], field: str, style: _Style) 
         axes.plot(*zip(*known, strict=True), **style)
 
 
-def _draw_searches(axes: Axes, cases: list[ArrivalCase]) -> list[Line2D]:
+def _draw_searches(axes: Axes, cases: list[ArrivalCase], markers: dict[str, str]) -> list[Line2D]:
     """Draw the rates that were tried and each highest rate, and return the legend's keys."""
     keys = {}
     for case in cases:
         colour, rate = colour_of(case.row.precision), case.row.max_rate_per_s
         if tried := [(p.rate_per_s, p.p99_ms) for p in case.record.load_points if p.p99_ms]:
-            axes.plot(*zip(*tried, strict=True), ".", color=colour, ms=3, alpha=0.5)
+            axes.plot(
+                *zip(*tried, strict=True), markers[case.target], color=colour, ms=2, alpha=0.5
+            )
             keys["tried by a search"] = Line2D([], [], color=GREY, ls="none", marker=".", ms=3)
         if rate:
             axes.axvline(rate, color=colour, ls=":", lw=1)
@@ -88,7 +92,7 @@ def _draw_searches(axes: Axes, cases: list[ArrivalCase]) -> list[Line2D]:
     return list(keys.values())
 
 
-def _scale(median: Axes, tail: Axes) -> None:
+def _scale(median: Axes, tail: Axes, rates: list[float]) -> None:
     median.set_ylabel("latency from when a request was due, ms")
     if median.lines or tail.lines:
         median.set_yscale("log")
@@ -96,5 +100,9 @@ def _scale(median: Axes, tail: Axes) -> None:
         label_log(median.yaxis)
     else:
         median.set_yticks([])
-    median.set_xlim(0, 1.03 * median.get_xlim()[1])
-    median.xaxis.set_major_formatter(plain)
+    if rates and max(rates) > _WIDEST_LINEAR * min(rates):
+        median.set_xscale("log")
+        label_log(median.xaxis)
+    else:
+        median.set_xlim(0, 1.03 * median.get_xlim()[1])
+        median.xaxis.set_major_formatter(plain)

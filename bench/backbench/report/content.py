@@ -181,7 +181,10 @@ def footnotes(results: ModelResults) -> list[str]:
         if row.recipe and row.recipe != "as stored" and not row.is_estimated:
             remarks[row.recipe].append(case.label)
     notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
-    return notes + _worded(remarks) + caveats(cases)
+    notes += _worded(remarks) + caveats(cases)
+    for shape, served in arrivals.by_shape(results.by_arrivals).items():
+        notes += [f"At {shape}, {caveat}" for caveat in arrivals.caveats(served)]
+    return notes
 
 
 def caveats(cases: list[RankedCase]) -> list[str]:

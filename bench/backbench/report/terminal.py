@@ -45,6 +45,7 @@ def show(report: Report, console: Console) -> None:
         for shape, cases in arrivals.by_shape(results.by_arrivals).items():
             _show_heading(f"{results.title}, arrivals at {shape}", console)
             console.print(table(arrivals.BRIEF, cases))
+            show_indented(arrivals.caveats(cases), console, "dim")
         for section in (section for section in backend_sections(results) if section.leads):
             _show_heading(f"{results.title}, {section.title}", console)
             show_indented(section.body.findings + section.body.notes, console)
