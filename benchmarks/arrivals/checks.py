@@ -25,12 +25,13 @@ from benchmarks.arrivals.fixed_service import SERVICE_MS, STALL_MS, FixedService
 from benchmarks.common import Finding, backbench, output
 
 _TOLERANCE = 0.10
-_SAMPLING_S = {0.5: 20, 0.8: 60}
+_SAMPLING_S = {0.5: 15, 0.8: 50}
 """By load. The fuller a queue, the more requests its mean wait needs."""
 _STALLED_RATE = 500
 _BUDGET_CALLS = 10
-_SEARCH_S = 50
-_TRIAL_S = 14
+_SEARCH_S = 8
+"""A search takes longer than this, so it gets just the three processes of an interval."""
+_TRIAL_S = 15
 
 
 def _run(folder: Path, lines: list[str], target: str, *flags: object) -> CaseRecord:

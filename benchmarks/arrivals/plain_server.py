@@ -23,7 +23,8 @@ import mlperf_loadgen as loadgen
 import numpy as np
 import onnxruntime as ort
 
-_TRIALS = 6
+_TRIALS = 5
+_LEAST_LOAD = 0.4
 
 
 def model_call(model: str, sample: str, threads: int) -> Callable[[], object]:
@@ -93,12 +94,13 @@ def trial(call: Callable[[], object], rate: float, budget_ms: float, seconds: fl
 def main(model: str, sample: str, threads: str, budget_ms: str, seconds: str) -> None:
     call = model_call(model, sample, int(threads))
     call_s = mean_call_s(call)
-    low, high, trials = 0.0, 1.1 / call_s, []
+    low, high, trials = _LEAST_LOAD / call_s, 1 / call_s, []
     for _ in range(_TRIALS):
         rate = (low + high) / 2
         trials.append(trial(call, rate, float(budget_ms), float(seconds)))
         low, high = (rate, high) if trials[-1]["passes"] else (low, rate)
-    print(json.dumps({"rate_per_s": low, "call_ms": call_s * 1e3, "trials": trials}))
+    highest = max((one["rate_per_s"] for one in trials if one["passes"]), default=None)
+    print(json.dumps({"rate_per_s": highest, "call_ms": call_s * 1e3, "trials": trials}))
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def draw(figure: Figure, cases: list[ArrivalCase]) -> None:
         for strip in grid[0]:
             strip.set(ylim=(len(overloaded) - 0.3, -0.7), facecolor="#e6e6e6")
             strip.set_yticks([(len(overloaded) - 1) / 2], ["overloaded"])
-            strip.tick_params(length=0)
+            strip.tick_params(which="both", length=0)
             strip.grid(False)
             strip.spines[:].set_visible(False)
     for top, axes, title in zip(grid[0], grid[-1], ("Median", "p99"), strict=True):
