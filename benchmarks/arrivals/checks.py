@@ -29,8 +29,8 @@ _SAMPLING_S = {0.5: 15, 0.8: 50}
 """By load. The fuller a queue, the more requests its mean wait needs."""
 _STALLED_RATE = 500
 _BUDGET_CALLS = 10
-_SEARCH_S = 8
-"""A search takes longer than this, so it gets just the three processes of an interval."""
+_SEARCH_S = 6
+"""A search outlasts this budget. It gets three processes, or one if that takes over 40 s."""
 _TRIAL_S = 15
 
 
