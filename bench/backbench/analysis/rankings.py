@@ -29,16 +29,11 @@ class Speedup:
     baseline: Row
 
 
-@dataclass(frozen=True)
-class RankedCase:
-    """A case that has a latency."""
+class LabelledCase:
+    """A case as a report names it. A subclass has these two fields."""
 
     record: CaseRecord
-    shape: str
     target: str
-    """Its target, with the file, the variant and the threads where they tell cases apart."""
-    over_baseline: Speedup | None
-    """Its speed-up over fp32, or over the reference file, on that target."""
 
     @property
     def row(self) -> Row:
@@ -47,6 +42,18 @@ class RankedCase:
     @property
     def label(self) -> str:
         return f"{self.target} {self.row.precision_label}"
+
+
+@dataclass(frozen=True)
+class RankedCase(LabelledCase):
+    """A case that has a latency."""
+
+    record: CaseRecord
+    shape: str
+    target: str
+    """Its target, with the file, the variant and the threads where they tell cases apart."""
+    over_baseline: Speedup | None
+    """Its speed-up over fp32, or over the reference file, on that target."""
 
     @property
     def latency_ms(self) -> float:

@@ -7,6 +7,7 @@ from functools import partial
 
 from backbench.analysis.arrival_rankings import ArrivalRanking
 from backbench.analysis.case_labels import target_label
+from backbench.analysis.rankings import LabelledCase
 from backbench.grouping import group_by
 from backbench.records.row import Row
 from backbench.records.schema import CaseRecord
@@ -22,21 +23,13 @@ KEY = (
 
 
 @dataclass(frozen=True)
-class ArrivalCase:
+class ArrivalCase(LabelledCase):
     """A case with arrivals, named so that the name is the same at each of its rates."""
 
     record: CaseRecord
     ranking: ArrivalRanking
     target: str
     """Its target, with the variant and the threads where they tell cases apart."""
-
-    @property
-    def row(self) -> Row:
-        return self.record.row
-
-    @property
-    def label(self) -> str:
-        return f"{self.target} {self.row.precision_label}"
 
     @property
     def is_search(self) -> bool:
