@@ -90,6 +90,8 @@ class Placement:
     """What ran on another device than the one that was asked for."""
     resets_state: bool = False
     """Whether the call was a `StatefulCall`. The worker fills this in."""
+    parts: "dict[str, Placement] | None" = None
+    """For several files that run as one model: each one's own, in place of `kernels`."""
 
 
 @dataclass(frozen=True, kw_only=True)

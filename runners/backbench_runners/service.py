@@ -8,6 +8,7 @@ from time import perf_counter_ns
 from typing import Any, cast
 
 from backbench_runners import protocol
+from backbench_runners.assemblies import AssemblySpec
 from backbench_runners.compiling import CompilingRunner, as_type
 from backbench_runners.output_parts import flatten
 from backbench_runners.protocol import LoadSpec, Tensors
@@ -69,6 +70,9 @@ class RunnerService:
     def load(self, spec: LoadSpec) -> tuple[float, bool]:
         """Return the milliseconds taken, and whether a compiled model was reused."""
         self._input_types = spec.input_types
+        if isinstance(spec, AssemblySpec):  # importing the parts' runtimes is no part of the load
+            parts = {part.name: pkgutil.resolve_name(part.runner)() for part in spec.parts}
+            self._runner = spec.wiring.runner(parts)
         start = perf_counter_ns()
         self._runner.load(spec)
         return (perf_counter_ns() - start) / 1e6, self._runner.cache_hit()

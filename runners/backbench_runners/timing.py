@@ -51,6 +51,8 @@ class Block:
     disturbance: float | None = None
     """How long its threads waited for a core, as a share of the turn, where the system says."""
     queue: QueueTotals | None = None
+    laps_ns: dict[str, list[int]] | None = None
+    """For a generation or a pipeline: the named portions of each sample."""
 
 
 def time_calls(call: Callable[[], object], duration_ns: int, max_calls: int) -> list[int]:

@@ -17,7 +17,7 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import UnionType
-from typing import Any, Generic, TextIO, TypeVar, get_args, get_origin
+from typing import Any, Generic, TextIO, TypeVar, get_args, get_origin, get_type_hints
 
 from backbench_runners.identity import pid_namespace
 
@@ -59,7 +59,9 @@ def _decode(hint: Any, value: Any) -> Any:
     if get_origin(hint) is list:
         return [_decode(get_args(hint)[0], item) for item in value]
     if dataclasses.is_dataclass(hint):
-        return pkgutil.resolve_name(value["class"])(**value["fields"])
+        kind = pkgutil.resolve_name(value["class"])
+        hints = get_type_hints(kind)
+        return kind(**{name: _decode(hints[name], one) for name, one in value["fields"].items()})
     return Path(value) if hint is Path else value
 
 

@@ -19,6 +19,8 @@ from backbench_runners.protocol import Interface, Port, Shapes
 if TYPE_CHECKING:
     import onnx
 
+    from backbench.models.assemblies import Assembly
+
 Describe = Callable[[str, Path], Interface]
 """Asks the runtime of the named format about a file, or raises CaseError."""
 
@@ -105,11 +107,16 @@ class Model:
     """Why a native model can't be read here. It then has no inputs and no outputs."""
     config_folder: Callable[[], Path | None] = lambda: None
     """Finds or downloads the folder with its config.json, and its tokenizer or processor."""
+    assembly: "Assembly | None" = None
+    """Its parts, if it is several files that run as one. It then has no `path` or graph."""
     _analyses: dict[str, Analysis] = field(default_factory=dict, init=False, compare=False)
 
     def analyse(self, shapes: Shapes) -> Analysis:
         """Sum up the graph at these input shapes. Each result is computed once."""
         if (key := content_key(shapes)) not in self._analyses:
+            if self.assembly:
+                self._analyses[key] = Analysis(self.assembly.macs(shapes), frozenset())
+                return self._analyses[key]
             if not (graph := self.graph(shapes)):
                 return Analysis(None, frozenset())
             node_macs: dict[str, int | None] = {}

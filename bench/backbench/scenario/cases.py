@@ -42,6 +42,18 @@ class Recipe:
     """The layers that are not converted, each named by its node's first output."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class PartChoice:
+    """Where and how one part of an assembly runs. What is None is as in the case."""
+
+    target: str | None = None
+    precision: str | None = None
+    options: TargetOptions | None = None
+    recipe: Recipe | None = None
+    setup: Setup | None = None
+    converted: Converted = False
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Case:
     """All that is known of a case before anything is converted or run."""
@@ -70,6 +82,8 @@ class Case:
     file_role: FileRole | None = None
     recipe: Recipe = Recipe()
     setup: Setup | None = None
+    part_choices: Mapping[str, PartChoice] = field(default_factory=dict)
+    """By the part's name, if its model is an assembly."""
     workload: Workload = field(default_factory=Workload)
     of_workload: OfWorkload = field(default_factory=OfWorkload)
     """The workload's settings, as the case's row shows them."""
@@ -165,6 +179,7 @@ class Case:
             recipe=Recipe(),
             converted=False,
             setup=None,
+            part_choices={},
             workload=Workload(),
         )
 
