@@ -148,6 +148,29 @@ class OfWorkload(Record):
         return self.service_ms is not None
 
 
+class OfGeneration(Record):
+    """The lengths and figures of a generation. Its `latency_ms` is the whole generation."""
+
+    prompt_tokens: int | None = None
+    new_tokens: int | None = None
+    ttft_ms: float | None = None
+    """The time to the first token, with the encoder's call if there is one."""
+    ttft_lo_ms: float | None = None
+    ttft_hi_ms: float | None = None
+    tpot_ms: float | None = None
+    """The mean gap between the tokens after the first. None if there is only one."""
+    tpot_lo_ms: float | None = None
+    tpot_hi_ms: float | None = None
+    tokens_per_s: float | None = None
+    """The new tokens over the time of the whole generation."""
+    tokens_lo_per_s: float | None = None
+    tokens_hi_per_s: float | None = None
+    kv_cache_mib: float | None = None
+    """The size of the keys and values that the runtime holds after the last token."""
+    loop_share: float | None = None
+    """The share of a generation's time that is spent outside the runtime's calls."""
+
+
 class Costs(Record):
     """The energy, time and memory that a case takes, apart from its latency."""
 
@@ -224,6 +247,7 @@ class Row(
     TaskScore,
     Accuracy,
     Costs,
+    OfGeneration,
     OfWorkload,
     Latency,
     Basis,
