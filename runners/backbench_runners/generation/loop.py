@@ -1,0 +1,226 @@
+"""The greedy loop, and the untimed passes that make the same calls."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from backbench_runners.assemblies import AssemblyRunner, PartCall, Wiring, WithLaps
+from backbench_runners.generation.decoder import Decoder
+from backbench_runners.generation.layout import DecoderLayout, EncoderLayout
+from backbench_runners.generation.scores import Scores
+from backbench_runners.generation.step_inputs import StepInputs
+from backbench_runners.protocol import (
+    LoadSpec,
+    Outputs,
+    Placement,
+    Runner,
+    StatefulCall,
+    Tensors,
+)
+
+ENCODER, DECODER, DECODER_WITH_PAST = "encoder", "decoder", "decoder_with_past"
+PROMPT = "input_ids"
+"""The input [1, prompt_tokens]. It goes to the encoder if there is one."""
+CONTINUATION = "continuation_ids"
+"""The input [1, 1 to new_tokens] that `evaluate` feeds in place of the generated tokens."""
+GENERATED = "generated_ids"
+FIRST_TOKEN_LAP, RUNTIME_LAP = "first_token", "runtime"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generation(Wiring):
+    prompt_tokens: int
+    new_tokens: int
+    decoder: DecoderLayout
+    decoder_with_past: DecoderLayout | None = None
+    """Where this is set, `decoder` takes only the first step."""
+    encoder: EncoderLayout | None = None
+
+    @property
+    def most_tokens(self) -> int:
+        """Count the tokens that the decoder runs. The last new one is never fed back."""
+        return (1 if self.encoder else self.prompt_tokens) + self.new_tokens - 1
+
+    def runner(self, parts: dict[str, Runner]) -> "GenerationRunner":
+        return GenerationRunner(parts, self)
+
+
+@dataclass(frozen=True)
+class Generations(WithLaps):
+    """The workload of one whole generation at a time."""
+
+    name = "generation"
+
+
+@dataclass(frozen=True)
+class _BoundDecoder:
+    part: str
+    layout: DecoderLayout
+    decoder: Decoder
+    inputs: StepInputs
+
+
+class GenerationRunner(AssemblyRunner):
+    """Its call generates `new_tokens` greedily. An end token does not stop it."""
+
+    def __init__(self, parts: dict[str, Runner], wiring: Generation) -> None:
+        super().__init__(parts)
+        self._wiring = wiring
+        self._has_generated = False
+
+    def load(self, spec: LoadSpec) -> None:
+        super().load(spec)
+        wiring = self._wiring
+        self._first = self._later = self._bind_decoder(DECODER, wiring.decoder)
+        if wiring.decoder_with_past:
+            self._later = self._bind_decoder(DECODER_WITH_PAST, wiring.decoder_with_past)
+
+    def bind(self, inputs: Tensors) -> StatefulCall:
+        self._set_prompt(inputs)
+        return StatefulCall(self._generate, self._reset)
+
+    def outputs(self, result: Any) -> Outputs:
+        return {GENERATED: np.array([result], np.int64)}
+
+    def evaluate(self, inputs: Tensors) -> Outputs:
+        """Score the prompt and its continuation, through the same calls as a generation.
+
+        `token_nll` and `top_ids` have one entry for each token that the decoder is fed. `logits`
+        has a row for each of a few steps.
+        """
+        continuation = inputs[CONTINUATION][0, : self._wiring.new_tokens].tolist()
+        self._start_untimed(inputs)
+        scores, tokens, past = Scores(len(continuation)), self._opening, 0
+        for step, token in enumerate(continuation):
+            bound = self._decoder_of(step)
+            fed = bound.inputs.with_all_logits(bound.inputs.of(tokens, past))
+            scores.add(step, bound.decoder.step(fed), [*tokens[1:], token])
+            tokens, past = [token], past + len(tokens)
+        return scores.outputs()
+
+    def kv_cache_bytes(self) -> int | None:
+        if not self._has_generated:
+            self._reset()
+            self._generate()
+        last = self._later if self._wiring.new_tokens > 1 else self._first
+        return last.decoder.cache_bytes()
+
+    def device_mem_mib(self) -> float | None:
+        return self.parts[DECODER].device_mem_mib()  # the reading covers the whole process
+
+    def part_calls(self, inputs: Tensors) -> Iterator[PartCall]:
+        if self._wiring.encoder:
+            yield PartCall(part=ENCODER, number=0, inputs=self._encoder_inputs(inputs))
+        calls: Counter[str] = Counter()
+        for bound, fed, _ in self._steps(inputs):
+            copies = {name: values.copy() for name, values in fed.items()}
+            whole = copies | bound.decoder.read_caches()
+            yield PartCall(part=bound.part, number=calls[bound.part], inputs=whole)
+            calls[bound.part] += 1
+
+    def part_placements(self, inputs: Tensors) -> dict[str, Placement]:
+        typical = {ENCODER: self._encoder_inputs(inputs)} if self._wiring.encoder else {}
+        for bound, fed, past in self._steps(inputs):
+            is_last = past + fed[bound.layout.tokens].shape[1] == self._wiring.most_tokens
+            is_only = bound is not self._later
+            if bound.part not in typical and (is_last or is_only or self._fits(bound, fed, past)):
+                typical[bound.part] = fed | bound.decoder.read_caches()
+                if bound is self._later:
+                    break
+        # A part may load again to be read back, and frees its model only if nothing refers to it.
+        del bound, self._first, self._later, self._encode
+        return {part: self.parts[part].placement(fed) for part, fed in typical.items()}
+
+    def _generate(self) -> list[int]:
+        start_ns = perf_counter_ns()
+        first, later = self._first.decoder, self._later.decoder
+        first.inference_ns = later.inference_ns = 0
+        runtime_ns = self._run_encoder()
+        token = _top_token(first.step(self._first.inputs.of(self._opening, 0)))
+        first_token_ns = perf_counter_ns() - start_ns
+        tokens = [token]
+        if later is not first:
+            runtime_ns += first.inference_ns
+            later.take_over(first)
+        step, inputs_of = later.step, self._later.inputs.of
+        for past in range(len(self._opening), self._wiring.most_tokens):
+            token = _top_token(step(inputs_of([token], past)))
+            tokens.append(token)
+        runtime_ns += later.inference_ns
+        self.laps.append({FIRST_TOKEN_LAP: first_token_ns, RUNTIME_LAP: runtime_ns})
+        self._has_generated = True
+        return tokens
+
+    def _steps(self, inputs: Tensors) -> Iterator[tuple[_BoundDecoder, Tensors, int]]:
+        """Generate, and pause before each step with its inputs and the number of past tokens."""
+        self._start_untimed(inputs)
+        tokens, past = self._opening, 0
+        for step in range(self._wiring.new_tokens):
+            bound = self._decoder_of(step)
+            fed = bound.inputs.of(tokens, past)
+            yield bound, fed, past
+            tokens, past = [_top_token(bound.decoder.step(fed))], past + len(tokens)
+
+    def _fits(self, bound: _BoundDecoder, fed: Tensors, past: int) -> bool:
+        """Say whether a step has the shapes of its part's spec."""
+        shapes = self.specs[bound.part].shapes
+        own = (c for c in bound.layout.caches if c.past in shapes and not c.is_of_encoder)
+        return all(shapes[c.past or ""][c.length_axis] == past for c in own) and all(
+            list(values.shape) == shapes[name] for name, values in fed.items() if name in shapes
+        )
+
+    def _decoder_of(self, step: int) -> _BoundDecoder:
+        if step == 1 and self._later is not self._first:
+            self._later.decoder.take_over(self._first.decoder)
+        return self._later if step else self._first
+
+    def _bind_decoder(self, part: str, layout: DecoderLayout) -> _BoundDecoder:
+        most = self._wiring.most_tokens
+        decoder = self.parts[part].bind_decoder(layout, most)
+        return _BoundDecoder(part, layout, decoder, StepInputs(layout, most))
+
+    def _set_prompt(self, inputs: Tensors) -> None:
+        expected = (1, self._wiring.prompt_tokens)
+        if (shape := inputs[PROMPT].shape) != expected:
+            raise ValueError(f"{PROMPT} has the shape {list(shape)}; expected {list(expected)}")
+        encoder = self._wiring.encoder
+        self._opening: list[int] = [encoder.start_token] if encoder else inputs[PROMPT][0].tolist()
+        self._encode = self.parts[ENCODER].bind(self._encoder_inputs(inputs)) if encoder else None
+
+    def _encoder_inputs(self, inputs: Tensors) -> Tensors:
+        layout, prompt = self._wiring.encoder, inputs[PROMPT]
+        assert layout
+        fed = {layout.tokens: prompt} | ({layout.mask: np.ones_like(prompt)} if layout.mask else {})
+        return {name: values.astype(layout.dtypes[name]) for name, values in fed.items()}
+
+    def _run_encoder(self) -> int:
+        """Give the encoder's states to the decoders. Return the nanoseconds in its runtime."""
+        if not (self._encode and self._wiring.encoder):
+            return 0
+        start_ns = perf_counter_ns()
+        result = self._encode()
+        elapsed_ns = perf_counter_ns() - start_ns
+        states = self.parts[ENCODER].outputs(result)[self._wiring.encoder.states]
+        self._first.inputs.set_encoder_states(states)
+        if self._later is not self._first:
+            self._later.inputs.set_encoder_states(states)
+        return elapsed_ns
+
+    def _reset(self) -> None:
+        self._has_generated = False
+        self._later.decoder.reset()
+        if self._later is not self._first:
+            self._first.decoder.reset()
+
+    def _start_untimed(self, inputs: Tensors) -> None:
+        self._set_prompt(inputs)
+        self._reset()
+        self._run_encoder()
+
+
+def _top_token(logits: Any) -> int:
+    return int((logits[0, -1] if logits.ndim == 3 else logits[-1]).argmax())
