@@ -8,6 +8,9 @@ from typing import Any, ClassVar, Literal
 
 from numpy.typing import NDArray
 
+from backbench_runners.generation.decoder import Decoder
+from backbench_runners.generation.layout import DecoderLayout
+
 Tensors = dict[str, NDArray[Any]]
 Outputs = dict[str, Any]
 """By name: an array, a list for a sequence, a dict for a map, or None for an empty optional."""
@@ -234,6 +237,14 @@ class Runner(ABC):
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         """Return one more call, for a thread of its own. It must wait without the GIL."""
         raise UnsupportedError("the backend can't have several requests in flight")
+
+    def bind_decoder(self, layout: DecoderLayout, most_tokens: int) -> Decoder:
+        """Return the loaded model as a decoder of sequences of up to `most_tokens`."""
+        raise UnsupportedError("the backend can't generate tokens")
+
+    def kv_cache_bytes(self) -> int | None:
+        """For a generation: the size of the keys and values that are held at its end."""
+        return None
 
     @abstractmethod
     def outputs(self, result: Any) -> Outputs:

@@ -18,13 +18,17 @@ class Readings:
     peak_rss_mib: float | None
     steady_rss_mib: float
     device_mem_mib: float | None
+    kv_cache_mib: float | None = None
 
 
 def take_readings(runner: Runner) -> Readings:
+    steady, peak, on_device = rss_mib(), peak_rss_mib(), runner.device_mem_mib()
+    cache_bytes = runner.kv_cache_bytes()  # last, because a runtime may copy its cache to show it
     return Readings(
-        steady_rss_mib=rss_mib(),
-        peak_rss_mib=peak_rss_mib(),
-        device_mem_mib=runner.device_mem_mib(),
+        steady_rss_mib=steady,
+        peak_rss_mib=peak,
+        device_mem_mib=on_device,
+        kv_cache_mib=None if cache_bytes is None else cache_bytes / MIB,
     )
 
 
