@@ -14,7 +14,15 @@ if TYPE_CHECKING:
     from backbench.models.builtin.graph import Builder
 
 PREFIX = "builtin:"
-_LIMITS = {"width": 8192, "depth": 128, "heads": 256, "vocab": 10**6, "image_tokens": 10**5}
+_LIMITS = {
+    "width": 8192,
+    "depth": 128,
+    "heads": 256,
+    "kv_heads": 256,
+    "vocab": 10**6,
+    "context": 10**6,
+    "image_tokens": 10**5,
+}
 _Inputs = dict[str, dict[str, Any]]
 
 
@@ -31,6 +39,7 @@ _DIT_INPUTS: _Inputs = {"t": {"fill": "index", "high": 1000}, "freq": {"fill": 2
 MODELS = {
     "vae-decoder": BuiltinModel("vae_decoder", {"latents": {"shape": [1, 4, "side", "side"]}}),
     "text-encoder": BuiltinModel("text_encoder"),
+    "decoder": BuiltinModel("decoder"),
     "action-dit-170m": BuiltinModel("action_dit", _DIT_INPUTS, {"width": 1024, "depth": 14}),
     "action-dit-1b": BuiltinModel("action_dit", _DIT_INPUTS, {"width": 2048, "depth": 28}),
 }

@@ -70,15 +70,18 @@ class Builder:
         self._graph = onnx.GraphProto(name=name)
         self._weights: dict[str, Weight] = {}
         self._used: Counter[str] = Counter()
+        self.config: dict[str, Any] = {}
+        """What a checkpoint of this model would state in its config.json."""
 
     def input(self, name: str, element: int, shape: Sequence[int | str]) -> str:
         self._graph.input.append(helper.make_tensor_value_info(name, element, shape))
         return name
 
-    def output(self, name: str, shape: Sequence[int | str]) -> None:
-        """Make the last node's result a model output."""
+    def output(self, name: str, shape: Sequence[int | str], is_first: bool = False) -> None:
+        """Make the last node's result a model output: the last one so far, or else the first."""
         self._graph.node[-1].output[0] = name
-        self._graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+        value = helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+        self._graph.output.insert(0 if is_first else len(self._graph.output), value)
 
     def op(self, scope: str, op_type: str, *inputs: Operand, **attributes: Any) -> str:
         operands = [self._operand(scope, operand) for operand in inputs]
