@@ -8,6 +8,7 @@ from pydantic import Field
 from backbench.records.metrics import METRICS, Metric
 from backbench.records.profiles import Difference
 from backbench.records.row import OfCase, OfRun, Record, StatusName, TimingName
+from backbench.records.stages import StageChange
 
 MetricName = Annotated[str, Field(pattern=r"^[a-z0-9-]{1,40}$")]
 """A name from the table of metrics, or `status`."""
@@ -43,6 +44,8 @@ class Comparison(OfRun, OfCase):
     """The outputs that those figures leave out, and why."""
     operators: list[Difference] = []
     """The operators that slowed down most, if latency has regressed."""
+    stages: list[StageChange] = []
+    """For a pipeline's latency: its stages, with the one that explains most of the change first."""
 
     @property
     def is_identical(self) -> bool:

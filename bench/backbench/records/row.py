@@ -177,6 +177,8 @@ class Costs(Record):
     upload_ms: float | None = None
     compute_ms: float | None = None
     download_ms: float | None = None
+    hand_over_ms: float | None = None
+    """The part of a pipeline's latency that is spent between the runtimes' calls."""
     energy_mj: float | None = None
     compile_ms: float | None = None
     load_ms: float | None = None

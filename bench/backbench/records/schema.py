@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from backbench.records.row import OfRun, Record, Row
+from backbench.records.stages import Stage
 from backbench_runners.protocol import Operation, Settings
 from backbench_runners.readings import Readings
 from backbench_runners.timing import Block
@@ -157,6 +158,8 @@ class CaseRecord(Record):
     blocks: list[Block] = []
     load_points: list[LoadPoint] = []
     """For `"max"`, the rates that were tried, in order."""
+    stages: list[Stage] = []
+    """For a pipeline, in the order in which they run."""
     emulation: dict[str, Any] | None = None
     """What a backend that estimates has found. Only that backend reads it."""
     off_device: list[Operation] | None = None
