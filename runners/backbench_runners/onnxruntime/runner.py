@@ -10,9 +10,12 @@ from typing import Any
 import onnxruntime as ort
 
 from backbench_runners import cpu_flags, protocol
+from backbench_runners.generation.decoder import Decoder
+from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.nvml import Monitor
 from backbench_runners.onnxruntime import calls, providers, raw_outputs
 from backbench_runners.onnxruntime.block_products import show_compute_types
+from backbench_runners.onnxruntime.decoder import BoundDecoder
 from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 
@@ -106,6 +109,9 @@ class OnnxRuntimeRunner(protocol.Runner):
         if self._spec.device in ("dml", "webgpu"):
             raise UnsupportedError(f"ONNX Runtime runs one call at a time on {self._spec.device}")
         return self.bind(inputs)
+
+    def bind_decoder(self, layout: DecoderLayout, most_tokens: int) -> Decoder:
+        return BoundDecoder(self._session, self._spec, layout, most_tokens)
 
     def outputs(self, result: Any) -> protocol.Outputs:
         return dict(zip(self._spec.output_names, map(raw_outputs.read, result), strict=True))
