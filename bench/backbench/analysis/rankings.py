@@ -143,7 +143,7 @@ class ModelResults:
 
 
 def speedup(case: CaseRecord, baseline: CaseRecord) -> Speedup:
-    if not (case.blocks and baseline.blocks):  # estimated, or imported without their samples
+    if case.row.is_estimated or not (case.blocks and baseline.blocks):  # some imports lack them
         assert case.row.latency_ms and baseline.row.latency_ms
         return Speedup(Estimate(baseline.row.latency_ms / case.row.latency_ms), False, baseline.row)
     first_done = min(case.row, baseline.row, key=lambda row: row.processes or 0)

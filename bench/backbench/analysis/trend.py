@@ -70,12 +70,15 @@ def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
     values = np.array([[metric.value(row) or 0 for metric in judged] for row in rows], float)
     hits = [at for at, row in enumerate(rows) if row.cache_hit]
     leaves_out_padding = any(row.padding_left_out for row in rows)
+    timings = dict.fromkeys(row.timing for row in reversed(rows) if row.timing)
     tracks: list[Track] = []
     for metric, own in zip(judged, values.T, strict=True):
         if leaves_out_padding and metric.summary is Summary.WORST_SAMPLE:
             own[[row.padding_left_out is None for row in rows]] = 0  # they judged the padding too
         if rows[-1].service_ms is not None:
             own[[not metric.is_comparable(row) for row in rows]] = 0
+        if len(timings) > 1 and not metric.follows_outputs:  # a stage moved to or from an emulator
+            own[[row.timing != next(iter(timings)) for row in rows]] = 0
         cached = np.zeros(len(rows), bool)
         cached[hits] = [metric.is_cached(rows[at]) for at in hits]
         tracks += _tracks(results, own, cached, anchors, metric, thresholds)

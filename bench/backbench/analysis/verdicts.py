@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from backbench.analysis import task_changes
+from backbench.analysis import stage_changes, task_changes
 from backbench.errors import ABSENT_CODES, nothing_could
 from backbench.grouping import group_by
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
@@ -158,7 +158,13 @@ def _of_samples(
             return None
         reason = "too few calls for this percentile"
         return _comparison(pair, metric=metric.name, verdict="inconclusive", reason=reason)
-    found = Evidence(_exact(*values)) if head.is_estimated else evidence(metric)
+    if base.is_estimated != head.is_estimated:
+        reason = f"base is {base.timing}, and head is {head.timing}"
+        return _comparison(pair, metric=metric.name, verdict="inconclusive", reason=reason)
+    # An estimate has no noise, unless it includes times that were measured, as a pipeline's does.
+    is_exact = head.is_estimated and not (metric is LATENCY and pair.head.blocks)
+    found = Evidence(_exact(*values)) if is_exact else evidence(metric)
+    stages = stage_changes.between(pair.base, pair.head, found.ratio) if metric is LATENCY else []
     values = found.figures or values
     software = "a software adapter ran it" if base.is_software or head.is_software else None
     return _judged(pair, metric, values, found.ratio, thresholds).replace(
@@ -166,6 +172,7 @@ def _of_samples(
         reason="; ".join(filter(None, (software, found.reason))) or None,
         processes=head.processes,
         stop_reason=head.stop_reason,
+        stages=stages,
     )
 
 

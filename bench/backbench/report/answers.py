@@ -6,7 +6,7 @@ from backbench.analysis import rankings, settling
 from backbench.analysis.rankings import RankedCase, Ranking, Speedup, ThroughputRanking, speedup
 from backbench.records.metrics import THROUGHPUT
 from backbench.records.row import Row
-from backbench.report import changed_samples, storage_notes, task_answers
+from backbench.report import changed_samples, pipelines, storage_notes, task_answers
 from backbench.report.tables import figure_text, latency_text, setting_text, speedup_text
 from backbench.wording import UNKNOWN, cosine, count, decibels, listing, number, whole
 
@@ -64,7 +64,9 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     if gain is None and not best.row.is_baseline and floats:
         gain = speedup(best.record, floats[0].record)
 
-    notes = task_answers.notes(ranking) + storage_notes.for_answer(best)
+    notes = (
+        task_answers.notes(ranking) + storage_notes.for_answer(best) + pipelines.for_answer(best)
+    )
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
         named = f"inputs {guessed} were" if ", " in guessed else f"input {guessed} was"

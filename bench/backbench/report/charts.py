@@ -14,7 +14,7 @@ from backbench.analysis.rankings import ModelResults, Ranking, ThroughputRanking
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.records.row import Row, caveats
-from backbench.report import arrivals, arrivals_chart, task_chart
+from backbench.report import arrivals, arrivals_chart, pipeline_charts, task_chart
 from backbench.report.drawing import (
     GREY,
     LINES,
@@ -29,7 +29,7 @@ from backbench.report.drawing import (
 from backbench.scenario.expressions import computable
 from backbench.wording import listing, number, short
 
-NAMES = ("precisions", "shapes", "accuracy", "throughput", "arrivals")
+NAMES = ("precisions", "shapes", "accuracy", "throughput", "arrivals", *pipeline_charts.NAMES)
 _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
@@ -53,6 +53,7 @@ def draw(results: ModelResults) -> list[Chart]:
             wanted.append(("accuracy", "Speed against accuracy", _accuracy, judged))
         for name, caption, plot, some in wanted:
             found.append(render_chart(caption + tail, plot, some, png_name=name + suffix))
+    found += pipeline_charts.draw(results.rankings)
     for nth, ranking in enumerate(results.by_throughput, start=1):
         caption = f"Throughput against p99 latency, at {listing(row.shape for row in ranking.rows)}"
         found.append(render_chart(caption, _throughput, ranking, png_name=f"throughput-{nth}"))

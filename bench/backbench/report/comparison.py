@@ -13,6 +13,7 @@ from backbench.records.comparisons import Comparison, Outcome, Verdict, worst
 from backbench.records.metrics import LATENCY
 from backbench.records.profiles import Difference
 from backbench.records.row import caveats
+from backbench.report import pipelines
 from backbench.report.rendering import Fenced, render
 from backbench.wording import (
     TOO_FEW,
@@ -106,7 +107,12 @@ class Section:
         self.method = f"{_LEGEND} {method}" if self.chart else method
         if ranked and not timed:
             self.method = "Each case was run once, to check that it works."
-        notes = [_slower_operators(row) for row in self.rows if row.operators]
+        notes = [
+            f"The change in {clip(row.case_id)} {clip(cause)}."
+            for row in self.rows
+            if (cause := pipelines.behind_change(row))
+        ]
+        notes += [_slower_operators(row) for row in self.rows if row.operators]
         failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
         lists = {"Failing in head": failing, "Added": outcome.added, "Removed": outcome.removed}
         most = max(most_rows // 3, 1)

@@ -15,7 +15,14 @@ from backbench.backends.reporting import CaseSection
 from backbench.grouping import group_by
 from backbench.records.row import Row
 from backbench.records.schema import Header, Run
-from backbench.report import arrivals, changed_samples, optimize_hints, storage_notes, task_answers
+from backbench.report import (
+    arrivals,
+    changed_samples,
+    optimize_hints,
+    pipelines,
+    storage_notes,
+    task_answers,
+)
 from backbench.report.answers import answer, under_load
 from backbench.wording import UNKNOWN, count, listing
 
@@ -98,10 +105,13 @@ def as_json(report: Report) -> dict[str, Any]:
     cases = [case for run in report.runs for case in run.cases]
     found = {"cases": [case.row.model_dump() for case in cases], "recommendations": recommendations}
     emulations = [
-        {"run_id": case.row.run_id, "case_id": case.row.case_id} | case.emulation
+        ids | record.emulation
         for case in cases
-        if case.emulation
+        for ids, record in pipelines.with_emulated_stages(case)
+        if record.emulation
     ]
+    if stages := [stage for case in cases for stage in pipelines.as_json(case)]:
+        found["stages"] = stages
     found["settings"] = [
         {"run_id": case.row.run_id, "case_id": case.row.case_id, "settings": case.settings}
         for case in cases
@@ -147,10 +157,12 @@ def backend_sections(results: ModelResults) -> list[BackendSection]:
     largest = {case.label: case for case in results.ranked_cases}
     found = []
     for case in results.ranked_cases:
-        reporting = installed().backend(case.row.target).reporting
-        if body := reporting.section(case.record):
-            title, leads = f"{case.label}, {case.shape}", largest[case.label] is case
-            found.append(BackendSection(case.row, reporting.subject, title, leads, body))
+        for ids, record in pipelines.with_emulated_stages(case.record):
+            reporting = installed().backend(record.row.target).reporting
+            if body := reporting.section(record):
+                stage = f"the stage {ids['stage']} of " if "stage" in ids else ""
+                title, leads = f"{stage}{case.label}, {case.shape}", largest[case.label] is case
+                found.append(BackendSection(record.row, reporting.subject, title, leads, body))
     return found
 
 
@@ -173,6 +185,7 @@ def footnotes(results: ModelResults) -> list[str]:
             "An estimated latency is a roofline lower bound from a device profile, and estimated "
             "memory is the weights plus the peak of the live activations. Neither was measured."
         )
+    notes += pipelines.footnotes(results.rankings)
     gates, remarks = defaultdict(list), defaultdict(list)
     for case in cases:
         row = case.row

@@ -24,6 +24,7 @@ from backbench.report import (
     changed_samples,
     charts,
     content,
+    pipelines,
     profile_charts,
     profiles,
     tables,
@@ -46,6 +47,7 @@ class _Part:
     def __init__(self, number: int, results: ModelResults, stored: _Profiles, past: _Past) -> None:
         self.number, self.results, self.tables = number, results, tables.of_model(results)
         self.tables += arrivals.tables(results.by_arrivals)
+        self.tables += pipelines.tables(results.rankings)
         self.footnotes = content.footnotes(results)
         is_drawn = number <= _MOST_CHARTED
         self.charts = charts.draw(results) if is_drawn else []
@@ -76,6 +78,9 @@ def write(report: content.Report, folder: Path, results: Path | None = None) -> 
     write_csv(case_table(report.runs), folder / "cases.csv")
     for subject, rows in _backends_rows(report.runs).items():
         write_csv(pd.DataFrame(rows, dtype=object), folder / f"{subject}.csv")
+    cases = (case for run in report.runs for case in run.cases)
+    if stages := [row for case in cases for row in pipelines.csv_rows(case)]:
+        write_csv(pd.DataFrame(stages, dtype=object), folder / pipelines.CSV_FILE)
     return folder / "index.html"
 
 
@@ -84,6 +89,7 @@ def _remove_earlier_files(folder: Path) -> None:
     subjects = {backend.reporting.subject for backend in installed().backends.values()} - {""}
     for subject in subjects:
         (folder / f"{subject}.csv").unlink(missing_ok=True)
+    (folder / pipelines.CSV_FILE).unlink(missing_ok=True)
     names = "|".join(map(re.escape, (*charts.NAMES, _SAMPLE, *subjects)))
     for path in (folder / "charts").iterdir():
         if re.fullmatch(rf"\d+-({names})(-\d+)?\.png", path.name):
@@ -93,10 +99,10 @@ def _remove_earlier_files(folder: Path) -> None:
 def _backends_rows(runs: Sequence[Run]) -> dict[str, list[dict[str, object]]]:
     by_subject = defaultdict(list)
     for case in (case for run in runs for case in run.cases):
-        reporting = installed().backend(case.row.target).reporting
-        ids = {"run_id": case.row.run_id, "case_id": case.row.case_id}
-        for row in reporting.csv_rows(case):
-            by_subject[reporting.subject].append({**ids, **row})
+        for ids, record in pipelines.with_emulated_stages(case):
+            reporting = installed().backend(record.row.target).reporting
+            for row in reporting.csv_rows(record):
+                by_subject[reporting.subject].append({**ids, **row})
     return by_subject
 
 

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backbench.analysis.rankings import RankedCase, Ranking
-from backbench.report import arrivals, changed_samples, tables, task_columns
+from backbench.report import arrivals, changed_samples, pipelines, tables, task_columns
 from backbench.report.answers import Answer
 from backbench.report.content import Report, backend_sections, caveats
 from backbench.wording import Column, printable
@@ -37,6 +37,8 @@ def show(report: Report, console: Console) -> None:
             _show_heading(f"{results.title}, {ranking.shape}", console)
             console.print(_ranking_table(ranking, console.width))
             show_indented(caveats(ranking.cases), console, "dim")
+            if staged := pipelines.cases_of([ranking]):
+                _show_stages(f"{results.title}, {ranking.shape}", staged, console)
         if changed := report.changed_case(results):
             _show_changed(changed, console)
         for some in results.by_throughput:
@@ -83,6 +85,13 @@ def _show_answer(answer: Answer, console: Console) -> None:
     for note in answer.notes:
         bullets.add_row("  - ", plain_text(note))
     console.print(bullets)
+
+
+def _show_stages(title: str, cases: list[RankedCase], console: Console) -> None:
+    _show_heading(f"{title}: where the time goes, in ms", console)
+    brief = pipelines.brief_table(cases)
+    console.print(table(brief.columns, brief.rows))
+    show_indented([line for case in cases for line in pipelines.how_error_grows(case)], console)
 
 
 def _show_changed(case: RankedCase, console: Console) -> None:

@@ -60,14 +60,15 @@ class NpuReporting(Reporting):
         row, emulation = record.row, Emulation.model_validate(record.emulation)
         rates = (f"{key} {rate:g}" for key, rate in emulation.device.items() if rate is not None)
         worst = _worst(emulation.nodes)
+        memory = f", and {wording.whole(row.peak_rss_mib)} MiB" if row.peak_rss_mib else ""
         return CaseSection(
             findings=emulation.findings,
             notes=_notes(emulation),
             basis=[
                 f"Recipe: {row.recipe}.",
                 f"The estimates are for a device with {', '.join(rates)}.",
-                f"The emulator itself took {wording.number(row.emulation_ms)} ms a call, and "
-                f"{wording.whole(row.peak_rss_mib)} MiB. That says nothing of an NPU.",
+                f"The emulator itself took {wording.number(row.emulation_ms)} ms a call{memory}. "
+                "That says nothing of an NPU.",
             ],
             table=Table(_TABLE_CAPTION, _COLUMNS, worst),
             brief_table=Table("", _BRIEF_COLUMNS, worst[:_MOST_BRIEF_NODES]),

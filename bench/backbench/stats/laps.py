@@ -1,0 +1,51 @@
+"""Divides a pipeline's samples among its stages and the hand-overs between them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from backbench_runners.timing import Block
+
+_STAGE, _EMULATOR = "stage:", "emulator:"
+
+
+def has_stages(blocks: Sequence[Block]) -> bool:
+    return bool(blocks) and all(_stage_laps(block) for block in blocks)
+
+
+def of_stage(blocks: Sequence[Block], stage: str) -> list[Block]:
+    """Return the same turns, with one stage's time as their samples."""
+    return [_with_samples(block, _stage_laps(block)[stage]) for block in blocks]
+
+
+def of_emulator(blocks: Sequence[Block], stage: str) -> list[Block]:
+    """Return the same turns, with the time that the emulator took for a stage as their samples."""
+    return [_with_samples(block, (block.laps_ns or {})[_EMULATOR + stage]) for block in blocks]
+
+
+def of_hand_overs(blocks: Sequence[Block]) -> list[Block]:
+    """Return the same turns, with what no stage accounts for as their samples."""
+    found = []
+    for block in blocks:
+        calls = zip(block.samples_ns, *_stage_laps(block).values(), strict=True)
+        found.append(_with_samples(block, [whole - sum(laps) for whole, *laps in calls]))
+    return found
+
+
+def with_estimates(block: Block, estimates_ns: Mapping[str, int]) -> Block:
+    """Put each emulated stage's estimate in place of the emulator's time, which is kept apart."""
+    samples_ns, laps_ns = block.samples_ns, dict(block.laps_ns or {})
+    for stage, estimate_ns in estimates_ns.items():
+        laps_ns[_EMULATOR + stage] = emulated_ns = laps_ns[_STAGE + stage]
+        laps_ns[_STAGE + stage] = [estimate_ns] * len(samples_ns)
+        calls = zip(samples_ns, emulated_ns, strict=True)
+        samples_ns = [whole - emulated + estimate_ns for whole, emulated in calls]
+    return replace(block, samples_ns=samples_ns, laps_ns=laps_ns)
+
+
+def _stage_laps(block: Block) -> dict[str, list[int]]:
+    laps = (block.laps_ns or {}).items()
+    return {name.removeprefix(_STAGE): own for name, own in laps if name.startswith(_STAGE)}
+
+
+def _with_samples(block: Block, samples_ns: list[int]) -> Block:
+    return replace(block, samples_ns=samples_ns, laps_ns=None)
