@@ -85,7 +85,17 @@ class AssemblyRunner(Runner):
         return {part.name: self.parts[part.name].settings(part.spec) for part in spec.parts}
 
     def cache_hit(self) -> bool:
-        return any(part.cache_hit() for part in self.parts.values())
+        cached = [part for name, part in self.parts.items() if self.specs[name].compile_cache]
+        return bool(cached) and all(part.cache_hit() for part in cached)
+
+    def device_mem_mib(self) -> float | None:
+        """Count each device once, since a runner reads all that the process holds on it."""
+        by_device: dict[str | None, float] = {}
+        for name, part in self.parts.items():
+            if (mib := part.device_mem_mib()) is not None:
+                device = part.devices().get(self.specs[name].device)
+                by_device[device] = max(mib, by_device.get(device, 0))
+        return sum(by_device.values()) if by_device else None
 
     def placement(self, inputs: Tensors) -> Placement:
         return Placement(kernels=[], parts=self.part_placements(inputs))

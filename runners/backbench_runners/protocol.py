@@ -250,6 +250,13 @@ class Runner(ABC):
     def outputs(self, result: Any) -> Outputs:
         """Name the outputs in a call's result."""
 
+    def evaluate(self, inputs: Tensors) -> Outputs:
+        """Override this for a model that is judged on other outputs than the timed call's.
+
+        It comes after the timing and the readings of memory, and the reference uses it too.
+        """
+        return self.outputs(self.bind(inputs)())
+
     def cache_hit(self) -> bool:
         """Say whether `load` reused a compiled model."""
         return False

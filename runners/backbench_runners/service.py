@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from typing import Any, cast
 
 from backbench_runners import protocol
-from backbench_runners.assemblies import AssemblySpec
+from backbench_runners.assemblies import AssemblyRunner, AssemblySpec
 from backbench_runners.compiling import CompilingRunner, as_type
 from backbench_runners.output_parts import flatten
 from backbench_runners.protocol import LoadSpec, Tensors
@@ -27,6 +27,15 @@ class RuntimeFacts:
     compiles: bool
     """Whether the runner is a CompilingRunner."""
     devices: dict[str, str]
+
+
+@dataclass(frozen=True)
+class KeptCall:
+    """A call of an assembly's part whose inputs are to be saved."""
+
+    part: str
+    number: int
+    file: Path
 
 
 class RunnerService:
@@ -79,9 +88,7 @@ class RunnerService:
 
     def infer(self, inputs: Path, outputs: Path | None = None) -> float:
         """Make one call on a new sample, keep it bound, and return the call's milliseconds."""
-        self._inputs = read_tensors(inputs)
-        for name, dtype in self._input_types.items():
-            self._inputs[name] = as_type(name, self._inputs[name], dtype)
+        self._inputs = self._read_inputs(inputs)
         self._call = call = self._runner.bind(self._inputs)
         if isinstance(call, protocol.StatefulCall):
             call.reset()
@@ -92,6 +99,34 @@ class RunnerService:
         if outputs:
             write_tensors(outputs, flatten(self._runner.outputs(result)))
         return elapsed_ms
+
+    def is_evaluated_apart(self) -> bool:
+        """Say whether the model is judged on other outputs than those of `infer`."""
+        return type(self._runner).evaluate is not protocol.Runner.evaluate
+
+    def evaluate(self, inputs: Path, outputs: Path) -> None:
+        """Write the outputs that a sample is judged on."""
+        if self.is_evaluated_apart():
+            write_tensors(outputs, flatten(self._runner.evaluate(self._read_inputs(inputs))))
+        else:
+            self.infer(inputs, outputs)
+
+    def save_part_calls(self, inputs: Path, kept: list[KeptCall]) -> None:
+        """Run an assembly on a sample, until these calls of its parts have had their inputs."""
+        files = {(call.part, call.number): call.file for call in kept}
+        for call in cast(AssemblyRunner, self._runner).part_calls(self._read_inputs(inputs)):
+            if file := files.pop((call.part, call.number), None):
+                write_tensors(file, call.inputs)
+            if not files:
+                return
+        part, number = next(iter(files))
+        raise ValueError(f"{part} was called fewer than {number + 1} times")
+
+    def _read_inputs(self, path: Path) -> Tensors:
+        inputs = read_tensors(path)
+        for name, dtype in self._input_types.items():
+            inputs[name] = as_type(name, inputs[name], dtype)
+        return inputs
 
     def warm(self, first_call_ns: int, least_ns: int) -> WarmUp:
         return warm_up(self._call, first_call_ns, self._runner.warm_calls - 1, least_ns)

@@ -1,6 +1,6 @@
 """The two forms between a `Case` and its `CaseRecord`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,11 +9,22 @@ from backbench.errors import CaseError
 from backbench.measure.loadable import Loadable
 from backbench.measure.reference import Reference
 from backbench.measure.saved_outputs import SavedOutputs
-from backbench.records.row import Record
+from backbench.records.row import ReadBack, Record
 from backbench.records.schema import ChangedSample, Process
 from backbench.scenario.cases import Case
 from backbench_runners.protocol import Operation, Settings, Steps
 from backbench_runners.timing import Block
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreparedPart:
+    """One part of an assembly, converted and compiled."""
+
+    case: Case
+    loadable: Loadable
+    recipe: str
+    """How its file was made."""
+    device_name: str
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,6 +36,8 @@ class PreparedCase:
     """What is known of its row so far."""
     error: CaseError | None = None
     loadable: Loadable | None = None
+    prepared_parts: Mapping[str, PreparedPart] = field(default_factory=dict)
+    """By the part's name, if its model is an assembly."""
     reference: Reference | CaseError | None = None
     first_outputs: Path
     """Where its first process saves what the first call returns."""
@@ -63,6 +76,8 @@ class Measurement:
     has_outputs: bool = False
     """Whether it got as far as having its outputs judged."""
     off_device: list[Operation] | None = None
+    part_read_backs: dict[str, ReadBack] = field(default_factory=dict)
+    """For an assembly: what each part really ran as, by its name."""
     settings: Settings | None = None
     steps: Steps | None = None
     """The profiler's findings, if the case was loaded with the profiler on."""

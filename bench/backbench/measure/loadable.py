@@ -19,6 +19,7 @@ from backbench.precisions import UNCALIBRATED, with_weights
 from backbench.scenario.cases import Case
 from backbench.scenario.interfaces import other_input_types
 from backbench.targets import device_of
+from backbench_runners.assemblies import AssemblySpec
 from backbench_runners.protocol import LoadSpec
 from backbench_runners.service import RunnerService
 
@@ -47,14 +48,17 @@ class Loadable:
 
     def start(self, limits: Limits, *, preloaded: bool) -> Worker[RunnerService]:
         """Start a worker for the model. Only one for a CPU is ever preloaded."""
-        return self.runtime.start(limits, preloaded=preloaded and self.spec.device == "cpu")
+        spec = self.spec
+        specs = [part.spec for part in spec.parts] if isinstance(spec, AssemblySpec) else [spec]
+        is_on_cpu = all(one.device == "cpu" for one in specs)
+        return self.runtime.start(limits, preloaded=preloaded and is_on_cpu)
 
-    def infer(self, files: Iterable[tuple[Path, Path]], limits: Limits) -> None:
+    def evaluate(self, files: Iterable[tuple[Path, Path]], limits: Limits) -> None:
         """Load the model in a worker of its own, and run it from each input file to its output."""
         with self.start(limits, preloaded=True) as worker:
             worker.remote.load(self.spec)
             for inputs, outputs in files:
-                worker.remote.infer(inputs, outputs)
+                worker.remote.evaluate(inputs, outputs)
 
 
 def as_prepared(case: Case, artifact: Artifact, runtime: Runtime, cache: Cache) -> Loadable:

@@ -2,6 +2,8 @@
 
 import contextlib
 import uuid
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,15 +12,24 @@ from backbench.backends.base import EstimatingBackend
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
 from backbench.errors import CaseError
-from backbench.measure.forms import PreparedCase
+from backbench.measure.assembling import (
+    assemble,
+    naming_part,
+    of_each_part,
+    require_one_interpreter,
+)
+from backbench.measure.forms import PreparedCase, PreparedPart
 from backbench.measure.loadable import Loadable, load_spec, make_loadable
+from backbench.measure.part_samples import PartInputs, sampled_parts
 from backbench.measure.prebuilt import Prebuilt
 from backbench.measure.probe import Probe
 from backbench.measure.reference import References
 from backbench.measure.tasks.scoring import planned_score
+from backbench.models.storage import Storage
 from backbench.precisions import AS_BUILT, QUANTIZED
 from backbench.records.row import Accuracy, Basis, Costs, Latency, Provenance, ReadBack, Record
 from backbench.scenario.cases import Case
+from backbench.scenario.parts import single_cases
 from backbench.targets import device_of
 
 
@@ -59,18 +70,38 @@ class Preparer:
         planned = backend.prepare(recipe, case, probe.workspace)
         return self._prebuilt.find(case, planned) if self._prebuilt else planned
 
+    def part_artifacts(self, case: Case, to_run: bool = True) -> dict[str, tuple[Case, Artifact]]:
+        """Plan the file of each part of an assembly. A CaseError names the part."""
+        planned = {}
+        for name, part in sampled_parts(case, self.probe).items():
+            with naming_part(name):
+                planned[name] = part, self.artifact(part, to_run)
+        if to_run:
+            runtimes = {name: self.probe.runtime(one.target) for name, (one, _) in planned.items()}
+            require_one_interpreter(runtimes)
+        return planned
+
     def check(self, cases: list[Case], to_run: bool = True) -> set[Case]:
         """Check the disk's space and --artifacts, and return the cases that are not ruled out."""
         if self._prebuilt:
-            self._prebuilt.require_any(cases)
+            self._prebuilt.require_any(one for case in cases for one in single_cases(case))
         new_bytes: dict[str, int] = {}
         possible = set()
         for case in cases:
             with contextlib.suppress(CaseError):
-                new_bytes |= self.artifact(case, to_run).new_bytes
+                new_bytes |= self._new_bytes(case, to_run)
                 possible.add(case)
         self.probe.workspace.cache.require_space(sum(new_bytes.values()))
         return possible
+
+    def _new_bytes(self, case: Case, to_run: bool) -> dict[str, int]:
+        if not case.model.assembly:
+            return self.artifact(case, to_run).new_bytes
+        artifacts = (artifact for _, artifact in self.part_artifacts(case, to_run).values())
+        new = {key: size for artifact in artifacts for key, size in artifact.new_bytes.items()}
+        if new and case.calibration:
+            new |= PartInputs(case, case.calibration, self.probe).new_bytes
+        return new
 
     def prepare(self, case: Case) -> PreparedCase:
         """Convert and compile a case's model, and compute its reference. A failure is kept."""
@@ -78,6 +109,8 @@ class Preparer:
         parts, first_outputs = planned_parts(case), workspace.scratch / f"{uuid.uuid4().hex}.npz"
         prepared = partial(PreparedCase, case=case, first_outputs=first_outputs)
         try:
+            if case.model.assembly:
+                return self._prepare_assembly(prepared(parts=tuple(parts)))
             artifact, runtime = self.artifact(case), self.probe.usable_runtime(case.target)
             version = runtime.facts.version
             if isinstance(backend, EstimatingBackend):
@@ -100,6 +133,54 @@ class Preparer:
             parts=tuple(parts), loadable=loadable, reference=self._references.find(case)
         )
 
+    def _prepare_assembly(self, planned: PreparedCase) -> PreparedCase:
+        case, parts = planned.case, {}
+        for name, (part, artifact) in self.part_artifacts(case).items():
+            with naming_part(name):
+                parts[name] = self._prepare_part(part, artifact)
+        loadables = {name: part.loadable for name, part in parts.items()}
+        loadable = assemble(case, loadables, self.probe.workspace.cache)
+        versions = {name: one.runtime.facts.version for name, one in loadables.items()}
+        storage = _main_storage(parts.values())
+        provenance = Provenance(
+            recipe=of_each_part({name: part.recipe for name, part in parts.items()}),
+            runtime_version=of_each_part(versions),
+            file_mib=loadable.file_mib,
+            stored_weights=storage.weights if storage else None,
+        )
+        devices = of_each_part({name: part.device_name for name, part in parts.items()})
+        costs = Costs(compile_ms=loadable.compile_ms)
+        return replace(
+            planned,
+            parts=(*planned.parts, provenance, ReadBack(device_name=devices), costs),
+            loadable=loadable,
+            prepared_parts=parts,
+            reference=self._references.find(case),
+        )
+
+    def _prepare_part(self, part: Case, artifact: Artifact) -> PreparedPart:
+        runtime = self.probe.usable_runtime(part.target)
+        if isinstance(installed().backend(part.target), EstimatingBackend):
+            raise CaseError("unsupported", f"{part.target} runs only a model of one file")
+        return PreparedPart(
+            case=part,
+            loadable=make_loadable(part, artifact, self.probe),
+            recipe=artifact.description,
+            device_name=runtime.facts.devices[device_of(part.target)],
+        )
+
+
+def _main_storage(parts: Iterable[PreparedPart]) -> Storage | None:
+    """Say how the part with the largest model holds its weights."""
+    largest = max(parts, key=lambda part: part.case.model.size_bytes)
+    return largest.loadable.storage or _given_storage(largest.case)
+
+
+def _given_storage(case: Case) -> Storage | None:
+    # Weights that a conversion compresses are known only once its file has been read.
+    is_given = case.is_as_stored or case.converted or not case.precision.endswith("-weights")
+    return case.model.storage if is_given else None
+
 
 def _guesses(case: Case) -> Latency:
     guessed = (one for one in case.source.inputs if one.name in case.guessed_inputs)
@@ -114,20 +195,18 @@ def _guesses(case: Case) -> Latency:
 def _compared_file(case: Case) -> Provenance:
     """Name the file of a comparison, with its size even if no runner gets to load it."""
     named = Provenance(model_file=case.file_name, file_role=case.file_role)
-    if case.runs_named_file and case.model.path and installed().backend(case.target).is_timed:
+    if case.runs_named_file and case.model.files and installed().backend(case.target).is_timed:
         return named.replace(file_mib=case.model.size_bytes / 2**20)
     return named
 
 
 def planned_parts(case: Case) -> list[Record]:
     macs, gate = case.model.analyse(case.point.shapes).macs, case.gate
-    is_builtin = not (case.model.path and case.source.path)
+    is_builtin = case.model.is_builtin or case.source.is_builtin
     # That a quantized file misses the gate is what a comparison of files is there to find.
     names = {case.precision} if case.file_role else {case.precision, case.arithmetic}
     is_required = bool(names & {*case.definition.accuracy.required})
-    # Weights that a conversion compresses are known only once its file has been read.
-    is_given = case.is_as_stored or case.converted or not case.precision.endswith("-weights")
-    storage = case.model.storage if is_given else None
+    storage = _given_storage(case)
     return [
         case.names,
         case.of_workload,

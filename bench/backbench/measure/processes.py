@@ -14,7 +14,7 @@ import psutil
 from backbench.backends.workspace import Limits, Workspace
 from backbench.errors import CaseError
 from backbench.machine import available_mib
-from backbench.measure import outputs, readback
+from backbench.measure import outputs, part_readback, readback
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.loadable import Loadable
 from backbench.measure.reference import Reference
@@ -25,7 +25,7 @@ from backbench.records.profiles import Footprint
 from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status, TaskScore
 from backbench.records.schema import AnchorRecord, Process
 from backbench_runners.anchor import AnchorService
-from backbench_runners.protocol import Tensors
+from backbench_runners.protocol import Placement, Tensors
 from backbench_runners.readings import Readings
 from backbench_runners.service import read_tensors
 from backbench_runners.timing import Block
@@ -193,14 +193,21 @@ class CaseProcess:
                 self._check_placement()  # a case that didn't run as asked is skipped, not failed
             raise
         ran = self._check_placement()
-        self._measurement.judged += [readback.with_doubt(status, ran, self._case), *figures]
+        if parts := self._measurement.part_read_backs:
+            status = part_readback.with_doubts(status, parts, self._case)
+        else:
+            status = readback.with_doubt(status, ran, self._case)
+        self._measurement.judged += [status, *figures]
 
     def _judge_outputs(self) -> tuple[Status, Accuracy, TaskScore]:
         def results() -> Iterator[Tensors]:
-            yield read_tensors(self._prepared.first_outputs)
-            for sample in self._case.samples[1:]:
+            samples = self._case.samples
+            if not self._service.is_evaluated_apart():
+                yield read_tensors(self._prepared.first_outputs)
+                samples = samples[1:]
+            for sample in samples:
                 path = self._workspace.scratch / "outputs.npz"
-                self._service.infer(self._workspace.sample_file(sample), path)
+                self._service.evaluate(self._workspace.sample_file(sample), path)
                 yield read_tensors(path)
 
         reference, saved = self._prepared.reference, self._prepared.saved
@@ -221,10 +228,26 @@ class CaseProcess:
         self._measurement.observed.append(Costs(**asdict(self._service.device_figures())))
         self._measurement.settings = self._service.settings(self._spec)
         placement = self._service.placement()
+        if placement.parts:
+            return self._check_parts(placement.parts)
         ran, *others = readback.read_back(placement, self._case)
         self._measurement.observed += [ran, *others]
         self._measurement.off_device = placement.off_device
         readback.require_as_asked(ran, self._case)
+        return ran
+
+    def _check_parts(self, placements: dict[str, Placement]) -> ReadBack:
+        parts = {
+            name: ran.replace(
+                device_name=ran.device_name or self._prepared.prepared_parts[name].device_name
+            )
+            for name, ran in part_readback.read_back_parts(placements, self._case).items()
+        }
+        ran = part_readback.merged(parts, placements, self._case)
+        self._measurement.part_read_backs = parts
+        self._measurement.observed.append(ran)
+        self._measurement.off_device = part_readback.off_device(placements)
+        part_readback.require_as_asked(parts, self._case)
         return ran
 
 

@@ -25,7 +25,7 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
         resets_state=placement.resets_state,
         device_kind=placement.device_kind,
         fallback_nodes=None if elsewhere is None else len(elsewhere),
-        fallback_ops=_by_type(elsewhere) if elsewhere else None,
+        fallback_ops=by_type(elsewhere) if elsewhere else None,
     )
     if placement.device_name:
         found = found.replace(device_name=placement.device_name)
@@ -74,7 +74,7 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
         raise CaseError("precision_fallback", reason)
 
 
-def with_doubt(status: Status, ran: ReadBack, case: Case) -> Status:
+def with_doubt(status: Status, ran: ReadBack, case: Case, subject: str = "it") -> Status:
     """Add to a status that it is unknown where the case ran, or in which precision."""
     if _is_in_doubt(ran, case):
         code, how = "placement_unknown", f"on {device_of(case.target)}"
@@ -82,7 +82,7 @@ def with_doubt(status: Status, ran: ReadBack, case: Case) -> Status:
         code, how = "precision_unknown", f"in {_expected(case)}"
     else:
         return status
-    doubt = f"the runtime doesn't say how much of it ran {how}"
+    doubt = f"the runtime doesn't say how much of {subject} ran {how}"
     reason = f"{status.reason}; {doubt}" if status.reason else doubt
     return status.replace(reason_code=status.reason_code or code, reason=reason)
 
@@ -96,6 +96,6 @@ def _is_in_doubt(ran: ReadBack, case: Case) -> bool:
     return ran.device_share is None and device_of(case.target) != "cpu"
 
 
-def _by_type(operations: list[Operation]) -> str:
+def by_type(operations: list[Operation]) -> str:
     counts = Counter(one.op_type for one in operations).most_common()
     return listing((f"{count} {op_type}" for op_type, count in counts), 8)

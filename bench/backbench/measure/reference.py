@@ -1,33 +1,24 @@
-"""Computes the outputs that accuracy is judged against: what the model's file says, in fp32.
+"""Computes the outputs that accuracy is judged against: what the model's file says, in fp32."""
 
-A runtime's shortcuts for quantized and 16-bit files are off, or their error would be charged to
-every other runtime.
-"""
-
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from backbench.backends import recipes
 from backbench.backends.catalog import installed
-from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import hardware_id
-from backbench.measure.loadable import make_loadable
+from backbench.measure import exact
+from backbench.measure.assembling import of_each_part
+from backbench.measure.exact import ExactRun, is_exact_on, reference_target
+from backbench.measure.loadable import Loadable
 from backbench.measure.probe import Probe
 from backbench.models.model import Model
 from backbench.precisions import AS_BUILT, QUANTIZED
 from backbench.scenario.cases import Case
+from backbench.scenario.parts import part_cases
 from backbench.targets import backend_of
-from backbench_runners.worker import Service
-
-if TYPE_CHECKING:
-    from backbench.models.convert.exact import ExactService
-
-_REWRITER: "Service[ExactService]" = Service("backbench.models.convert.exact:ExactService")
-# Raise this when a reference's outputs change, so that old entries are not reused.
-_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -35,11 +26,6 @@ class Reference:
     name: str
     outputs: list[Path]
     """One file for each sample."""
-
-
-def reference_target(model_format: str) -> str | None:
-    owner = installed().owner(model_format)
-    return owner.reference_device and f"{owner.name}:{owner.reference_device}"
 
 
 class References:
@@ -52,10 +38,11 @@ class References:
         model, usual = case.source, reference_target(case.source.format)
         if model.random_outputs.issuperset(model.outputs):
             return CaseError("random_outputs", "no accuracy figure: the model's outputs are random")
+        if model.assembly:
+            return self._of_assembly(case)
         if not usual:
-            noun = next(kind.noun for kind in installed().formats if kind.name == model.format)
             fix = "make it a target's `model` in a scenario of its ONNX model"
-            return CaseError("no_reference", f"no accuracy figure for {noun} alone; {fix}")
+            return CaseError("no_reference", f"no accuracy figure for {_noun(model)} alone; {fix}")
         own = f"{backend_of(case.target)}:cpu"
         if model.format != "onnx":
             is_owner = backend_of(own) == backend_of(usual)
@@ -64,74 +51,107 @@ class References:
         # A runtime that compiles ahead of time can't run ONNX on a CPU as it is.
         if isinstance(found, Reference) or self._probe.runtime(case.target).facts.compiles:
             return found
-        return self._on(own, case) if _is_exact_on(own, model) else found
+        return self._on(own, case) if is_exact_on(own, model) else found
 
     def _on(self, target: str, case: Case) -> Reference | CaseError:
-        stored = case.source.stored_precision
-        if stored != AS_BUILT and not _is_exact_on(target, case.source):
-            if stored in QUANTIZED:
-                reason = "the model is already quantized"
-                return CaseError("no_reference", f"no accuracy figure: {reason}")
-            if case.target == target and case.model is case.source:
-                reason = f"its own run in {stored} is the only reference"
-                return CaseError("no_reference", f"no accuracy figure: {reason}")
-        key = content_key(case.source.digest, target, [sample.key for sample in case.samples])
+        if reason := _why_none(target, case.source, case):
+            return _no_reference(reason)
+        return self._remembered(case, [target], partial(self._of_file, case, target))
+
+    def _of_assembly(self, case: Case) -> Reference | CaseError:
+        assert case.source.assembly
+        running, targets = part_cases(case), {}
+        for part in case.source.assembly.parts:
+            own = running.get(part.name, case)
+            if not (target := exact.part_target(part.model, own.target, self._probe)):
+                return _no_reference(f"{part.name} is {_noun(part.model)}, which has no reference")
+            if reason := _why_none(target, part.model, own):
+                return _no_reference(f"{part.name}: {reason}")
+            targets[part.name] = target
+        run = ExactRun.of(case, case.source, targets, self._probe)
+
+        def compute() -> Reference:
+            names = {name: _name(one.target, one.model) for name, one in run.parts.items()}
+            outputs = self._outputs(run.whole, list(run.parts.values()), run.loadable)
+            return Reference(of_each_part(names), outputs)
+
+        return self._remembered(case, list(targets.values()), compute)
+
+    def _remembered(
+        self, case: Case, targets: list[str], compute: Callable[[], Reference]
+    ) -> Reference | CaseError:
+        key = content_key(case.source.digest, targets, _sample_keys(case), case.point.sizes)
         if key not in self._known:
             try:
-                self._known[key] = self._compute(case.as_reference(target, case.source))
+                self._known[key] = compute()
             except CaseError as error:
-                reason = f"the fp32 reference on {target} failed: {error.reason}"
-                self._known[key] = CaseError("no_reference", f"no accuracy figure: {reason}")
+                where = ", ".join(dict.fromkeys(targets))
+                reason = f"the fp32 reference on {where} failed: {error.reason}"
+                self._known[key] = _no_reference(reason)
         return self._known[key]
 
-    def _compute(self, case: Case) -> Reference:
-        workspace, model, target = self._probe.workspace, case.model, case.target
-        version = self._probe.usable_runtime(target).facts.version
-        options = dict(installed().backend(target).exact_options)
-        case = replace(case, options=case.options.replace(options=options))
+    def _of_file(self, case: Case, target: str) -> Reference:
+        plain = exact.exact_case(case, target, case.source)
+        outputs = self._outputs(plain, [plain], partial(exact.exact_loadable, plain, self._probe))
+        return Reference(_name(target, case.source), outputs)
+
+    def _outputs(
+        self, case: Case, files: Sequence[Case], prepare: Callable[[], Loadable]
+    ) -> list[Path]:
+        """Find or compute a case's outputs. `files` has the case of each file that it runs."""
+        workspace, model = self._probe.workspace, case.model
 
         def outputs(folder: Path) -> list[Path]:
             return [folder / f"{index}.npz" for index in range(len(case.samples))]
 
         def build(folder: Path) -> None:
-            loadable = make_loadable(case, _exact_model(model, workspace), self._probe)
+            loadable = prepare()
             workspace.helpers.stop()
             workspace.activity(f"computing the reference for {case.scenario} at {case.shape}")
             inputs = workspace.sample_files(case.samples)
-            loadable.infer(zip(inputs, outputs(folder), strict=True), workspace.limits)
+            loadable.evaluate(zip(inputs, outputs(folder), strict=True), workspace.limits)
 
-        identity = (model.digest, target, version, hardware_id(workspace.cache))
-        samples = [sample.key for sample in case.samples]
-        key = content_key(*identity, samples, workspace.versions["numpy"], options, _REVISION)
-        folder = workspace.cache.get("reference", key, f"{model.source} at {case.shape}", build)
-        return Reference(_name(target, model), outputs(folder))
+        runtimes = [
+            text
+            for one in files
+            for text in (one.target, self._probe.usable_runtime(one.target).facts.version)
+        ]
+        identity = (model.digest, *runtimes, hardware_id(workspace.cache), _sample_keys(case))
+        options = [one.options.options for one in files]
+        key = content_key(*identity, workspace.versions["numpy"], *options, exact.REVISION)
+        label = f"{model.source} at {case.shape}"
+        return outputs(workspace.cache.get("reference", key, label, build))
 
 
-def _is_exact_on(target: str, model: Model) -> bool:
-    """Say whether a target can be trusted to compute just what the model's file says."""
-    is_plain = model.storage.is_plain if model.storage else model.stored_precision == "fp32"
-    return is_plain or bool(installed().backend(target).exact_options)
+def _sample_keys(case: Case) -> list[str]:
+    return [sample.key for sample in case.samples]
 
 
-def _exact_model(model: Model, workspace: Workspace) -> Artifact:
-    """Return the model's file, or a copy if the graph itself asks for narrow arithmetic."""
-    if not (model.storage and model.storage.has_narrow_arithmetic):
-        return recipes.as_stored(model, workspace)
-    conversion = recipes.Conversion(
-        kind="exact",
-        description="fp32 arithmetic on the stored weights",
-        size_ratio=2,
-        convert=workspace.helpers.converter(_REWRITER).write,
-        depends_on=_REVISION,
-    )
-    return recipes.converted(model, conversion, workspace)
+def _no_reference(reason: str) -> CaseError:
+    return CaseError("no_reference", f"no accuracy figure: {reason}")
+
+
+def _noun(model: Model) -> str:
+    return next(kind.noun for kind in installed().formats if kind.name == model.format)
+
+
+def _why_none(target: str, source: Model, case: Case) -> str | None:
+    """Say why a file's run on a target can't be the reference of a case, if that is so."""
+    stored = source.stored_precision
+    if stored == AS_BUILT or is_exact_on(target, source):
+        return None
+    if stored in QUANTIZED:
+        return "the model is already quantized"
+    if case.target == target and case.model is source:
+        return f"its own run in {stored} is the only reference"
+    return None
 
 
 def _name(target: str, model: Model) -> str:
     storage = model.storage
     stored = storage.label if storage and not storage.is_default else model.stored_precision
     name = f"{target} fp32" if stored == "fp32" else f"{target}, the {stored} model as stored"
-    if stored != "fp32" and _is_exact_on(target, model):
+    if stored != "fp32" and is_exact_on(target, model):
         name += ", computed exactly"
     if target != reference_target("onnx"):
         name += " (the same runtime: there is no ONNX reference)"

@@ -111,6 +111,13 @@ class Model:
     """Its parts, if it is several files that run as one. It then has no `path` or graph."""
     _analyses: dict[str, Analysis] = field(default_factory=dict, init=False, compare=False)
 
+    @property
+    def is_builtin(self) -> bool:
+        """Whether its weights are generated, or those of any of its parts."""
+        if self.assembly:
+            return any(part.model.is_builtin for part in self.assembly.parts)
+        return self.path is None
+
     def analyse(self, shapes: Shapes) -> Analysis:
         """Sum up the graph at these input shapes. Each result is computed once."""
         if (key := content_key(shapes)) not in self._analyses:

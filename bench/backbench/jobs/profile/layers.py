@@ -19,10 +19,10 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
 from backbench.errors import CaseError
 from backbench.files import content_key
+from backbench.measure.exact import reference_target
 from backbench.measure.loadable import make_loadable
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe
-from backbench.measure.reference import reference_target
 from backbench.models import weights
 from backbench.models.convert import editing
 from backbench.models.model import Graph, Node
@@ -138,7 +138,7 @@ class _ModelCopy:
         loadable = replace(loadable, spec=replace(loadable.spec, compile_cache=None))
         inputs = probe.workspace.sample_file(case.samples[0])
         outputs = self._path.with_name("outputs.npz")
-        loadable.infer([(inputs, outputs)], probe.workspace.limits)
+        loadable.evaluate([(inputs, outputs)], probe.workspace.limits)
         found = read_tensors(outputs)
         return {name: np.asarray(found[copy]) for copy, name in added.items()}
 

@@ -1,0 +1,116 @@
+"""Reads back each part of an assembly, and sums the parts up for the whole."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from backbench.measure import readback
+from backbench.measure.assembling import naming_part, of_each_part
+from backbench.records.row import ReadBack, Row, Status
+from backbench.scenario.cases import Case
+from backbench.scenario.parts import part_cases
+from backbench_runners.macs import total_macs
+from backbench_runners.protocol import Operation, Placement
+
+_SHARES = ("precision_share", "device_share", "ane_share", "gpu_share", "cpu_share")
+Weights = Mapping[str, int | None]
+"""Each part's work in one call of the whole. None is unknown."""
+
+
+def read_back_parts(placements: Mapping[str, Placement], case: Case) -> dict[str, ReadBack]:
+    found = {}
+    for name, part in part_cases(case).items():
+        row = Row.of(part.names, *readback.read_back(placements[name], part))
+        found[name] = ReadBack(**{key: getattr(row, key) for key in ReadBack.model_fields})
+    return found
+
+
+def merged(
+    parts: Mapping[str, ReadBack], placements: Mapping[str, Placement], case: Case
+) -> ReadBack:
+    """Sum up the parts. A share is of the work that ran as its own part was asked to."""
+    weights = _weights(placements, case)
+
+    kinds = {ran.device_kind for ran in parts.values()}
+    names = {name: ran.device_name for name, ran in parts.items() if ran.device_name}
+    shares = {
+        column: _mean({name: getattr(ran, column) for name, ran in parts.items()}, weights)
+        for column in _SHARES
+    }
+    elsewhere = off_device(placements)
+    return ReadBack.model_validate(
+        {
+            **{column: share for column, share in shares.items() if share is not None},
+            "ran_device": _most({name: ran.ran_device for name, ran in parts.items()}, weights),
+            "ran_precision": _most({n: ran.ran_precision for n, ran in parts.items()}, weights),
+            "threads": max(filter(None, (ran.threads for ran in parts.values())), default=None),
+            "device_name": of_each_part(names) or None,
+            # A device that is only software makes the whole's time say nothing of hardware.
+            "device_kind": "software"
+            if "software" in kinds
+            else _most({name: ran.device_kind for name, ran in parts.items()}, weights),
+            "fallback_nodes": None if elsewhere is None else len(elsewhere),
+            "fallback_ops": readback.by_type(elsewhere) if elsewhere else None,
+            "resets_state": any(ran.resets_state for ran in parts.values()),
+        }
+    )
+
+
+def off_device(placements: Mapping[str, Placement]) -> list[Operation] | None:
+    if all(placement.off_device is None for placement in placements.values()):
+        return None
+    return [
+        replace(operation, name=f"{name}: {operation.name}")
+        for name, placement in placements.items()
+        for operation in placement.off_device or ()
+    ]
+
+
+def require_as_asked(parts: Mapping[str, ReadBack], case: Case) -> None:
+    for name, part in part_cases(case).items():
+        with naming_part(name):
+            readback.require_as_asked(parts[name], part)
+
+
+def with_doubts(status: Status, parts: Mapping[str, ReadBack], case: Case) -> Status:
+    for name, part in part_cases(case).items():
+        status = readback.with_doubt(status, parts[name], part, name)
+    return status
+
+
+def _weights(placements: Mapping[str, Placement], case: Case) -> Weights:
+    assert case.model.assembly
+    uses, weights = case.model.assembly.uses(case.point.shapes), {}
+    for part in case.model.assembly.parts:
+        use, kernels = uses[part.name], placements[part.name].kernels
+        macs = part.model.analyse(use.shapes).macs
+        if macs is None and kernels:
+            macs = total_macs(
+                None if one.macs is None or one.runs is None else one.macs * one.runs
+                for one in kernels
+            )
+        weights[part.name] = None if macs is None else macs * use.calls
+    if all(weight == 0 for weight in weights.values()):  # there is no matrix work at all
+        return {name: use.calls for name, use in uses.items()}
+    return weights
+
+
+def _mean(shares: Mapping[str, float | None], weights: Weights) -> float | None:
+    counted = [(share, weights[name]) for name, share in shares.items() if weights[name] != 0]
+    if len({share for share, _ in counted}) == 1:
+        return counted[0][0]
+    known = [(share, weight) for share, weight in counted if share is not None and weight]
+    if len(known) < len(counted):
+        return None
+    return sum(share * weight for share, weight in known) / sum(weight for _, weight in known)
+
+
+def _most(labels: Mapping[str, str | None], weights: Weights) -> str | None:
+    """Name the label whose parts have the most work, if what is unknown can't change that."""
+    counted = [(label, weights[name]) for name, label in labels.items() if weights[name] != 0]
+    sums: dict[str | None, int] = defaultdict(int)
+    for label, weight in counted:
+        sums[label] += weight or 0
+    if len(sums) > 1 and any(weight is None for _, weight in counted):
+        return None
+    return max(sums, key=lambda label: sums[label])
