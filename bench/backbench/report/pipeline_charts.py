@@ -127,7 +127,7 @@ def _errors(figure: Figure, panels: _Panels) -> None:
             for gate in gates:
                 style: dict[str, Any] = {"lw": 1} if stage is last else {"lw": 0.6, "alpha": 0.5}
                 axes.axhline(max(1 - gate, _LEAST_ERROR), color=GREY, ls=":", **style)
-        row[0].set_ylabel(f"{short(some[0].shape, 30)}\n1 − cosine (down is better)")
+        row[0].set_ylabel(f"{short(some[0].shape, 30)}\n1 - cosine (down is better)")
     for top, bottom, stage in zip(grid[0], grid[-1], stages, strict=True):
         top.set_title(short(stage.stage, 14 if stage.repeats == 1 else 40), loc="left")
         bottom.set_xlim(0.5, stage.repeats + 0.5)

@@ -1,0 +1,17 @@
+from backbench.stats import laps
+from backbench_runners.timing import Block
+
+TURN = Block(0, 0, [100, 130], laps_ns={"stage:a": [20, 30], "stage:b": [70, 95]})
+
+
+def test_the_hand_overs_are_what_no_stage_accounts_for():
+    assert laps.of_stage([TURN], "a")[0].samples_ns == [20, 30]
+    assert laps.of_hand_overs([TURN])[0].samples_ns == [10, 5]
+
+
+def test_an_estimate_replaces_the_emulators_time_and_nothing_else():
+    turns = [laps.with_estimates(TURN, {"b": 4})]
+    assert turns[0].samples_ns == [34, 39]
+    assert laps.of_stage(turns, "b")[0].samples_ns == [4, 4]
+    assert laps.of_emulator(turns, "b")[0].samples_ns == [70, 95]
+    assert laps.of_hand_overs(turns)[0].samples_ns == [10, 5]
