@@ -16,15 +16,18 @@ import numpy as np
 from backbench.analysis.rankings import speedup
 from backbench.jobs.pair_rule import PairRule
 from backbench.measure.forms import Measurement
-from backbench.measure.recording import sum_up
 from backbench.measure.stop_rules import Budget, StopRule
-from backbench.records.metrics import LATENCY, THROUGHPUT, Summary, Thresholds
+from backbench.measure.workload_figures import figures_of
+from backbench.records.metrics import LATENCY, THROUGHPUT, Thresholds
 from backbench.records.row import OfWorkload
 from backbench.records.schema import Process
 from backbench.stats.intervals import Estimate
 from backbench_runners.timing import Block
+from backbench_runners.workloads import Workload
 
-_CASE = SimpleNamespace(point=SimpleNamespace(sizes={}), of_workload=OfWorkload())
+_CASE = SimpleNamespace(
+    point=SimpleNamespace(sizes={}), of_workload=OfWorkload(), workload=Workload()
+)
 _CALL_NS, _ROUNDS, _CALLS = 1e7, 10, 6
 _SKEW = 0.3  # of a log-normal offset whose skewness is about 1
 Hits = dict[str, list[bool]]
@@ -106,8 +109,8 @@ def of_run(machine: Machine, trials: int) -> Hits:
         paired = speedup(_record(fast, "a"), _record(slow, "a")).ratio
         unpaired = speedup(_record(fast, "a"), _record(slow, "b")).ratio
         found = {
-            "latency": _holds(sum_up(LATENCY, fast), _CALL_NS / 1e6),
-            "throughput": _holds(sum_up(THROUGHPUT, fast), true_rate),
+            "latency": _holds(figures_of(fast).estimate(LATENCY), _CALL_NS / 1e6),
+            "throughput": _holds(figures_of(fast).estimate(THROUGHPUT), true_rate),
             "speed-up": _holds(paired, 2),
             "unpaired speed-up": _holds(unpaired, 2),
         }
@@ -134,5 +137,5 @@ def of_ab(machine: Machine, trials: int) -> Hits:
 
 def _sampled_metrics(rule: PairRule, *sides: Measurement) -> Iterator[Any]:
     for metric in rule.thresholds.judged():
-        if metric.summary is not Summary.WORST_SAMPLE and all(sum_up(metric, s) for s in sides):
+        if all(figures_of(side).estimate(metric) for side in sides):
             yield metric

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from backbench.grouping import group_by
 from backbench.records.history import METHOD_NAME, SAMPLING_NAME, PastResult
 from backbench.records.metrics import LATENCY, Metric, Summary
 from backbench.records.schema import CaseRecord
-from backbench.stats.intervals import Estimate, process_logs, standard_error
+from backbench.stats.intervals import Estimate, process_logs, share_of_time, standard_error
 from backbench.stats.run_to_run import NO_NOISE, Change, Noise, combine, from_anchor, run_to_run
 
 _LEAST_CHANGES = 2
@@ -84,10 +85,13 @@ def _within(records: tuple[CaseRecord, CaseRecord], metric: Metric) -> Noise | N
 
 def _process_logs(record: CaseRecord, metric: Metric) -> list[float]:
     if metric.summary is Summary.MEDIAN:
-        return process_logs(record.blocks)
+        return process_logs(metric.turns(record.blocks, record.row))
     turns = group_by(record.blocks, lambda block: block.process).values()
+    figures: list[Any]
     if metric.summary is Summary.RATE:
         figures = [np.mean([block.calls_per_s or 0 for block in own]) for own in turns]
+    elif metric.summary is Summary.SHARE:
+        figures = [share_of_time(metric.turns(own, record.row), own) for own in turns]
     elif metric.summary is Summary.PERCENTILE:
         calls = ([ns for block in own for ns in block.samples_ns] for own in turns)
         figures = [np.quantile(own, metric.percentile) for own in calls if own]

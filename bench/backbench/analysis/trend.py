@@ -64,7 +64,10 @@ def analyse(past: list[PastResult], match: str, thresholds: Thresholds) -> list[
 
 def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
     anchors, every = _Anchors(results), thresholds.judged()
+    has_task = any(metric.summary is Summary.OF_TASK for metric in every)
     judged = [metric for metric in every if metric.summary is not Summary.OF_TASK]
+    if not any(result.row.new_tokens for result in results):
+        judged = [metric for metric in judged if not metric.least_new_tokens]
     # Reading all of a row at once is much faster than a pass over a long history for each metric.
     rows = [result.row for result in results]
     values = np.array([[metric.value(row) or 0 for metric in judged] for row in rows], float)
@@ -82,7 +85,7 @@ def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
         cached = np.zeros(len(rows), bool)
         cached[hits] = [metric.is_cached(rows[at]) for at in hits]
         tracks += _tracks(results, own, cached, anchors, metric, thresholds)
-    if len(judged) < len(every):
+    if has_task:
         scored = (result for result in results if result.row.task_score is not None)
         alike = group_by(scored, lambda result: task_changes.basis(result.row))
         tracks += [_task_track(own, thresholds) for own in alike.values()]
@@ -133,7 +136,7 @@ def _tracks(
             thresholds.of(metric),
             *anchors.of(kept, metric.anchor_sign),
             floor=thresholds.floor_of(metric),
-            alpha=change_points.ALPHA * thresholds.share_of_alpha(metric),
+            alpha=change_points.ALPHA * thresholds.share_of_alpha(metric, own[-1].row),
         )
         yield Track(metric, is_cached, own, logs, steps, _steps(own, steps, metric))
 

@@ -109,6 +109,8 @@ def of_identical(
         has_rate = row.requests and not row.rate_per_s
         if row.is_estimated or (metric.summary is Summary.RATE and not has_rate):
             continue
+        if not metric.applies_to(row):
+            continue
         if metric.summary is Summary.OF_TASK:
             found += filter(None, [_of_task(pair, metric, thresholds)])
         elif metric.summary is Summary.WORST_SAMPLE:
@@ -163,7 +165,7 @@ def _of_samples(
         return _comparison(pair, metric=metric.name, verdict="inconclusive", reason=reason)
     # An estimate has no noise, unless it includes times that were measured, as a pipeline's does.
     is_exact = head.is_estimated and not (metric is LATENCY and pair.head.blocks)
-    found = Evidence(_exact(*values)) if is_exact else evidence(metric)
+    found = Evidence(_exact(*values)) if is_exact or metric.is_exact else evidence(metric)
     stages = stage_changes.between(pair.base, pair.head, found.ratio) if metric is LATENCY else []
     values = found.figures or values
     software = "a software adapter ran it" if base.is_software or head.is_software else None

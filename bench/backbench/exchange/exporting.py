@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from backbench.errors import BackbenchError
-from backbench.records.metrics import LATENCY, TASK_SCORE, Metric, judged_metrics, of_task
+from backbench.records.metrics import LATENCY, TASK_SCORE, Metric, exported_metrics, of_task
 from backbench.records.row import Row, caveats
 from backbench.records.schema import CaseRecord, Run
 from backbench.wording import listing
@@ -52,8 +52,8 @@ def _named(runs: Sequence[Run]) -> list[tuple[str, CaseRecord]]:
 
 
 def _figures(row: Row) -> Iterator[tuple[Metric, str, str, float]]:
-    """Yield each judged metric that the row has, with its exported name, unit and value."""
-    for metric in judged_metrics():
+    """Yield each exported metric that the row has, with its exported name, unit and value."""
+    for metric in exported_metrics():
         if (value := metric.value(row)) is None or not metric.is_comparable(row):
             continue
         if metric is TASK_SCORE:

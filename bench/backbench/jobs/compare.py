@@ -68,5 +68,5 @@ def _evidence(
     alpha: float,
     metric: Metric,
 ) -> Evidence:
-    own_alpha = alpha * thresholds.share_of_alpha(metric)
+    own_alpha = alpha * thresholds.share_of_alpha(metric, pair.head.row)
     return noise.evidence(sides, (pair.base, pair.head), past, own_alpha, metric)

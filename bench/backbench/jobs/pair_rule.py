@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from backbench.analysis.verdicts import Evidence, judge
 from backbench.grouping import group_by
 from backbench.measure.forms import Measurement
-from backbench.measure.recording import sum_up
 from backbench.measure.stop_rules import StopRule
+from backbench.measure.workload_figures import figures_of
 from backbench.records.comparisons import is_suspect, seems_worse
-from backbench.records.metrics import LATENCY, Metric, Summary, Thresholds
+from backbench.records.metrics import Metric, Summary, Thresholds
 from backbench.stats import looks, pairs
 from backbench.stats.intervals import Estimate
 from backbench.stats.pairs import Paired
@@ -59,7 +59,7 @@ class PairRule(StopRule):
 
     def evidence(self, base: Measurement, head: Measurement, metric: Metric) -> Evidence:
         """Estimate head over base, once sampling has stopped. Both sides must have the metric."""
-        if not (found := _paired(metric, base, head, self.alpha_at(_pair_s(base, head)))):
+        if not (found := self._compare(metric, base, head, self.alpha_at(_pair_s(base, head)))):
             plain = Estimate((_figure(metric, head) or 0) / (_figure(metric, base) or 0))
             return Evidence(plain, "only one side loaded a compiled model from its cache")
         return Evidence(found.ratio, figures=(found.base, found.head))
@@ -94,8 +94,16 @@ class PairRule(StopRule):
         seems_regressed = bool(states & {_State.OPEN_AND_WORSE, _State.SUSPECT})
         return "budget" if self.is_out_of_time(pair_s, seems_regressed) else None
 
+    def _compare(
+        self, metric: Metric, base: Measurement, head: Measurement, alpha: float
+    ) -> Paired | None:
+        """Compare a metric. A generation's latency and its parts share one error rate."""
+        if metric.summary is Summary.MEDIAN:
+            alpha *= self.thresholds.share_of_alpha(metric, figures_of(head).lengths)
+        return _paired(metric, base, head, alpha)
+
     def _state(self, metric: Metric, base: Measurement, head: Measurement, alpha: float) -> _State:
-        if not (found := _paired(metric, base, head, alpha)):
+        if metric.is_exact or not (found := self._compare(metric, base, head, alpha)):
             return _State.SETTLED  # more processes would not help
         ratio, threshold = found.ratio, self.thresholds.of(metric, found.base)
         verdict = judge(ratio, threshold, metric)
@@ -116,14 +124,13 @@ def _pair_s(base: Measurement, head: Measurement) -> list[float]:
 
 def _paired(metric: Metric, base: Measurement, head: Measurement, alpha: float) -> Paired | None:
     """Compare a metric over the pairs of processes, if both sides have it."""
-    if base.blocks[0].queue:
-        if not (_figure(LATENCY, base) and _figure(LATENCY, head)):
-            return None  # a side is overloaded, which the case's status tells
-        is_latency = metric.summary in (Summary.MEDIAN, Summary.PERCENTILE)
-        if is_latency and base.blocks[0].calls_per_s:
-            return None  # each side ran at its own highest rate
+    sides = figures_of(base), figures_of(head)
+    if any(side.why_no_latency() for side in sides):
+        return None  # the case's status tells of it
+    if not all(side.is_comparable(metric) and metric.applies_to(side.lengths) for side in sides):
+        return None
     if metric.summary is Summary.MEDIAN:
-        return pairs.of_logs(pairs.median_logs(base.blocks, head.blocks), alpha)
+        return pairs.of_logs(pairs.median_logs(*(side.turns(metric) for side in sides)), alpha)
     if metric.summary is Summary.PERCENTILE:
         return pairs.of_percentile(base.blocks, head.blocks, metric.percentile, alpha)
     logs = []
@@ -145,5 +152,5 @@ def _by_process(measurement: Measurement) -> list[Measurement]:
 
 
 def _figure(metric: Metric, measurement: Measurement) -> float | None:
-    estimate = sum_up(metric, measurement)
+    estimate = figures_of(measurement).estimate(metric)
     return metric.convert(estimate.value) if estimate else None

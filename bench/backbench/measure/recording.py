@@ -1,7 +1,6 @@
 """Builds the lines of a run record: its header, and the record of each measured case."""
 
 import contextlib
-import statistics
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,16 +8,15 @@ from pathlib import Path
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import describe_machine, git_state
-from backbench.measure import arrivals
+from backbench.measure.figures import Figures
 from backbench.measure.forms import Measurement
 from backbench.measure.probe import Probe
-from backbench.records.metrics import MAX_RATE, METRICS, Metric, Summary
+from backbench.measure.workload_figures import figures_of
+from backbench.records.metrics import METRICS
 from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
 from backbench.records.schema import METHOD, CaseRecord, Header, Selection, now
 from backbench.scenario.cases import Sample
 from backbench.scenario.plan import Plan, cases_of
-from backbench.stats.intervals import Estimate, latency_ms, percentile_ms, throughput_per_s
-from backbench.stats.looks import run_alpha
 from backbench.targets import backend_of, device_of
 
 
@@ -79,12 +77,10 @@ def to_record(measurement: Measurement, run: OfRun) -> CaseRecord:
         return record.replace(emulation=prepared.compiled.details)
     if not measurement.blocks:
         return record.replace(row=row.replace(stop_reason=measurement.stop_reason))
-    row = Row.of(row, *_sampling(measurement)).replace(**dict(_metrics(measurement)))
-    return record.replace(
-        row=arrivals.with_queue(row, measurement.blocks, case.of_workload),
-        blocks=measurement.blocks,
-        process_details=measurement.processes,
-        load_points=arrivals.load_points(measurement.blocks),
+    figures = figures_of(measurement)
+    row = Row.of(row, *_sampling(measurement)).replace(**dict(_metrics(figures)))
+    return figures.completed(
+        record.replace(row=row, blocks=measurement.blocks, process_details=measurement.processes)
     )
 
 
@@ -117,34 +113,9 @@ def _task_samples_hash(samples: Sequence[Sample], task_metric: str) -> str:
     return content_key(keys, [example.label for sample in samples for example in sample.examples])
 
 
-def sum_up(metric: Metric, measurement: Measurement) -> Estimate | None:
-    """Give the figure of a metric that timing yields, or None if the measurement lacks it."""
-    blocks, processes, case = measurement.blocks, measurement.processes, measurement.prepared.case
-    alpha = run_alpha(len(processes), stopped_early=measurement.stop_reason == "precision")
-    is_of_calls = metric.summary is not Summary.PER_PROCESS
-    if is_of_calls and arrivals.why_no_latency(blocks, case.of_workload):
-        return None
-    if metric.summary is Summary.RATE and (metric is MAX_RATE) != bool(blocks[0].queue):
-        return None
-    if metric.summary is Summary.MEDIAN:
-        return latency_ms(blocks, alpha)
-    if metric.summary is Summary.RATE and blocks[0].calls_per_s is not None:
-        batch = case.point.sizes.get(case.of_workload.batch_dim or "", 1)
-        return throughput_per_s(blocks, 1 if metric is MAX_RATE else batch, alpha)
-    if metric.summary is Summary.PERCENTILE:
-        value = percentile_ms(blocks, metric.percentile)
-        return None if value is None else Estimate(value)
-    if metric.summary is Summary.PER_PROCESS:
-        # A process that compiled the model and one that loaded the compiled model don't average.
-        alike = (process for process in processes if process.cache_hit == processes[-1].cache_hit)
-        values = [getattr(process, metric.field) for process in alike]
-        return None if None in values else Estimate(statistics.median(values))
-    return None
-
-
-def _metrics(measurement: Measurement) -> Iterator[tuple[str, float | None]]:
+def _metrics(figures: Figures) -> Iterator[tuple[str, float | None]]:
     """Yield the column and the value of each metric that timing gives, and of its interval."""
     for metric in METRICS:
-        if estimate := sum_up(metric, measurement):
+        if estimate := figures.estimate(metric):
             yield metric.field, estimate.value
             yield from zip(metric.interval or (), (estimate.lo, estimate.hi), strict=False)

@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from backbench.measure.arrivals import why_no_latency
 from backbench.measure.forms import Measurement
+from backbench.measure.workload_figures import figures_of
+from backbench.records.metrics import METRICS, Summary
 from backbench.stats import looks
-from backbench.stats.intervals import latency_ms, throughput_per_s
 
 _MS = 10**6
 _OVERRUN = 20  # times the budget, which may go into reaching the first interval
@@ -69,9 +69,7 @@ class Budget(StopRule):
             # An interval needs three processes, so a slow model may overrun to get the third.
             is_too_slow = each_s * looks.MIN_PROCESSES > self.seconds_per_case * _OVERRUN
             return "budget" if is_too_slow and processes == 1 else None
-        if member.blocks[0].queue and why_no_latency(
-            member.blocks, member.prepared.case.of_workload
-        ):
+        if figures_of(member).why_no_latency():
             return "overloaded"
         if spent_s + each_s > self.seconds_per_case or processes == looks.MAX_PROCESSES:
             return "budget"
@@ -79,7 +77,7 @@ class Budget(StopRule):
 
     def _is_tight(self, member: Measurement) -> bool:
         alpha = looks.run_alpha(len(member.process_s), stopped_early=True)
-        estimates = [latency_ms(member.blocks, alpha)]
-        if member.blocks[0].calls_per_s is not None:
-            estimates.append(throughput_per_s(member.blocks, 1, alpha))
-        return all(estimate.within(self.tolerance) for estimate in estimates)
+        figures = figures_of(member)
+        timed = (metric for metric in METRICS if metric.summary in (Summary.MEDIAN, Summary.RATE))
+        estimates = (figures.estimate(one, alpha) for one in timed if figures.is_comparable(one))
+        return all(estimate.within(self.tolerance) for estimate in estimates if estimate)

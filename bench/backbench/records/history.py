@@ -32,6 +32,7 @@ class ShortRow:
     latency_ms: float | None = None
     service_ms: float | None = None
     max_rate_per_s: float | None = None
+    new_tokens: int | None = None
     group: str | None = None
     anchor_ms: float | None = None
     cache_hit: bool | None = None

@@ -1,98 +1,33 @@
 """The one table of metrics. Rows, verdicts, trends, exports, charts and docs/metrics.md read it."""
 
-import enum
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
-from backbench.wording import number, whole
-
-
-class Summary(enum.Enum):
-    """How a metric's samples are summed up. Each value completes "The figure is ..."."""
-
-    MEDIAN = "the median of the processes' median calls, with a 95% interval"
-    PERCENTILE = "a percentile of all calls, if there are enough to carry it"
-    RATE = "the geometric mean of the processes' rates, with a 95% interval"
-    PER_PROCESS = "the median of one reading in each process"
-    WORST_SAMPLE = "the worst output of the worst sample"
-    OF_TASK = "the task's score over all judged samples"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Metric:
-    field: str
-    """Its column in the case table. A `PER_PROCESS` metric is a field of `Process` too."""
-    title: str
-    """What heads its column in a report."""
-    name: str
-    """What verdicts call it. Metrics with one name share a verdict, which is the worst."""
-    unit: str
-    summary: Summary
-    better: Literal["lower", "higher"] = "lower"
-    threshold: float | None = None
-    """The least change that counts, as a share of the base. Without one it is not judged."""
-    floor: float = 0.0
-    """A smaller change, in the metric's unit, never counts."""
-    is_main: bool = False
-    """Whether a comparison is undecided while this metric is. The others are noisier."""
-    interval: tuple[str, str] | None = None
-    """The columns that hold the ends of its interval."""
-    percentile: float = 0.0
-    convert: Callable[[float], float] = float
-    """Turns the column's value into the unit."""
-    follows_anchor: bool = False
-    """Whether it gets worse when the whole machine slows down."""
-    is_of_worker: bool = False
-    """Whether it describes the worker's process, and so says nothing of an estimated case."""
-    is_of_cold_start: bool = False
-    """Whether it times work that a cached, compiled model saves."""
-    exported_as: tuple[str, str] | None = None
-    """Its name and unit in other tools' formats, if they are not the ones above."""
-
-    def value(self, row: Any) -> float | None:
-        """Read the metric from a `Row`, or from the history's `ShortRow`."""
-        stored = getattr(row, self.field)
-        if stored is None or (self.is_of_worker and row.timing == "estimated"):
-            return None
-        return self.convert(stored)
-
-    def is_comparable(self, row: Any) -> bool:
-        """Say whether a change in it counts. Latencies at two highest rates don't compare."""
-        is_latency = self.summary in (Summary.MEDIAN, Summary.PERCENTILE)
-        return not (is_latency and row.max_rate_per_s)
-
-    def is_cached(self, row: Any) -> bool:
-        """Say whether a cache hit shaped the figure. Only rows that agree in this are compared."""
-        if not row.cache_hit:
-            return False
-        # A model with a compile time is built in another process, which costs the worker no memory.
-        return self.is_of_cold_start or (self.is_of_worker and row.compile_ms is None)
-
-    @property
-    def follows_outputs(self) -> bool:
-        """Whether the outputs decide it, so that it has no noise and is never an estimate."""
-        return self.summary in (Summary.WORST_SAMPLE, Summary.OF_TASK)
-
-    @property
-    def anchor_sign(self) -> int:
-        """1 if it rises with the anchor's time, -1 if it falls, and 0 if it does neither."""
-        if not self.follows_anchor:
-            return 0
-        return 1 if self.better == "lower" else -1
-
-    def write(self, value: float | None) -> str:
-        return whole(value) if self.unit.startswith("MiB") else number(value)
-
-    def is_worse(self, rose: bool) -> bool:
-        return rose == (self.better == "lower")
+from backbench.records.metric import Metric as Metric
+from backbench.records.metric import Summary as Summary
+from backbench_runners.generation.loop import FIRST_TOKEN_LAP, RUNTIME_LAP
+from backbench_runners.timing import Block
 
 
 def relative_error(sqnr_db: float) -> float:
     """Convert an SQNR to a relative RMS error, of at least what fp32's rounding can reach."""
     return max(10 ** (-sqnr_db / 20), 1e-5)
+
+
+def _first_token_ns(block: Block, new_tokens: int) -> list[int]:
+    return (block.laps_ns or {})[FIRST_TOKEN_LAP]
+
+
+def _per_token_ns(block: Block, new_tokens: int) -> list[int]:
+    both = zip(block.samples_ns, _first_token_ns(block, new_tokens), strict=True)
+    return [round((whole - first) / (new_tokens - 1)) for whole, first in both]
+
+
+def _loop_ns(block: Block, new_tokens: int) -> list[int]:
+    both = zip(block.samples_ns, (block.laps_ns or {})[RUNTIME_LAP], strict=True)
+    return [whole - in_runtime for whole, in_runtime in both]
 
 
 _tail = partial(Metric, unit="ms", summary=Summary.PERCENTILE, follows_anchor=True)
@@ -128,6 +63,56 @@ MAX_RATE = replace(
     unit="requests/s",
     interval=("max_rate_lo_per_s", "max_rate_hi_per_s"),
     exported_as=("max-rate", "requests/s"),
+)
+FIRST_TOKEN = replace(
+    LATENCY,
+    field="ttft_ms",
+    title="First token ms",
+    name="first-token",
+    interval=("ttft_lo_ms", "ttft_hi_ms"),
+    least_new_tokens=1,
+    portion_ns=_first_token_ns,
+)
+PER_TOKEN = replace(
+    LATENCY,
+    field="tpot_ms",
+    title="Per token ms",
+    name="per-token",
+    interval=("tpot_lo_ms", "tpot_hi_ms"),
+    least_new_tokens=2,
+    portion_ns=_per_token_ns,
+)
+TOKEN_RATE = replace(
+    PER_TOKEN,
+    field="tokens_per_s",
+    title="Tokens per s",
+    unit="tokens/s",
+    summary=Summary.INVERSE,
+    better="higher",
+    threshold=None,
+    is_main=False,
+    interval=("tokens_lo_per_s", "tokens_hi_per_s"),
+    exported_as=("token-rate", "tokens/s"),
+)
+LOOP_SHARE = Metric(
+    field="loop_share",
+    title="Loop's share",
+    name="loop-share",
+    unit="share",
+    summary=Summary.SHARE,
+    least_new_tokens=1,
+    portion_ns=_loop_ns,
+)
+KV_CACHE = Metric(
+    field="kv_cache_mib",
+    title="Cache MiB",
+    name="kv-cache",
+    unit="MiB",
+    summary=Summary.PER_PROCESS,
+    threshold=0.05,
+    is_main=True,
+    least_new_tokens=1,
+    is_exact=True,
 )
 PEAK_MEMORY = _of_worker(
     field="peak_rss_mib",
@@ -182,11 +167,16 @@ METRICS = [
     _tail(field="p99_ms", title="p99 ms", name="p99", percentile=0.99, threshold=0.25),
     THROUGHPUT,
     MAX_RATE,
+    FIRST_TOKEN,
+    PER_TOKEN,
+    TOKEN_RATE,
+    LOOP_SHARE,
     _cold_start(field="load_ms", title="Load ms", name="load", threshold=0.2),
     _cold_start(field="first_call_ms", title="First call ms", name="first-call", threshold=0.25),
     PEAK_MEMORY,
     STEADY_MEMORY,
     DEVICE_MEMORY,
+    KV_CACHE,
     ERROR,
     TASK_SCORE,
 ]
@@ -205,6 +195,10 @@ def judged_metrics() -> list[Metric]:
     return [metric for metric in METRICS if metric.threshold is not None]
 
 
+def exported_metrics() -> list[Metric]:
+    return [metric for metric in METRICS if metric.threshold is not None or metric.exported_as]
+
+
 @dataclass(frozen=True)
 class Thresholds:
     """The user's thresholds and floors by the metric's name, in place of the table's."""
@@ -220,6 +214,7 @@ class Thresholds:
             metric
             for metric in METRICS
             if metric.name not in self.unjudged
+            and metric.summary is not Summary.INVERSE
             and self.shares.get(metric.name, metric.threshold) is not None
         ]
 
@@ -231,11 +226,15 @@ class Thresholds:
     def floor_of(self, metric: Metric) -> float:
         return self.floors.get(metric.name, metric.floor)
 
-    def share_of_alpha(self, metric: Metric) -> float:
+    def share_of_alpha(self, metric: Metric, row: Any = None) -> float:
         """Return a metric's part of the error rate, so that more metrics add no false alarms.
 
-        A main metric has all of it. The others divide it between them.
+        A main metric has all of it. The others divide it between them, and so do a
+        generation's latency and its two parts.
         """
+        if row is not None and metric.summary is Summary.MEDIAN:
+            medians = (other for other in self.judged() if other.summary is Summary.MEDIAN)
+            return 1 / max(sum(other.applies_to(row) for other in medians), 1)
         return 1.0 if metric.is_main else 1 / sum(not other.is_main for other in self.judged())
 
 

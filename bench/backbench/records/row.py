@@ -1,25 +1,16 @@
 """One line of the case table, and the parts that it is built from. What is not known is None."""
 
-from typing import Any, Literal, Self
-
-from pydantic import BaseModel, ConfigDict
+from typing import Literal, Self
 
 from backbench.errors import CaseError
+from backbench.records.record import Record as Record
+from backbench.records.workload_parts import OfGeneration as OfGeneration
+from backbench.records.workload_parts import OfWorkload as OfWorkload
 from backbench.wording import TOO_FEW, is_too_wide, number
 
 StatusName = Literal["ok", "inaccurate", "skipped", "failed"]
 TimingName = Literal["measured", "estimated"]
 FileRole = Literal["reference", "compared", "converted"]
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
-
-    def replace(self, **changes: Any) -> Self:
-        """Return a copy with other values. Unlike `model_copy`, it refuses an unknown field."""
-        if unknown := changes.keys() - type(self).model_fields.keys():
-            raise TypeError(f"{type(self).__name__} has no field {min(unknown)!r}")
-        return self.model_copy(update=changes)
 
 
 class OfCase(Record):
@@ -115,60 +106,6 @@ class Latency(Record):
         if self.has_interval:
             return f"{number(self.latency_lo_ms)}–{number(self.latency_hi_ms)}"
         return TOO_FEW
-
-
-class OfWorkload(Record):
-    """The settings and figures of a workload other than single calls."""
-
-    requests: int | None = None
-    streams: int | None = None
-    batch_dim: str | None = None
-    throughput_per_s: float | None = None
-    throughput_lo_per_s: float | None = None
-    throughput_hi_per_s: float | None = None
-    latency_budget_ms: float | None = None
-    rate_per_s: float | None = None
-    """The rate at which requests arrived. For `"max"`, the rate that was found."""
-    max_rate_per_s: float | None = None
-    """Only for `"max"`: the highest rate in the budget. None, with a reason, if there is none."""
-    max_rate_lo_per_s: float | None = None
-    max_rate_hi_per_s: float | None = None
-    late_share: float | None = None
-    """The share of requests that took longer than the budget, from when they were due."""
-    wait_ms: float | None = None
-    """A request's mean time in the queue. The mean latency is this plus `service_ms`."""
-    service_ms: float | None = None
-    """The mean time of a request's own call. An overloaded case has it too."""
-    utilization: float | None = None
-    """The share of its servers' time that the rate asks for."""
-
-    @property
-    def has_arrivals(self) -> bool:
-        """Whether it served arriving requests. If it was overloaded, it still has no latency."""
-        return self.service_ms is not None
-
-
-class OfGeneration(Record):
-    """The lengths and figures of a generation. Its `latency_ms` is the whole generation."""
-
-    prompt_tokens: int | None = None
-    new_tokens: int | None = None
-    ttft_ms: float | None = None
-    """The time to the first token, with the encoder's call if there is one."""
-    ttft_lo_ms: float | None = None
-    ttft_hi_ms: float | None = None
-    tpot_ms: float | None = None
-    """The mean gap between the tokens after the first. None if there is only one."""
-    tpot_lo_ms: float | None = None
-    tpot_hi_ms: float | None = None
-    tokens_per_s: float | None = None
-    """The new tokens over the time of the whole generation."""
-    tokens_lo_per_s: float | None = None
-    tokens_hi_per_s: float | None = None
-    kv_cache_mib: float | None = None
-    """The size of the keys and values that the runtime holds after the last token."""
-    loop_share: float | None = None
-    """The share of a generation's time that is spent outside the runtime's calls."""
 
 
 class Costs(Record):
@@ -309,6 +246,8 @@ class Row(
     @property
     def is_trusted(self) -> bool:
         """Whether it passed its gate. A reduced precision of unknown accuracy has not."""
+        if self.has_arrivals and self.latency_ms is None:
+            return False  # it ran correctly, but did not keep up
         is_original = self.precision == "fp32" and self.file_role != "compared"
         return self.status == "ok" and (self.is_judged or is_original) and not self.lacks_task_score
 

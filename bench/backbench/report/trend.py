@@ -14,7 +14,7 @@ from backbench.backends.catalog import installed
 from backbench.files import write_json, write_text
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
-from backbench.records.metrics import LATENCY, METRICS, THROUGHPUT
+from backbench.records.metrics import FIRST_TOKEN, LATENCY, MAX_RATE, METRICS, PER_TOKEN, THROUGHPUT
 from backbench.records.row import caveats
 from backbench.report.comparison import clip
 from backbench.report.rendering import render
@@ -169,7 +169,7 @@ class History:
         return [
             Chart(track)
             for track in case.tracks
-            if track.metric in (LATENCY, THROUGHPUT)
+            if track.metric in (LATENCY, THROUGHPUT, MAX_RATE, FIRST_TOKEN, PER_TOKEN)
             or any(id(change) in self._leading for change in track.changes)
         ] or [Chart(track) for track in case.tracks[:1]]
 
@@ -178,8 +178,8 @@ class History:
         return (
             "A dot is a run, in its precision's colour, and a line is a level. Where the anchor "
             "corrects the runs, the faint dots are as measured. The axes are logarithmic, and "
-            "don't start at 0. Latency and throughput always have a chart. Another metric has one "
-            "if it has a row of its own in the table."
+            "don't start at 0. Latency, throughput and a generation's times always have a chart. "
+            "Another metric has one if it has a row of its own in the table."
         )
 
 

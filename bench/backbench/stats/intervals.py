@@ -65,6 +65,11 @@ def percentile_ms(blocks: Sequence[Block], share: float) -> float | None:
     return float(np.quantile(samples, share)) / 1e6
 
 
+def share_of_time(parts: Sequence[Block], wholes: Sequence[Block]) -> float:
+    part_ns, whole_ns = (sum(sum(one.samples_ns) for one in side) for side in (parts, wholes))
+    return part_ns / max(whole_ns, 1)
+
+
 def unpaired_ratio(top: Sequence[Block], bottom: Sequence[Block], alpha: float = ALPHA) -> Estimate:
     """Return the ratio with Welch's interval, which can't see drift between the two sides."""
     sides = [process_logs(top), process_logs(bottom)]
