@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from backbench.cli.flags import SelectionFlags, ThresholdFlags, commands, group
-from backbench.records.metrics import Thresholds, judged_metrics
+from backbench.records.metrics import Thresholds
 
 CASES, THRESHOLDS = group("targets dims"), group()
 
@@ -30,7 +30,7 @@ def test_a_command_refuses_the_options_of_a_group_that_it_does_not_name():
 
 def test_the_default_thresholds_are_those_of_the_table_of_metrics():
     *_, defaults = invoke()
-    for metric in judged_metrics():
+    for metric in Thresholds().judged():
         for base in 1, 1e6:
             assert defaults.of(metric, base) == Thresholds().of(metric, base)
 

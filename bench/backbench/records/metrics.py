@@ -190,12 +190,8 @@ def of_task(row: Any) -> Metric:
     )
 
 
-def judged_metrics() -> list[Metric]:
-    """List the metrics that have a threshold in the table. `Thresholds.judged` heeds the user."""
-    return [metric for metric in METRICS if metric.threshold is not None]
-
-
 def exported_metrics() -> list[Metric]:
+    """List the metrics that other tools get: those with a threshold, or a name for export."""
     return [metric for metric in METRICS if metric.threshold is not None or metric.exported_as]
 
 

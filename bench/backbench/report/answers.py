@@ -6,7 +6,7 @@ from backbench.analysis import rankings, settling
 from backbench.analysis.rankings import RankedCase, Ranking, Speedup, ThroughputRanking, speedup
 from backbench.records.metrics import THROUGHPUT
 from backbench.records.row import Row
-from backbench.report import changed_samples, pipelines, storage_notes, task_answers
+from backbench.report import changed_samples, generation, pipelines, storage_notes, task_answers
 from backbench.report.tables import figure_text, latency_text, setting_text, speedup_text
 from backbench.wording import UNKNOWN, cosine, count, decibels, listing, number, whole
 
@@ -67,11 +67,12 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     notes = (
         task_answers.notes(ranking) + storage_notes.for_answer(best) + pipelines.for_answer(best)
     )
+    notes += generation.notes(best, rivals)
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
         named = f"inputs {guessed} were" if ", " in guessed else f"input {guessed} was"
         notes.append(f"The {named} filled with {filled}; the time may depend on that.")
-    if best.row.resets_state:
+    if best.row.resets_state and not best.row.new_tokens:
         notes.append("The model's state is reset before each call, so this is its first step.")
     if close := [rival for rival in rivals if rankings.indistinct(best, rival)]:
         proven = all(speedup(best.record, rival.record).ratio.lo is not None for rival in close)
@@ -89,7 +90,7 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
         scenario=scenario,
         shape=ranking.shape,
         use=best.label,
-        latency=latency_text(best.row),
+        latency=generation.speed_text(best.row),
         speedup=_speedup(best.row, gain),
         baseline=_baseline_name(gain.baseline if gain else best.row),
         accuracy=_accuracy(best.row),

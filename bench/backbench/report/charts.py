@@ -14,7 +14,14 @@ from backbench.analysis.rankings import ModelResults, Ranking, ThroughputRanking
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.records.row import Row, caveats
-from backbench.report import arrivals, arrivals_chart, pipeline_charts, task_chart
+from backbench.report import (
+    arrivals,
+    arrivals_chart,
+    generation,
+    generation_chart,
+    pipeline_charts,
+    task_chart,
+)
 from backbench.report.drawing import (
     GREY,
     LINES,
@@ -29,7 +36,15 @@ from backbench.report.drawing import (
 from backbench.scenario.expressions import computable
 from backbench.wording import listing, number, short
 
-NAMES = ("precisions", "shapes", "accuracy", "throughput", "arrivals", *pipeline_charts.NAMES)
+NAMES = (
+    "precisions",
+    "shapes",
+    "accuracy",
+    "throughput",
+    "arrivals",
+    "generation",
+    *pipeline_charts.NAMES,
+)
 _PANELS = 3
 _LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
@@ -38,6 +53,10 @@ _MOST_LABELLED = 24
 
 def draw(results: ModelResults) -> list[Chart]:
     found = []
+    generated = group_by(generation.cases_of(results.ranked_cases), lambda c: c.row.new_tokens)
+    for nth, alike in enumerate(generated.values(), start=1):
+        caption, name = generation_chart.caption(alike), f"generation-{nth}"
+        found.append(render_chart(caption, generation_chart.draw, alike, png_name=name))
     by_workload = group_by(results.rankings, lambda ranking: ranking.workload)
     for nth, (workload, rankings) in enumerate(by_workload.items(), start=1):
         suffix = f"-{nth}" if nth > 1 else ""

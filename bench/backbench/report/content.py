@@ -13,11 +13,13 @@ from backbench.analysis.rankings import Constraints, ModelResults, RankedCase, b
 from backbench.backends.catalog import installed
 from backbench.backends.reporting import CaseSection
 from backbench.grouping import group_by
+from backbench.records.metrics import is_overloaded
 from backbench.records.row import Row
 from backbench.records.schema import Header, Run
 from backbench.report import (
     arrivals,
     changed_samples,
+    generation,
     optimize_hints,
     pipelines,
     storage_notes,
@@ -49,6 +51,8 @@ class Report:
         if any(row.task_drop is not None for row in rows):
             self.legend += " A drop above 0 is worse; its interval is over the data's samples."
         tally = ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in rows).items())
+        if overloaded := sum(map(is_overloaded, rows)):
+            tally += f"; {overloaded} did not keep up with the requests"
         self.summary = f"{count(len(rows), 'case')}: {tally or 'none has ended'}."
         demands = f", with {constraints}" if str(constraints) else ""
         what = "file" if rows and all(row.file_role for row in rows) else "precision"
@@ -66,6 +70,8 @@ class Report:
         ]
         if any(results.by_arrivals for results in self.models):
             self.legend += f" {arrivals.KEY}"
+        if any(row.ttft_ms is not None for row in rows):
+            self.legend += f" {generation.KEY}"
         self.problems = _problems(runs, rows)
         skipped = group_by((row for row in rows if row.status == "skipped"), lambda row: row.reason)
         self.skipped = [_skipped(alike) for alike in skipped.values()]

@@ -24,6 +24,7 @@ from backbench.report import (
     changed_samples,
     charts,
     content,
+    generation,
     pipelines,
     profile_charts,
     profiles,
@@ -48,6 +49,7 @@ class _Part:
         self.number, self.results, self.tables = number, results, tables.of_model(results)
         self.tables += arrivals.tables(results.by_arrivals)
         self.tables += pipelines.tables(results.rankings)
+        self.tables[1:1] = generation.tables(results)
         self.footnotes = content.footnotes(results)
         is_drawn = number <= _MOST_CHARTED
         self.charts = charts.draw(results) if is_drawn else []

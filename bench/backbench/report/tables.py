@@ -186,7 +186,7 @@ def of_model(results: ModelResults) -> list[Table]:
     def style(case: RankedCase) -> str:
         return "best" if id(case) in best else row_style(case.row)
 
-    unplaced = [metric for metric in metrics.METRICS if metric not in _PLACED]
+    unplaced = [m for m in metrics.METRICS if m not in _PLACED and not m.least_new_tokens]
     of_worker = [m for m in unplaced if m.summary is Summary.PER_PROCESS and m.is_of_worker]
     percentiles = [metric for metric in unplaced if metric.summary is Summary.PERCENTILE]
     cold = [Column(metric.title, partial(_over_processes, metric)) for metric in of_worker]

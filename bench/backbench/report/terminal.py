@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from backbench.analysis.rankings import RankedCase, Ranking
-from backbench.report import arrivals, changed_samples, pipelines, tables, task_columns
+from backbench.report import arrivals, changed_samples, generation, pipelines, tables, task_columns
 from backbench.report.answers import Answer
 from backbench.report.content import Report, backend_sections, caveats
 from backbench.wording import Column, printable
@@ -36,6 +36,8 @@ def show(report: Report, console: Console) -> None:
         for ranking in results.rankings:
             _show_heading(f"{results.title}, {ranking.shape}", console)
             console.print(_ranking_table(ranking, console.width))
+            if generated := generation.cases_of(ranking.cases):
+                console.print("", _generation_table(generated, console.width), sep="\n")
             show_indented(caveats(ranking.cases), console, "dim")
             if staged := pipelines.cases_of([ranking]):
                 _show_stages(f"{results.title}, {ranking.shape}", staged, console)
@@ -135,6 +137,19 @@ def _ranking_table(ranking: Ranking, width: int) -> Table:
         row = case.row
         styles = {"green": case is best, "yellow": row.status != "ok", "italic": row.is_estimated}
         filled.add_row(*map(Text, cells), style=" ".join(name for name in styles if styles[name]))
+    return filled
+
+
+def _generation_table(cases: list[RankedCase], width: int) -> Table:
+    columns = generation.brief_columns(cases)
+    lines = _lines(columns, cases)
+    if _width(lines) + 2 > width:
+        lines = _narrowed(_broken(lines), width)
+    filled = table(columns, [])
+    for column, title in zip(filled.columns, lines[0], strict=True):
+        column.header = title
+    for cells in lines[1:]:
+        filled.add_row(*map(Text, cells))
     return filled
 
 
