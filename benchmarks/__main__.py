@@ -19,6 +19,7 @@ from benchmarks import (
 )
 from benchmarks.arrivals import checks as arrivals
 from benchmarks.common import report
+from benchmarks.generation import with_onnxruntime
 from benchmarks.optimizing import checks as optimizing
 
 CHECKS = {
@@ -38,6 +39,7 @@ CHECKS = {
     "bare_loop": agreement.with_bare_loop,
     "queueing": arrivals.queueing,
     "loadgen": arrivals.with_loadgen,
+    "generation_onnxruntime": with_onnxruntime.check,
     "npu_encoder": npu.encoder,
     "npu_vae": npu.vae,
     "npu_1b": npu.action_1b,

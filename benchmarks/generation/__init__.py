@@ -1,0 +1,1 @@
+"""Compares generation with the runtimes' own libraries for it."""
