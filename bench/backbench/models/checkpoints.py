@@ -7,14 +7,13 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from backbench.errors import BackbenchError, CaseError
 from backbench.files import check_file, content_key
 from backbench.models.cache import Cache
 from backbench.models.model_folders import ModelFolder
 from backbench.services import StartService
-from backbench.validation import read_json
 from backbench.wording import listing
 from backbench_runners.worker import Service
 
@@ -23,6 +22,9 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _SERVICE: "Service[ExportService]" = Service("backbench.models.convert.export:ExportService")
+_DECODER_SERVICE: "Service[ExportService]" = Service(
+    "backbench.models.convert.export_decoder:DecoderExportService"
+)
 _LIBRARIES = ("optimum-onnx", "optimum", "transformers", "torch")
 _RECIPE = 1  # raised whenever the same libraries would now give another export
 _INSTALL = "run `pip install optimum-onnx`, or install backbench with its extra `export`"
@@ -36,7 +38,6 @@ _MAY_NAME_CODE = (
 )
 _ONE_PASS_HEADS = re.compile("Classification|ObjectDetection|QuestionAnswering")
 """With one of these heads, an encoder-decoder such as BART or DETR is exported as one file."""
-_MAX_JSON_MIB = 64
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,16 @@ class Exporter:
     activity: Callable[[str], None]
 
 
-def exported(checkpoint: ModelFolder, cache: Cache, exporter: Exporter | None) -> Path:
-    """Return the checkpoint as an ONNX file, beside which its configuration lies.
+def exported(
+    checkpoint: ModelFolder, cache: Cache, exporter: Exporter | None, generates: bool = False
+) -> Path:
+    """Return a folder with the checkpoint's configuration, and with it as model.onnx.
 
+    If it `generates`, it is exported with its cache, and an encoder-decoder as three files.
     Without an `exporter`, or without the libraries, any earlier export of the same content serves.
     """
     label, versions = checkpoint.label, _exporter_versions()
-    weights = checked_weights(checkpoint)
+    weights = checked_weights(checkpoint, generates)
     no_exporter = BackbenchError(
         f"{label}: this checkpoint has no ONNX file, and exporting it needs torch; {_INSTALL}"
     )
@@ -61,23 +65,23 @@ def exported(checkpoint: ModelFolder, cache: Cache, exporter: Exporter | None) -
     for name in [*checkpoint.config_files, *weights]:
         check_file(path := checkpoint.fetch(name), "a file of the checkpoint", int(name in weights))
         digests[name] = cache.digest(path)
-    content = content_key(_RECIPE, digests)[:18]
+    content = content_key([_RECIPE, "with cache"] if generates else _RECIPE, digests)[:18]
     if not versions or not exporter:
         if not (earlier := cache.newest("export", content)):
             raise no_exporter
-        return earlier / "model.onnx"
+        return earlier
 
     def build(folder: Path) -> None:
         exporter.activity(f"exporting {label} to ONNX, which is done once")
         for name in checkpoint.config_files:
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(checkpoint.path / name, folder / name)
-        service = exporter.start_service(_SERVICE, _INSTALL)
+        service = exporter.start_service(_DECODER_SERVICE if generates else _SERVICE, _INSTALL)
         for warning in service.export([checkpoint.path / name for name in weights], folder):
             _log.warning("%s: %s", label, warning)
 
     try:
-        return cache.get("export", content + content_key(versions), label, build) / "model.onnx"
+        return cache.get("export", content + content_key(versions), label, build)
     except CaseError as error:
         raise BackbenchError(f"{label}: {error.reason}") from error
 
@@ -88,7 +92,7 @@ def _weight_files(checkpoint: ModelFolder) -> list[str]:
         return [_WEIGHTS]
     if _INDEX not in checkpoint.names:
         return []
-    where, shards = f"{checkpoint.label}/{_INDEX}", _table(checkpoint, _INDEX).get("weight_map")
+    where, shards = f"{checkpoint.label}/{_INDEX}", checkpoint.table(_INDEX).get("weight_map")
     if not shards or not isinstance(shards, dict):
         raise BackbenchError(f"{where}: expected a `weight_map` from tensors to files")
     names = sorted(set(map(str, shards.values())))
@@ -100,9 +104,9 @@ def _weight_files(checkpoint: ModelFolder) -> list[str]:
     return [_INDEX, *names]
 
 
-def checked_weights(checkpoint: ModelFolder) -> list[str]:
+def checked_weights(checkpoint: ModelFolder, generates: bool = False) -> list[str]:
     """Refuse what the small files show can't be exported, and name the files of weights."""
-    if problem := _problem_of_config(checkpoint):
+    if problem := _problem_of_config(checkpoint, generates):
         raise BackbenchError(f"{checkpoint.label}: {problem}")
     if weights := _weight_files(checkpoint):
         return weights
@@ -118,32 +122,29 @@ def checked_weights(checkpoint: ModelFolder) -> list[str]:
     )
 
 
-def _problem_of_config(checkpoint: ModelFolder) -> str | None:
+def _problem_of_config(checkpoint: ModelFolder, generates: bool) -> str | None:
     for name in _MAY_NAME_CODE:
-        if name in checkpoint.names and _table(checkpoint, name).get("auto_map"):
+        if name in checkpoint.names and checkpoint.table(name).get("auto_map"):
             return (
                 f"{name} has an `auto_map`, which names code of the checkpoint's own, and such "
                 f"code is never run; if you trust it, {_BY_HAND}"
             )
-    config = _table(checkpoint, "config.json")
+    config = checkpoint.table("config.json")
     if not config.get("model_type"):
         return f"config.json has no `model_type`, so it is no transformers checkpoint; {_BY_HAND}"
     if config.get("quantization_config"):
         return "its weights are quantized for torch; name the checkpoint that it was made from"
-    generates = not _ONE_PASS_HEADS.search(str(config.get("architectures")))
-    if config.get("is_encoder_decoder") and generates:
+    architectures = config.get("architectures")
+    is_one_pass = _ONE_PASS_HEADS.search(str(architectures))
+    if generates and is_one_pass:
+        return f"config.json gives `architectures` as {architectures}, which generates no text"
+    if config.get("is_encoder_decoder") and not is_one_pass and not generates:
         return (
-            "an encoder-decoder model is exported as several files, and a case runs one; export "
-            "it with `optimum-cli export onnx`, and name one of the .onnx files"
+            "an encoder-decoder model is exported as several files, and a plain call runs one; "
+            "give --new-tokens to time its generation of text, or export it with `optimum-cli "
+            "export onnx`, and name one of the .onnx files"
         )
     return None
-
-
-def _table(checkpoint: ModelFolder, name: str) -> dict[str, Any]:
-    found = read_json(checkpoint.fetch(name), "a JSON file", _MAX_JSON_MIB)
-    if not isinstance(found, dict):
-        raise BackbenchError(f"{checkpoint.label}/{name}: expected a JSON object")
-    return found
 
 
 def _exporter_versions() -> list[str] | None:

@@ -4,20 +4,24 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from backbench.errors import BackbenchError
 from backbench.models.hub import Repository
+from backbench.validation import read_json
 from backbench.wording import listing
 
 FORMAT_FOLDERS = ("onnx", "openvino")
 """Where a repository keeps a converted model, whose configuration is in the folder above."""
 _CONFIG_FILE = re.compile(
     r"(\d+_\w+/)?config\.json"  # sentence-transformers has a folder for each module
-    r"|(generation|preprocessor|processor|sentence_bert|tokenizer)_config\.json"
+    r"|(genai|generation|preprocessor|processor|sentence_bert|tokenizer)_config\.json"
     r"|(added_tokens|config_sentence_transformers|modules|special_tokens_map|tokenizer)\.json"
     r"|vocab\.(json|txt)|merges\.txt|(sentencepiece\.bpe|spiece|spm|tokenizer)\.model"
 )
 _ONNX_FILE = re.compile(r"(onnx/)?[^./][^/]*\.onnx", re.IGNORECASE)
+_IR_FILE = re.compile(r"(openvino/)?openvino_(\w+_)?model[^/]*\.xml", re.IGNORECASE)
+_MAX_JSON_MIB = 64
 _PLAIN_ONNX_FILES = ("model.onnx", "onnx/model.onnx")
 
 
@@ -40,8 +44,20 @@ class ModelFolder:
         return [name for name in self.names if _ONNX_FILE.fullmatch(name)]
 
     @property
+    def ir_files(self) -> list[str]:
+        """The models that optimum-intel writes, without its IRs of the tokenizer."""
+        return [name for name in self.names if _IR_FILE.fullmatch(name)]
+
+    @property
     def has_safetensors(self) -> bool:
         return any(name.endswith(".safetensors") for name in self.names)
+
+    def table(self, name: str) -> dict[str, Any]:
+        """Read one of its JSON files."""
+        found = read_json(self.fetch(name), "a JSON file", _MAX_JSON_MIB)
+        if not isinstance(found, dict):
+            raise BackbenchError(f"{self.label}/{name}: expected a JSON object")
+        return found
 
     def plain_onnx_file(self) -> str | None:
         """Choose the ONNX file that the folder stands for, if it has any."""
@@ -49,15 +65,17 @@ class ModelFolder:
         if plain := next((name for name in _PLAIN_ONNX_FILES if name in found), None):
             return plain
         if len(found) > 1:
+            generates = any("decoder_model" in name for name in found)
+            hint = ", or give --new-tokens to time a generation" if generates else ""
             raise BackbenchError(
                 f"{self.label}: found {len(found)} ONNX files, and none is model.onnx: "
-                f"{listing(found, 20)}; name one, such as {self.label}/{found[0]}"
+                f"{listing(found, 20)}; name one, such as {self.label}/{found[0]}{hint}"
             )
         return found[0] if found else None
 
 
 def local_folder(path: Path) -> ModelFolder:
-    patterns = "*", "onnx/*", "[0-9]*_*/config.json"
+    patterns = "*", "onnx/*", "openvino/*", "[0-9]*_*/config.json"
     files = (file for pattern in patterns for file in path.glob(pattern) if file.is_file())
     names = sorted(file.relative_to(path).as_posix() for file in files)
     return ModelFolder(str(path), path, names, path.joinpath)

@@ -54,13 +54,17 @@ def is_model_folder(path: Path, formats: Sequence[ModelFormat]) -> bool:
     known = format_of(path, formats)
     if not path.is_dir() or (known and known.folder_suffixes):
         return False
-    return (path / "config.json").is_file() or bool(model_folders.local_folder(path).onnx_files)
+    return (path / "config.json").is_file() or _has_export(model_folders.local_folder(path))
+
+
+def _has_export(contents: ModelFolder) -> bool:
+    return bool(contents.onnx_files or contents.ir_files)
 
 
 def lacks_model(folder: Path) -> bool:
-    """Say whether a folder has neither an ONNX file nor a checkpoint's weights."""
+    """Say whether a folder has no ONNX file, no OpenVINO IR and no checkpoint's weights."""
     contents = model_folders.local_folder(folder)
-    return not contents.onnx_files and not contents.has_safetensors
+    return not (contents.onnx_files or contents.ir_files or contents.has_safetensors)
 
 
 def files_to_copy(path: Path, cache: Cache, formats: Sequence[ModelFormat]) -> list[Path]:
@@ -123,12 +127,12 @@ def locate(
         contents = model_folders.local_folder(path)
         if not (name := contents.plain_onnx_file()):
             return _export(contents, cache, formats, exporter)
-        _warn_if_stale(contents, name)
+        warn_if_stale(contents, name)
         path /= name
     return Located(path, lambda: model_folders.local_config_folder(path.parent))
 
 
-def _warn_if_stale(contents: ModelFolder, onnx_file: str) -> None:
+def warn_if_stale(contents: ModelFolder, onnx_file: str) -> None:
     """Warn of an ONNX file that may be the export of earlier weights than those beside it."""
     exported_at = (contents.path / onnx_file).stat().st_mtime
     for name in (name for name in contents.names if name.endswith(".safetensors")):
@@ -196,8 +200,8 @@ def _export(
     contents: ModelFolder, cache: Cache, formats: Sequence[ModelFormat], exporter: Exporter | None
 ) -> Located:
     _check_is_checkpoint(contents, formats)
-    path = checkpoints.exported(contents, cache, exporter)
-    return Located(path, lambda: path.parent)
+    folder = checkpoints.exported(contents, cache, exporter)
+    return Located(folder / "model.onnx", lambda: folder)
 
 
 def _check_is_checkpoint(contents: ModelFolder, formats: Sequence[ModelFormat]) -> None:

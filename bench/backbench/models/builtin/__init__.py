@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from backbench.models.builtin.graph import Builder
 
 PREFIX = "builtin:"
+FIRST_TIMESTEP = 1000
+"""The timestep of pure noise, at which a denoising loop starts."""
 _LIMITS = {
     "width": 8192,
     "depth": 128,
@@ -22,6 +24,8 @@ _LIMITS = {
     "vocab": 10**6,
     "context": 10**6,
     "image_tokens": 10**5,
+    "text_width": 8192,
+    "steps": FIRST_TIMESTEP,
 }
 _Inputs = dict[str, dict[str, Any]]
 
@@ -36,12 +40,16 @@ class BuiltinModel:
 
 
 _DIT_INPUTS: _Inputs = {"t": {"fill": "index", "high": 1000}, "freq": {"fill": 25}}
+_LOOP_INPUTS: _Inputs = _DIT_INPUTS | {"t": {"fill": FIRST_TIMESTEP}}
+_LATENTS: _Inputs = {"latents": {"shape": [1, 4, "side", "side"]}}
 MODELS = {
-    "vae-decoder": BuiltinModel("vae_decoder", {"latents": {"shape": [1, 4, "side", "side"]}}),
+    "vae-decoder": BuiltinModel("vae_decoder", _LATENTS),
+    "denoiser": BuiltinModel("denoiser", _LATENTS | {"timestep": {"fill": FIRST_TIMESTEP}}),
     "text-encoder": BuiltinModel("text_encoder"),
     "decoder": BuiltinModel("decoder"),
     "action-dit-170m": BuiltinModel("action_dit", _DIT_INPUTS, {"width": 1024, "depth": 14}),
     "action-dit-1b": BuiltinModel("action_dit", _DIT_INPUTS, {"width": 2048, "depth": 28}),
+    "action-loop": BuiltinModel("action_loop", _LOOP_INPUTS, {"width": 1024, "depth": 14}),
 }
 
 

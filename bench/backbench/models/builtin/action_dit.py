@@ -10,17 +10,26 @@ from onnx import TensorProto
 
 from backbench.models.builtin.graph import Builder, bias, dense, gain, seeded
 
-_ACTIONS = 64
-_ACTION_WIDTH = 128
+ACTIONS = 64
+ACTION_WIDTH = 128
 _LANGUAGE_TOKENS = 64
 _FREQUENCIES = 128
 
 
 def build(width: int, depth: int, heads: int = 32, image_tokens: int = 4374) -> Builder:
+    g = Builder("action-dit")
+    x = g.input("x", TensorProto.FLOAT, [1, ACTIONS + 1, width])
+    predict_actions(g, x, width, depth, heads, image_tokens)
+    g.output("actions", [1, ACTIONS, ACTION_WIDTH])
+    return g
+
+
+def predict_actions(
+    g: Builder, x: str, width: int, depth: int, heads: int, image_tokens: int
+) -> str:
+    """Add the transformer and its other inputs. `x` holds the state's and the actions' tokens."""
     if width % heads or width // heads < 2:
         raise ValueError("width must be a multiple of heads, and at least twice as large")
-    g = Builder("action-dit")
-    x = g.input("x", TensorProto.FLOAT, [1, _ACTIONS + 1, width])
     freq = g.input("freq", TensorProto.INT32, [1])
     t = g.input("t", TensorProto.INT32, [1])
     language = g.input("lang_c", TensorProto.FLOAT, [1, _LANGUAGE_TOKENS, width])
@@ -30,8 +39,11 @@ def build(width: int, depth: int, heads: int = 32, image_tokens: int = 4374) -> 
     def positioned(tokens: str, name: str, count: int) -> str:
         return g.op("", "Add", tokens, seeded(f"{name}_pos_embed", (1, count, width), 0.2))
 
-    step, rate = _embed(g, "/t_embedder", t, width), _embed(g, "/freq_embedder", freq, width)
-    x = positioned(g.op("", "Concat", step, rate, x, axis=1), "x", _ACTIONS + 3)
+    step, rate = (
+        embed_number(g, "/t_embedder", t, width),
+        embed_number(g, "/freq_embedder", freq, width),
+    )
+    x = positioned(g.op("", "Concat", step, rate, x, axis=1), "x", ACTIONS + 3)
     language = positioned(language, "lang_cond", _LANGUAGE_TOKENS)
     images = positioned(images, "img_cond", image_tokens)
 
@@ -48,16 +60,15 @@ def build(width: int, depth: int, heads: int = 32, image_tokens: int = 4374) -> 
         x = g.op(scope, "Add", x, _attend(g, cross, q, k, v, offsets, width, heads))
 
         y = _norm(g, f"{scope}/norm3", x, width)
-        x = g.op(scope, "Add", x, _feed_forward(g, f"{scope}/ffn", y, width, width))
+        x = g.op(scope, "Add", x, feed_forward(g, f"{scope}/ffn", y, width, width))
 
     x = _norm(g, "/final_layer/norm_final", x, width)
-    x = _feed_forward(g, "/final_layer/ffn_final", x, width, _ACTION_WIDTH)
-    g.op("", "Slice", x, g.ints("", 3), g.ints("", _ACTIONS + 3), g.ints("", 1))
-    g.output("actions", [1, _ACTIONS, _ACTION_WIDTH])
-    return g
+    x = feed_forward(g, "/final_layer/ffn_final", x, width, ACTION_WIDTH)
+    return g.op("", "Slice", x, g.ints("", 3), g.ints("", ACTIONS + 3), g.ints("", 1))
 
 
-def _embed(g: Builder, scope: str, value: str, width: int) -> str:
+def embed_number(g: Builder, scope: str, value: str, width: int) -> str:
+    """Embed an integer such as a timestep, as [1, 1, width]."""
     column = g.op(scope, "Unsqueeze", value, g.ints(scope, 1))
     rates = g.constant(scope, [10_000 ** (-index / _FREQUENCIES) for index in range(_FREQUENCIES)])
     angles = g.op(scope, "Mul", g.op(scope, "Cast", column, to=TensorProto.FLOAT), rates)
@@ -97,7 +108,7 @@ def _attend(
     return g.linear(f"{scope}/proj", y, width, width)
 
 
-def _feed_forward(g: Builder, scope: str, x: str, width: int, out: int) -> str:
+def feed_forward(g: Builder, scope: str, x: str, width: int, out: int) -> str:
     x = g.linear(f"{scope}/fc1", x, width, width)
     act = f"{scope}/act"
     cube = g.op(act, "Mul", x, g.op(act, "Mul", x, x))

@@ -77,10 +77,16 @@ class Builder:
         self._graph.input.append(helper.make_tensor_value_info(name, element, shape))
         return name
 
-    def output(self, name: str, shape: Sequence[int | str], is_first: bool = False) -> None:
+    def output(
+        self,
+        name: str,
+        shape: Sequence[int | str],
+        element: int = TensorProto.FLOAT,
+        is_first: bool = False,
+    ) -> None:
         """Make the last node's result a model output: the last one so far, or else the first."""
         self._graph.node[-1].output[0] = name
-        value = helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+        value = helper.make_tensor_value_info(name, element, shape)
         self._graph.output.insert(0 if is_first else len(self._graph.output), value)
 
     def op(self, scope: str, op_type: str, *inputs: Operand, **attributes: Any) -> str:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 
 from backbench.wording import listing
 from backbench_runners.protocol import Tensors, UnsupportedError
 
-_BY_HAND = "export it yourself, and name the .onnx file"
+BY_HAND = "export it yourself, and name the .onnx file"
 _EMBEDDING = "feature-extraction"
 # Each of optimum's tasks, with the infix of transformers' table of the classes that do it. The
 # first match counts.
@@ -43,7 +44,7 @@ _MAX_ERROR = 1e-3
 
 class ExportService:
     def export(self, weights: list[Path], folder: Path) -> list[str]:
-        """Add model.onnx and any missing tokenizer.json to a copy of a checkpoint's small files.
+        """Add the model and any missing tokenizer.json to a copy of a checkpoint's small files.
 
         Return the warnings for the user.
         """
@@ -52,8 +53,11 @@ class ExportService:
         os.environ.pop("TRUST_REMOTE_CODE", None)
         with tempfile.TemporaryDirectory() as name:
             _stage(weights, folder, staged := Path(name))
-            _export(staged, folder / "model.onnx")
+            self._write_model(staged, folder)
             return _add_tokenizer(staged, folder / "tokenizer.json")
+
+    def _write_model(self, checkpoint: Path, folder: Path) -> None:
+        _export(checkpoint, folder / "model.onnx")
 
 
 def _stage(weights: list[Path], config_folder: Path, staged: Path) -> None:
@@ -72,12 +76,14 @@ def _stage(weights: list[Path], config_folder: Path, staged: Path) -> None:
     (staged / "config.json").write_text(json.dumps(config), encoding="utf-8")
 
 
-def _export(checkpoint: Path, destination: Path) -> None:
-    import torch
-    import transformers
-    from optimum.exporters.onnx import export
+def load(model_class: Any, checkpoint: Path) -> tuple[Any, list[str]]:
+    """Load a model in fp32, and name the weights that the checkpoint lacks.
 
-    task, model_class = _task_and_class(checkpoint)
+    transformers fills those with random numbers. Here they become NaN, so that `check_finite` sees
+    whether they reach an output. Some do no harm, as an unused pooler's.
+    """
+    import torch
+
     model, loading = model_class.from_pretrained(
         checkpoint,
         dtype=torch.float32,
@@ -85,11 +91,24 @@ def _export(checkpoint: Path, destination: Path) -> None:
         local_files_only=True,
         output_loading_info=True,
     )
+    weights = model.state_dict()
+    for name in loading["missing_keys"]:
+        if weights[name].is_floating_point():
+            weights[name].fill_(torch.nan)
+    return model, loading["missing_keys"]
+
+
+def _export(checkpoint: Path, destination: Path) -> None:
+    import transformers
+    from optimum.exporters.onnx import export
+
+    task, model_class = _task_and_class(checkpoint)
+    model, missing = load(model_class, checkpoint)
     model.config.use_cache = False
-    onnx_config = _onnx_config(model, task)
+    onnx_config = onnx_config_of(model, task)
     transformers.set_seed(0)
     inputs = onnx_config.generate_dummy_inputs(framework="pt", **_CHECKED_SHAPES)
-    expected = _torch_outputs(model, onnx_config, inputs, loading["missing_keys"])
+    expected = _torch_outputs(model, onnx_config, inputs, missing)
     export(model, onnx_config, destination)
     check_outputs(destination, _arrays(inputs), expected)
     if (pixels := inputs.get("pixel_values")) is not None and pixels.ndim == 4:
@@ -113,7 +132,7 @@ def _task_and_class(checkpoint: Path) -> tuple[str, Any]:
         classes[task] = [known] if isinstance(known, str) else list(known)
     if not any(classes.values()):
         version = transformers.__version__
-        raise UnsupportedError(f"transformers {version} has no model {model_type!r}; {_BY_HAND}")
+        raise UnsupportedError(f"transformers {version} has no model {model_type!r}; {BY_HAND}")
     matches = [(task, name) for task, names in classes.items() for name in names if name in named]
     is_classifier = any(task.endswith("classification") for task, _ in matches)
     if (checkpoint / "modules.json").exists() and not is_classifier:
@@ -127,7 +146,7 @@ def _task_and_class(checkpoint: Path) -> tuple[str, Any]:
     return matches[0][0], getattr(transformers, matches[0][1])
 
 
-def _onnx_config(model: Any, task: str) -> Any:
+def onnx_config_of(model: Any, task: str, **options: bool) -> Any:
     import optimum.exporters.onnx.model_configs  # noqa: F401 (it registers the architectures)
     from optimum.exporters.tasks import TasksManager
 
@@ -137,27 +156,25 @@ def _onnx_config(model: Any, task: str) -> Any:
         )
     except (KeyError, ValueError) as error:
         problem = f"optimum can't export {type(model).__name__} for the task {task}"
-        raise UnsupportedError(f"{problem}; {_BY_HAND}") from error
-    return make(model.config)
+        raise UnsupportedError(f"{problem}; {BY_HAND}") from error
+    return make(model.config, **options)
 
 
 def _torch_outputs(model: Any, onnx_config: Any, inputs: Any, missing: list[str]) -> Tensors:
-    """Run the model, and refuse it if a weight that the checkpoint lacks reaches an output.
-
-    transformers fills such weights with random numbers. Some do no harm, as an unused pooler's.
-    """
     import torch
 
-    weights = model.state_dict()
     with torch.no_grad():
-        for name in missing:
-            if weights[name].is_floating_point():
-                weights[name].fill_(torch.nan)
         found = model(**onnx_config.rename_ambiguous_inputs(inputs), return_dict=True)
     found = {onnx_config.torch_to_onnx_output_map.get(key, key): one for key, one in found.items()}
     outputs = {name: found[name].numpy() for name in onnx_config.outputs}
+    check_finite(model, outputs, missing)
+    return outputs
+
+
+def check_finite(model: Any, outputs: Tensors, missing: list[str]) -> None:
+    """Refuse a model that gives NaN, as it does if a weight that it lacks reaches an output."""
     if not any(np.isnan(output).any() for output in outputs.values()):
-        return outputs
+        return
     if not missing:
         raise UnsupportedError("the checkpoint gives NaN in torch, so no export can be checked")
     raise UnsupportedError(
@@ -198,14 +215,17 @@ def check_outputs(path: Path, inputs: Tensors, expected: Tensors) -> None:
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     feed = {port.name: inputs[port.name] for port in session.get_inputs()}
     for name, found in zip(expected, session.run(list(expected), feed), strict=True):
-        wanted = expected[name]
-        if found.shape != wanted.shape:
-            problem = f"has the shape {list(found.shape)}, and torch's has {list(wanted.shape)}"
-        elif not np.allclose(found, wanted, rtol=0, atol=_MAX_ERROR * np.abs(wanted).max()):
-            problem = f"differs from torch's by up to {np.abs(found - wanted).max():.3g}"
-        else:
-            continue
-        raise UnsupportedError(f"the export is wrong: its output {name!r} {problem}; {_BY_HAND}")
+        check_output(repr(name), found, expected[name])
+
+
+def check_output(label: str, found: NDArray[Any], wanted: NDArray[Any]) -> None:
+    if found.shape != wanted.shape:
+        problem = f"has the shape {list(found.shape)}, and torch's has {list(wanted.shape)}"
+    elif not np.allclose(found, wanted, rtol=0, atol=_MAX_ERROR * np.abs(wanted).max()):
+        problem = f"differs from torch's by up to {np.abs(found - wanted).max():.3g}"
+    else:
+        return
+    raise UnsupportedError(f"the export is wrong: its output {label} {problem}; {BY_HAND}")
 
 
 def _add_tokenizer(checkpoint: Path, destination: Path) -> list[str]:
