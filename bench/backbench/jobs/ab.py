@@ -13,7 +13,7 @@ from backbench.backends.workspace import Workspace
 from backbench.errors import BackbenchError
 from backbench.exchange.merge_base import Side, checked_out
 from backbench.jobs.pair_rule import PairRule
-from backbench.jobs.profile import operators
+from backbench.jobs.profile import operators, parts
 from backbench.jobs.run import Progress, Settings, find_scenarios
 from backbench.machine import git_state
 from backbench.measure import outputs
@@ -27,12 +27,15 @@ from backbench.measure.stop_rules import Once
 from backbench.records import store
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome
 from backbench.records.metrics import LATENCY
-from backbench.records.row import NO_RUN, OfRun
+from backbench.records.profiles import Op
+from backbench.records.row import NO_RUN, OfRun, TimingName
 from backbench.records.schema import CaseRecord, Event, Git, Header, Run, Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import cases_of
 from backbench.scenario.selection import with_interpreters
 from backbench.wording import listing
+from backbench_runners.assemblies import AssemblySpec
+from backbench_runners.protocol import LoadSpec
 
 FOLDER = "ab"
 """Its folder within the results. These records are no part of the history."""
@@ -132,13 +135,20 @@ def _ingredients(prepared: PreparedCase) -> list[object]:
     assert loadable
     return [
         (loadable.key, case.model.digest, case.source.digest),
-        replace(loadable.spec, model="", built_from=None),
+        _without_paths(loadable.spec),
         (loadable.runtime.python, loadable.toolchain),
         [[sample.key for sample in samples] for samples in (case.samples, case.calibration)],
         (case.workload, case.of_workload, case.gate, case.task, case.max_drop),
         (prepared.parts, prepared.estimate),
         prepared.compiled and prepared.compiled.digest,
     ]
+
+
+def _without_paths(spec: LoadSpec) -> LoadSpec:
+    if isinstance(spec, AssemblySpec):
+        own = [replace(part, spec=_without_paths(part.spec)) for part in spec.parts]
+        spec = replace(spec, parts=own)
+    return replace(spec, model="", built_from=None)
 
 
 def _check_identical(
@@ -194,12 +204,20 @@ def _explained(
     """Add the operators that slowed down. They are profiled after the verdict, in new processes."""
     if (comparison.metric, comparison.verdict) != (LATENCY.name, "regressed"):
         return comparison
-    profiled = operators.profile_together(sides, operators.Brief(), workspace, NO_RUN)
-    before, after = (side.profile for side in profiled)
-    # Estimates can't account for a measurement.
-    if not (before.ops and after.ops) or after.timing != comparison.timing:
+    before, after = _operators(sides, comparison.timing, workspace)
+    if not (before and after):
         return comparison
-    found = operator_totals.differences(before.ops, after.ops)
+    found = operator_totals.differences(before, after)
     least_ms = max([0, *(operator.delta_ms / 10 for operator in found)])
     slower = [operator for operator in found[:_MOST_OPERATORS] if operator.delta_ms > least_ms]
     return comparison.replace(operators=slower)
+
+
+def _operators(
+    sides: Sequence[PreparedCase], timing: TimingName | None, workspace: Workspace
+) -> list[list[Op]]:
+    """Profile both sides. Estimates can't account for a measurement, nor the reverse."""
+    if any(side.case.model.assembly for side in sides):
+        return parts.operators_of(sides, workspace) if timing == "measured" else [[], []]
+    profiled = operators.profile_together(sides, operators.Brief(), workspace, NO_RUN)
+    return [side.profile.ops if side.profile.timing == timing else [] for side in profiled]

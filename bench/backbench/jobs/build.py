@@ -11,6 +11,7 @@ from backbench.backends.catalog import installed
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.measure.loadable import Loadable, as_prepared, make_loadable
+from backbench.measure.part_samples import sampled_parts
 from backbench.measure.prebuilt import LIST_FILE, Built, Listing, hashes_of, origin_of, read_listing
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe, open_probe
@@ -30,7 +31,7 @@ def build(selection: Selection, folder: Path, activity: Callable[[str], None]) -
         cases = cases_of(probe.plan(selection.or_default_suite()))
         Preparer(probe).check(cases, to_run=False)
         folder.mkdir(parents=True, exist_ok=True)
-        for case in cases:
+        for case in _single_files(cases, probe):
             done.append(built := _build_case(case, probe, folder, written))
             if built.file or case.id not in listed:
                 listed[case.id] = built
@@ -39,6 +40,12 @@ def build(selection: Selection, folder: Path, activity: Callable[[str], None]) -
             draft.write_text(text, encoding="utf-8")
             draft.replace(list_file)
     return done
+
+
+def _single_files(cases: list[Case], probe: Probe) -> list[Case]:
+    """Put an assembly's parts in its place. A part that several cases share is built once."""
+    found = [one for case in cases for one in sampled_parts(case, probe).values() or [case]]
+    return list({case.id: case for case in found}.values())
 
 
 def _build_case(case: Case, probe: Probe, folder: Path, written: dict[str, str]) -> Built:

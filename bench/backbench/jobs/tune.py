@@ -14,7 +14,7 @@ from backbench.measure.probe import open_probe
 from backbench.precisions import ALL
 from backbench.records.row import Row
 from backbench.records.schema import Selection
-from backbench.wording import listing
+from backbench.wording import listing, shell_word
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,11 @@ def tune(
         (plan,) = probe.plan(selection)
         # Generated samples have one shape, and errors tend to grow with it.
         case, name = plan.groups[-1].cases[0], selection.scenarios[0]
+        if assembly := case.model.assembly:
+            largest = max(assembly.parts, key=lambda part: part.model.size_bytes).model
+            example = f"backbench tune {shell_word(str(largest.path or largest.source))}"
+            problem = "a quant_config is for one model, so tune each on its own"
+            raise BackbenchError(f"{name}: {problem}, as in `{example}`")
         if random := listing(map(repr, sorted(case.source.random_outputs))):
             problem = f"the model has random outputs, so no gate can judge it: {random}"
             raise BackbenchError(f"{name}: {problem}")

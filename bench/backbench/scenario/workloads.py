@@ -50,8 +50,8 @@ Rate = Annotated[float | Literal["max"], BeforeValidator(_rate)]
 class Throughput(WorkloadTable):
     """Cases under load, besides the single calls: one for each combination."""
 
-    requests: Counts = [1, 2, 4]
-    """How many calls are in flight at once. With `rate_per_s` it is a limit, by default 1."""
+    requests: Counts | None = None
+    """Calls in flight at once, by default 1, 2 and 4. With `rate_per_s`, a limit: by default 1."""
     rate_per_s: Annotated[list[Rate], *LIST] | None = None
     """Requests arrive at random at these rates. "max" finds the highest within `max_latency_ms`."""
     threads: Counts | None = None
@@ -92,11 +92,11 @@ class Throughput(WorkloadTable):
             raise BackbenchError(f"`throughput.batch_dim` {problem}")
         thread_counts = None if selection.threads else self.threads
         stream_counts = self.streams if backend.has_streams else None
-        has_requests = "requests" in self.model_fields_set or not self.rate_per_s
+
         rates: list[Rate | None] = [*self.rate_per_s] if self.rate_per_s else [None]
         settings = itertools.product(
             rates,
-            self.requests if has_requests else [1],
+            self.requests or ([1] if self.rate_per_s else [1, 2, 4]),
             thread_counts or [0],
             stream_counts or [0],
         )

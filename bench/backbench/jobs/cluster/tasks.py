@@ -31,6 +31,7 @@ from backbench.records.schema import AnchorRecord, CaseRecord, Header, Selection
 from backbench.scenario.backend import AnyCatalog, Catalog
 from backbench.scenario.cases import Case
 from backbench.scenario.loading import LoadedScenario, scenario_type
+from backbench.scenario.parts import single_cases
 from backbench.scenario.plan import Plan, Planner, cases_of
 from backbench.version import VERSION
 
@@ -102,7 +103,7 @@ class PlannedCase:
     need: Hashable
     """Its scenario and target. Its id may differ on a worker that can't read the model."""
     device: str | None
-    """The device's name, or None if the worker lacks the target."""
+    """The device's name, or None if the worker lacks the target, or that of any part."""
     unfinished: CaseRecord
     """Its record if no worker ever finishes it."""
 
@@ -197,13 +198,16 @@ def _incoming(upload: str) -> Path:
 
 
 def _planned_case(case: Case, header: Header) -> PlannedCase:
-    device, is_timed = header.devices.get(case.target), installed().backend(case.target).is_timed
-    hardware = header.machine.hardware_id if is_timed and device is not None else None
+    targets = list(dict.fromkeys(one.target for one in single_cases(case)))
+    names = [header.devices[target] for target in targets if target in header.devices]
+    device = ", ".join(names) if len(names) == len(targets) else None
+    are_timed = [installed().backend(target).is_timed for target in targets]
+    hardware = header.machine.hardware_id if any(are_timed) and device is not None else None
     prepared = PreparedCase(case=case, parts=tuple(planned_parts(case)), first_outputs=Path())
     lost = Measurement(prepared, error=CaseError("worker_lost", "its worker was lost"))
     return PlannedCase(
         id=case.id,
-        group=(case.scenario, case.shape, is_timed),
+        group=(case.scenario, case.shape, all(are_timed)),
         key=(case.id, device, hardware),
         need=(case.scenario, case.target),
         device=device,

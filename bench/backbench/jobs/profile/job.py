@@ -12,7 +12,7 @@ from backbench.errors import BackbenchError, CaseError, nothing_could
 from backbench.exchange import importing
 from backbench.exchange.importing import Labels
 from backbench.grouping import group_by
-from backbench.jobs.profile import layers, operators
+from backbench.jobs.profile import layers, operators, parts
 from backbench.jobs.run import Progress, Settings
 from backbench.machine import describe_machine
 from backbench.measure.preparation import Preparer
@@ -82,7 +82,10 @@ def _measure(
     rule = operators.Brief() if head.quick else operators.Thorough()
     with open_probe(head, limits, progress.activity) as probe:
         workspace = probe.workspace
-        head_plans, base_plans = probe.plan(head), probe.plan(base) if base else []
+        head_plans, base_plans = (
+            [parts.by_parts(plan, probe) for plan in (probe.plan(side) if side else [])]
+            for side in (head, base)
+        )
         preparer = Preparer(probe)
         preparer.check(cases_of(head_plans + base_plans))
         machine_id = describe_machine(workspace.cache).machine_id
