@@ -27,6 +27,8 @@ class RuntimeFacts:
     compiles: bool
     """Whether the runner is a CompilingRunner."""
     devices: dict[str, str]
+    generates: bool = False
+    """Whether the runner has a `bind_decoder` of its own."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,9 @@ class RunnerService:
 
     def facts(self) -> RuntimeFacts:
         runner, compiles = self._runner, isinstance(self._runner, CompilingRunner)
-        return RuntimeFacts(runner.version(), list(runner.formats), compiles, runner.devices())
+        generates = type(runner).bind_decoder is not protocol.Runner.bind_decoder
+        formats = list(runner.formats)
+        return RuntimeFacts(runner.version(), formats, compiles, runner.devices(), generates)
 
     def explain_missing(self, device: str) -> str:
         return self._runner.explain_missing(device)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact, Limits
@@ -70,8 +71,8 @@ def as_prepared(case: Case, artifact: Artifact, runtime: Runtime, cache: Cache) 
     else:
         files = cache.files(path.parent)
     spec, storage = load_spec(case, path, cache), _converted_storage(case, path)
-    if storage and storage.accuracy_levels:
-        spec = replace(spec, model_facts={"accuracy_levels": dict(storage.accuracy_levels)})
+    if facts := _facts_of(storage):
+        spec = replace(spec, model_facts=facts)
     return Loadable(runtime, spec, artifact.key, files, storage=storage)
 
 
@@ -131,7 +132,7 @@ def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
         key = content_key(case.model.digest, case.target)
         label = f"{case.model.source} on {case.target}"
         compile_cache = str(cache.folder("compiled", key, label))
-    levels = case.model.storage and case.model.storage.accuracy_levels
+
     spec = LoadSpec(
         model=str(path),
         device=device_of(case.target),
@@ -146,6 +147,17 @@ def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
         input_types=other_input_types(case.source, case.model),
         options=case.options.options,
         compile_cache=compile_cache,
-        model_facts={"accuracy_levels": dict(levels)} if levels else {},
+        model_facts=_facts_of(case.model.storage),
     )
     return case.workload.adapt(spec)
+
+
+def _facts_of(storage: Storage | None) -> dict[str, Any]:
+    """Give what a runner can't find out about an ONNX file, since it doesn't read the graph."""
+    if not storage:
+        return {}
+    facts = {
+        "accuracy_levels": dict(storage.accuracy_levels),
+        "in_place_caches": list(storage.in_place_caches),
+    }
+    return {name: fact for name, fact in facts.items() if fact}

@@ -1,7 +1,7 @@
 """Finds the types that an ONNX model stores its weights in, and computes in."""
 
 import math
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 
@@ -42,7 +42,25 @@ def find(model: onnx.ModelProto) -> Storage:
         walk.tracer.storage(map(type_name, inputs)),
         has_narrow_arithmetic=walk.is_narrow or any(kind in _HALVES for kind in inputs),
         accuracy_levels=walk.accuracy_levels,
+        in_place_caches=_in_place_caches(model.graph),
     )
+
+
+def _in_place_caches(graph: onnx.GraphProto) -> tuple[str, ...]:
+    """Find the inputs that only a GroupQueryAttention reads, and whose next value it gives out."""
+    attentions = [node for node in graph.node if node.op_type == "GroupQueryAttention"]
+    if not attentions:
+        return ()
+    reads = Counter(name for node in weights.nodes(graph) for name in node.input)
+    inputs, outputs = ({value.name for value in side} for side in (graph.input, graph.output))
+    found: list[str] = []
+    for node in attentions:
+        pasts, presents = node.input[3:5], node.output[1:3]
+        are_ports = len(pasts) == len(presents) == 2 and inputs.issuperset(pasts)
+        # The operator takes the keys and the values in place together, or neither.
+        if are_ports and outputs.issuperset(presents) and all(reads[one] == 1 for one in pasts):
+            found += pasts
+    return tuple(found)
 
 
 def type_name(element: int) -> str:

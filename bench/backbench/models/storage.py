@@ -32,6 +32,8 @@ class Storage:
     """Whether any part of it, however small, asks for 16-bit floats or for integer products."""
     accuracy_levels: Mapping[str, int | None] = field(default_factory=dict)
     """Each MatMulNBits node's `accuracy_level`. The key "" stands for those with no usable name."""
+    in_place_caches: tuple[str, ...] = ()
+    """The inputs of keys or values to which an operator can append in their own buffer."""
 
     @property
     def is_past_quantizing(self) -> bool:
