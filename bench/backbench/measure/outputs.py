@@ -1,6 +1,6 @@
 """Judges a case's outputs: whether they are sound, how close they are, and whether they pass."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +14,7 @@ from backbench.measure.forms import PreparedCase
 from backbench.measure.reference import Reference
 from backbench.measure.tasks.scoring import TaskResult, TaskScoring
 from backbench.models.label_outputs import label_outputs
+from backbench.models.model import Model
 from backbench.models.padding_masks import padding_of
 from backbench.records.row import Accuracy, Status
 from backbench.scenario.cases import Case
@@ -124,11 +125,12 @@ def _worded(unjudged: Mapping[str, Unjudged]) -> str:
 def change(base: PreparedCase, head: PreparedCase) -> accuracy.Change | None:
     """Compare the two sides' outputs for the timed sample. None means that they show nothing."""
     before, after = base.case.source, head.case.source
-    names = list(dict.fromkeys([*before.outputs, *after.outputs]))
-    shared = [name for name in before.outputs if name in after.outputs]
+    got, want = read_tensors(head.first_outputs), read_tensors(base.first_outputs)
+    old_names, new_names = _timed_outputs(before, want), _timed_outputs(after, got)
+    names = list(dict.fromkeys([*old_names, *new_names]))
+    shared = [name for name in old_names if name in new_names]
     random = before.random_outputs | after.random_outputs
     found = OutputErrors(shared, random, label_outputs(before))
-    got, want = read_tensors(head.first_outputs), read_tensors(base.first_outputs)
     found.add(*padding_of(before, base.case.samples[0].tensors).select_outputs(got, want))
     errors, unjudged = found.errors(), found.unjudged()
     if not errors and all(one.cause is not Cause.DIFFERS for one in unjudged.values()):
@@ -147,6 +149,13 @@ def change(base: PreparedCase, head: PreparedCase) -> accuracy.Change | None:
     left_out |= {name: one_sided for name in names if name not in shared}
     figures = asdict(accuracy.worst(errors.values())) if errors else {}
     return accuracy.Change(**figures, left_out=_worded(left_out) or None)
+
+
+def _timed_outputs(model: Model, saved: Tensors) -> Sequence[str]:
+    """Name the timed call's outputs. An assembly may be judged on others, which it declares."""
+    if model.assembly and not all(by_output(saved, model.outputs).values()):
+        return list(saved)
+    return model.outputs
 
 
 def check_finite(outputs: Tensors, reference: Tensors | None) -> None:

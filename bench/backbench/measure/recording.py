@@ -16,13 +16,14 @@ from backbench.records.metrics import METRICS
 from backbench.records.row import Basis, Costs, Latency, OfRun, Provenance, Record, Row, Status
 from backbench.records.schema import METHOD, CaseRecord, Header, Selection, now
 from backbench.scenario.cases import Sample
+from backbench.scenario.parts import single_cases
 from backbench.scenario.plan import Plan, cases_of
 from backbench.targets import backend_of, device_of
 
 
 def describe_run(plans: list[Plan], selection: Selection, probe: Probe, run_id: str) -> Header:
     cases, devices, versions = cases_of(plans), {}, dict(probe.workspace.versions)
-    for target in dict.fromkeys(case.target for case in cases):
+    for target in dict.fromkeys(one.target for case in cases for one in single_cases(case)):
         with contextlib.suppress(CaseError):
             runtime = probe.usable_runtime(target)
             devices[target] = runtime.facts.devices[device_of(target)]

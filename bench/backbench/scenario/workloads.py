@@ -92,7 +92,6 @@ class Throughput(WorkloadTable):
             raise BackbenchError(f"`throughput.batch_dim` {problem}")
         thread_counts = None if selection.threads else self.threads
         stream_counts = self.streams if backend.has_streams else None
-
         rates: list[Rate | None] = [*self.rate_per_s] if self.rate_per_s else [None]
         settings = itertools.product(
             rates,
