@@ -1,10 +1,14 @@
 """A model's inputs, as both models and samples know them."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from backbench.errors import BackbenchError
+
+_T = TypeVar("_T")
 Axis = int | str
 Control = float | tuple[float, ...]
 """One value for a whole input, or one for each element along its last axis."""
@@ -22,6 +26,8 @@ class ModelInput:
     """The neutral value of a float input that steers the amount of work, as a speed does."""
     indexes_state: bool = False
     """Whether it chooses among the rows of the model's state, as a decoder's `beam_idx` does."""
+    aliases: tuple[str, ...] = ()
+    """Other names that a user may give it, such as a pipeline's `stage.input`."""
 
     @property
     def control_text(self) -> str | None:
@@ -34,3 +40,12 @@ class ModelInput:
 def axis_name(input_name: str, axis: int) -> str:
     """Make the name that a dynamic axis goes by when the model gives it none."""
     return f"{input_name}_{axis}"
+
+
+def by_own_name(given: Mapping[str, _T], inputs: Iterable[ModelInput], where: str) -> dict[str, _T]:
+    """Put each input's own name in place of an alias. Unknown names stay as they are."""
+    own = {alias: one.name for one in inputs for alias in one.aliases}
+    for name in given.keys() & own.keys():
+        if own[name] in given:
+            raise BackbenchError(f"{where}: {name!r} and {own[name]!r} are one input; keep one")
+    return {own.get(name, name): value for name, value in given.items()}

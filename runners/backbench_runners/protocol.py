@@ -17,6 +17,8 @@ Outputs = dict[str, Any]
 Shapes = dict[str, list[int]]
 Settings = dict[str, Any]
 """How a runtime is set up, as JSON values under the runtime's own names."""
+OPEN_SIZE = 2**31 - 1
+"""In `max_shapes`: an axis whose size only a run can tell, and that has no known bound."""
 DeviceKind = Literal["integrated", "discrete", "software"]
 
 
@@ -51,6 +53,8 @@ class LoadSpec:
     requests: int | None = None
     """For a case under load: how many calls will be in flight."""
     streams: int | None = None
+    shares_cores: bool = False
+    """Whether other models run between its calls, so that its idle threads must not spin."""
     model_facts: dict[str, Any] = field(default_factory=dict)
     """What the backend's `model_facts` has read from the model, in the parent."""
 
@@ -184,6 +188,17 @@ class StatefulCall:
         return self.run()
 
 
+@dataclass(frozen=True)
+class BufferedCall:
+    """A call whose inputs can change without binding it again."""
+
+    call: Callable[[], Any]
+    inputs: Tensors
+    """The arrays that each call reads. New values are written into them."""
+    outputs: Callable[[Any], Outputs]
+    """Names the outputs in a call's result. The next call may overwrite them."""
+
+
 class Runner(ABC):
     """One model on one runtime. The worker does the timing, and calls these in order."""
 
@@ -244,6 +259,13 @@ class Runner(ABC):
 
     def kv_cache_bytes(self) -> int | None:
         """For a generation: the size of the keys and values that are held at its end."""
+        return None
+
+    def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> BufferedCall | None:
+        """Do as `bind` or `bind_concurrent` does, for a pipeline's stage. It may keep the arrays.
+
+        Without this, a stage is bound again whenever its inputs change, which counts as hand-over.
+        """
         return None
 
     @abstractmethod

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from backbench import file_kinds
 from backbench.errors import BackbenchError
 from backbench.files import content_key
-from backbench.tensors import ModelInput
+from backbench.tensors import ModelInput, by_own_name
 from backbench.validation import check_names
 from backbench_runners.output_parts import owner
 from backbench_runners.protocol import Tensors
@@ -53,8 +53,9 @@ def list_files(folder: Path) -> list[Path]:
 
 def read(sample: SampleFile, inputs: Sequence[ModelInput]) -> Tensors:
     with _reading(sample.path), np.load(sample.path, allow_pickle=False) as archive:
+        stored = by_own_name({name: name for name in archive}, inputs, str(sample.path))
         return {
-            wanted.name: _convert(archive[wanted.name], wanted, sample.path)
+            wanted.name: _convert(archive[stored[wanted.name]], wanted, sample.path)
             for wanted in inputs
             if wanted.name in sample.shapes
         }
@@ -88,7 +89,7 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any]]:
 
 
 def _scan_file(path: Path, inputs: Sequence[ModelInput], outputs: Sequence[str]) -> SampleFile:
-    names = [wanted.name for wanted in inputs]
+    names = [name for wanted in inputs for name in (wanted.name, *wanted.aliases)]
     shapes, checksums, size_bytes = {}, {}, 0
     with _reading(path), zipfile.ZipFile(path) as archive:
         for member in archive.infolist():
@@ -104,7 +105,8 @@ def _scan_file(path: Path, inputs: Sequence[ModelInput], outputs: Sequence[str])
             size_bytes += math.prod(shapes[name]) * dtype.itemsize
     if size_bytes > MAX_SAMPLE_BYTES:
         raise BackbenchError(f"{path}: a sample holds at most {MAX_SAMPLE_BYTES >> 30} GiB")
-    return SampleFile(path, shapes, content_key(checksums))
+    checksum = content_key(by_own_name(checksums, inputs, str(path)))
+    return SampleFile(path, by_own_name(shapes, inputs, str(path)), checksum)
 
 
 def _convert(values: NDArray[Any], wanted: ModelInput, path: Path) -> NDArray[Any]:

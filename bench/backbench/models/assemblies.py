@@ -57,6 +57,19 @@ class Assembly(ABC):
     def wiring(self, shapes: Shapes) -> Wiring:
         """Give what a worker needs to call the parts."""
 
+    @property
+    def last_part(self) -> Part | None:
+        """The part whose outputs are those of the whole, if there is one."""
+        return None
+
+    def takers(self, name: str) -> list[tuple[Part, str]]:
+        """List the parts that take an input of the whole as it is, each with its name for it."""
+        return []
+
+    def fixed_outputs(self, shapes: Shapes) -> frozenset[str]:
+        """Name the outputs whose size is known to follow from the input shapes alone."""
+        return frozenset()
+
     def macs(self, shapes: Shapes) -> int | None:
         """Count the multiply-accumulates of one call of the whole, if every part's are known."""
         uses, total = self.uses(shapes), 0

@@ -19,6 +19,8 @@ _HIDES_ITS_WORK = ("If", "Loop", "Scan")
 
 def label_outputs(model: Model) -> dict[str, bool]:
     """Say of each output whether it holds labels, if an ONNX graph shows how it is made."""
+    if model.assembly and (last := model.assembly.last_part):
+        return label_outputs(last.model)
     if model.outline is None:
         return {}
     graph = model.outline.graph

@@ -122,7 +122,9 @@ class Model:
         """Sum up the graph at these input shapes. Each result is computed once."""
         if (key := content_key(shapes)) not in self._analyses:
             if self.assembly:
-                self._analyses[key] = Analysis(self.assembly.macs(shapes), frozenset())
+                self._analyses[key] = Analysis(
+                    self.assembly.macs(shapes), self.assembly.fixed_outputs(shapes)
+                )
                 return self._analyses[key]
             if not (graph := self.graph(shapes)):
                 return Analysis(None, frozenset())

@@ -50,6 +50,8 @@ class OutputType:
 
 
 def output_types(model: Model, shapes: Shapes) -> list[OutputType]:
+    if model.assembly and (last := model.assembly.last_part):
+        return output_types(last.model, model.assembly.uses(shapes)[last.name].shapes)
     if model.outline is None:
         return [OutputType(name) for name in model.outputs]
     from backbench.models.onnx_inference import infer

@@ -5,13 +5,14 @@ axis is not its positions.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from backbench.files import content_key
 from backbench.models.model import Model
+from backbench.models.pipeline import Pipeline
 from backbench.stats.padding import Padding, PositionAxes, PositionAxis
 from backbench_runners.protocol import Shapes, Tensors
 
@@ -33,7 +34,7 @@ def padding_masks(model: Model, sample: Tensors) -> dict[str, NDArray[np.bool_]]
     has_tokens = any(one.table_size for one in model.inputs)
     found = {}
     for name, values in sample.items():
-        words = _words(name)
+        words = _words(_own_name(model, name))
         is_named = words & _MASK_WORDS and words <= _MASK_WORDS | _ATTENTION_WORDS | _NEUTRAL_WORDS
         if not is_named or values.ndim != 2 or not values.any():
             continue
@@ -63,15 +64,59 @@ def padding_of(model: Model, read_sample: Callable[[], Tensors]) -> Padding:
     return Padding(masks, _found_axes[key])
 
 
+def _own_name(model: Model, name: str) -> str:
+    """Give an input's name without that of its stage."""
+    takers = model.assembly.takers(name) if model.assembly else []
+    return takers[0][1] if takers else name
+
+
 def _words(name: str) -> set[str]:
     return {word.casefold() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
 
 
 def _position_axes(model: Model, shapes: Shapes, masks: Collection[str]) -> PositionAxes:
+    if isinstance(model.assembly, Pipeline):
+        return _through_stages(model.assembly, shapes, masks)
     found = _through_operators(model, shapes, masks) if model.outline else {}
     if len(masks) == 1 and not found.keys() >= set(model.outputs):
         return _through_sizes(model, shapes, *masks) | found
     return found
+
+
+def _through_stages(pipeline: Pipeline, shapes: Shapes, masks: Collection[str]) -> PositionAxes:
+    """Follow each mask's axes from the stages that take it, along the feeds, to the last stage."""
+    uses = pipeline.uses(shapes)
+    found: dict[str, PositionAxes] = {}
+    for part, stage in zip(pipeline.parts, pipeline.stages, strict=True):
+        use, own = uses[part.name], PositionAxes()
+        found[part.name] = own
+        if use.least != use.most:
+            continue
+        if taken := [name for name, whole in stage.given.items() if whole in masks]:
+            for tensor, axes in _position_axes(part.model, use.shapes, taken).items():
+                own[tensor] = [one | {"mask": stage.given[one["mask"]]} for one in axes]
+        fed = {feed.input: found[feed.stage].get(feed.output, []) for feed in stage.fed}
+        for tensor, axis in _carried(part.model, use.shapes, fed):
+            if axis not in own.setdefault(tensor, []):
+                own[tensor].append(axis)
+    last = pipeline.last_part
+    return {name: axes for name, axes in found[last.name].items() if name in last.model.outputs}
+
+
+def _carried(model: Model, shapes: Shapes, fed: PositionAxes) -> Iterator[tuple[str, PositionAxis]]:
+    """Yield the axes of a model's outputs that run over the same positions as its inputs' do."""
+    if not model.outline or not any(fed.values()):
+        return
+    from backbench.models.onnx_axes import SharedAxes  # onnx takes long to import
+
+    shared = SharedAxes(model.outline, shapes)
+    for name, one in ((name, one) for name, axes in fed.items() for one in axes):
+        rows = {} if one["batch_axis"] is None else shared.like(name, one["batch_axis"])
+        positions = shared.like(name, one["axis"])
+        for output in model.outputs:
+            batch_axis = rows[output][0] if len(rows.get(output, ())) == 1 else None
+            for axis in positions.get(output, ()):
+                yield output, one | {"axis": axis, "batch_axis": batch_axis}
 
 
 def _through_operators(model: Model, shapes: Shapes, masks: Collection[str]) -> PositionAxes:

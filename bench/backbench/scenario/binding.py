@@ -12,6 +12,7 @@ from backbench.records.schema import Selection
 from backbench.scenario.expressions import Expression, completed, lacking
 from backbench.scenario.schema import Dim, Scenario
 from backbench.scenario.shapes import Point, ShapeProfile, Signature, Sizes, point_at
+from backbench.tensors import by_own_name
 from backbench.wording import listing, shell_word
 from backbench_runners.protocol import Shapes
 
@@ -116,7 +117,9 @@ def _profile(
 
 def _from_shapes(signature: Signature, selection: Selection) -> list[Sizes]:
     """Pair repeated --shape flags in order. An input that is given once keeps its shape."""
-    given = {name: shapes for name, shapes in selection.shapes.items() if name in signature.inputs}
+    declared = (one.declared for one in signature.inputs.values())
+    flags = by_own_name(selection.shapes, declared, "--shape")
+    given = {name: shapes for name, shapes in flags.items() if name in signature.inputs}
     count = max(map(len, given.values()), default=1)
     if any(len(shapes) not in (1, count) for shapes in given.values()):
         raise BackbenchError(f"--shape: give each input either one shape or {count}")

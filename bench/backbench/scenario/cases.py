@@ -110,8 +110,19 @@ class Case:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether some of its layers are left in float on purpose."""
-        return bool(self.recipe.float_layers) or self.converted == MIXED
+        """Whether some of its layers are left in float on purpose, or its parts' precisions differ."""
+        return bool(self.recipe.float_layers or self._other_precisions) or self.converted == MIXED
+
+    @property
+    def _other_precisions(self) -> list[str]:
+        own = (choice.precision for choice in self.part_choices.values())
+        return [one for one in own if one and one != self.precision]
+
+    @property
+    def judged_precision(self) -> str:
+        """The precision whose gate it gets. With a part in fewer bits, it is not held to fp32's."""
+        others = self._other_precisions if self.precision == "fp32" else []
+        return others[0] if others else self.precision
 
     @property
     def precision_name(self) -> str:
@@ -138,7 +149,7 @@ class Case:
     def gate(self) -> Gate:
         """The gate on its outputs. A `max_drop` replaces the default only on real samples."""
         has_default = self.max_drop is None or not all(sample.real for sample in self.samples)
-        return self.definition.accuracy.gate(self.precision, has_default)
+        return self.definition.accuracy.gate(self.judged_precision, has_default)
 
     @property
     def max_drop(self) -> float | None:

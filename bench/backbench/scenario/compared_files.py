@@ -25,6 +25,8 @@ def joined(
 ) -> LoadedScenario:
     """Return the reference's scenario, with a variant for each other model that is named."""
     base = _read_reference(reference, folder, catalog)
+    if not base.scenario.model:
+        raise BackbenchError(f"--reference: {reference} is a pipeline; expected one model")
     models = {"": base.scenario.model} | {k: one.model for k, one in base.scenario.variant.items()}
     names = {label: _as_typed(model, base) for label, model in models.items()}
     seen = {_identity(reference, folder), *(_identity(one, base.folder) for one in models.values())}

@@ -11,7 +11,7 @@ from backbench.models.model import Model
 from backbench.records.schema import Selection
 from backbench.scenario.expressions import Expression, among, completed
 from backbench.scenario.schema import InputSpec, Scenario
-from backbench.tensors import Axis, ModelInput, axis_name
+from backbench.tensors import Axis, ModelInput, axis_name, by_own_name
 from backbench.validation import check_names
 from backbench.wording import shell_word, toml_key
 from backbench_runners.protocol import Shapes
@@ -81,8 +81,10 @@ def resolve(
 ) -> Signature:
     """Name every input's axes. `ranks` come from real samples, for a model that declares none."""
     declared = {one.name: one for one in model.inputs}
+    scenario = scenario.replace(inputs=by_own_name(scenario.inputs, model.inputs, "`inputs`"))
+    selection = selection.replace(shapes=by_own_name(selection.shapes, model.inputs, "--shape"))
     check_names(scenario.inputs, declared, "the model has no input")
-    specs = {name: _spec(one, scenario, selection) for name, one in declared.items()}
+    specs = {name: _spec(one, model, scenario, selection) for name, one in declared.items()}
 
     # What the scenario says of one input's axis holds wherever the model uses that axis's name.
     renamed: dict[Axis, Axis] = {}
@@ -120,13 +122,20 @@ def resolve(
     return signature
 
 
-def _spec(one: ModelInput, scenario: Scenario, selection: Selection) -> InputSpec:
+def _builtin_default(name: str, model: Model) -> InputSpec | None:
+    """Find what a built-in model, alone or as a part, says of an input."""
+    takers = model.assembly.takers(name) if model.assembly else []
+    for source, own in [(part.model.source, own) for part, own in takers] or [(model.source, name)]:
+        if sources.is_builtin(source) and own in (defaults := builtin.find(source).inputs):
+            return InputSpec(**defaults[own])
+    return None
+
+
+def _spec(one: ModelInput, model: Model, scenario: Scenario, selection: Selection) -> InputSpec:
     """Take what the scenario says of an input, and a built-in model's defaults for the rest."""
     spec = scenario.inputs.get(one.name, InputSpec())
-    defaults = builtin.find(scenario.model).inputs if sources.is_builtin(scenario.model) else {}
-    if one.name not in defaults:
+    if not (default := _builtin_default(one.name, model)):
         return spec
-    default = InputSpec(**defaults[one.name])
     own_names_used = {*scenario.dims, *selection.dims}.intersection(one.shape or ())
     free_form = one.name in selection.shapes and not scenario.dims
     shape = spec.shape or (None if own_names_used or free_form else default.shape)

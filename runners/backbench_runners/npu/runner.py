@@ -41,6 +41,11 @@ class NpuRunner(protocol.Runner):
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         return functools.partial(self._program.run, inputs)
 
+    def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> protocol.BufferedCall | None:
+        if is_concurrent:
+            return None
+        return protocol.BufferedCall(self.bind(inputs), inputs, self.outputs)
+
     def outputs(self, result: Any) -> protocol.Outputs:
         return dict(result)
 

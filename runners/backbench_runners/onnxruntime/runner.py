@@ -76,6 +76,8 @@ class OnnxRuntimeRunner(protocol.Runner):
         switches = {k: _switch(k, v) for k, v in spec.options.items() if k in _SWITCHES}
         settings = {k: v for k, v in spec.options.items() if k not in (*entries, *switches)}
         threads = {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1}
+        if spec.shares_cores:  # each session has its own threads, which would spin on after a call
+            entries = {"session.force_spinning_stop": "1"} | entries
         if spec.device == "cuda":
             settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
         # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
@@ -112,6 +114,11 @@ class OnnxRuntimeRunner(protocol.Runner):
 
     def bind_decoder(self, layout: DecoderLayout, most_tokens: int) -> Decoder:
         return BoundDecoder(self._session, self._spec, layout, most_tokens)
+
+    def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> protocol.BufferedCall:
+        # Every kind of call reads the arrays themselves.
+        call = self.bind_concurrent(inputs) if is_concurrent else self.bind(inputs)
+        return protocol.BufferedCall(call, inputs, self.outputs)
 
     def outputs(self, result: Any) -> protocol.Outputs:
         return dict(zip(self._spec.output_names, map(raw_outputs.read, result), strict=True))

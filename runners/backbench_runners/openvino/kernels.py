@@ -9,7 +9,7 @@ import openvino as ov
 from backbench_runners.macs import only_moves, times
 from backbench_runners.openvino import work
 from backbench_runners.openvino.dynamic import INTEGER_WEIGHTS, ProductTrials
-from backbench_runners.protocol import Kernel, Shapes, Tensors
+from backbench_runners.protocol import OPEN_SIZE, Kernel, Shapes, Tensors
 
 _FLOATS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16"}
 PRECISIONS = _FLOATS | {"i8": "int8", "u8": "int8"}
@@ -30,7 +30,9 @@ def reshape(model: Any, low: Shapes, high: Shapes) -> None:
         if not port.get_names():  # IR version 10 names its layers, not its tensors
             port.get_tensor().set_names({port.get_node().get_friendly_name()})
         name = next(name for name in low if name in port.get_names())
-        axes = [ov.Dimension(a, b) for a, b in zip(low[name], high[name], strict=True)]
+        # With an upper bound, OpenVINO sets aside the memory for it.
+        ends = zip(low[name], high[name], strict=True)
+        axes = [ov.Dimension(a, -1 if b == OPEN_SIZE else b) for a, b in ends]
         shapes[index] = ov.PartialShape(axes)
     model.reshape(shapes)
 

@@ -1,6 +1,7 @@
 """Reads a request's outputs, and names the kinds of value that OpenVINO doesn't have."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,15 @@ def read_model(core: Any, path: str) -> Any:
 
 
 def read(request: Any, ports: list[Any], names: list[str]) -> Outputs:
+    return reader(request, ports, names)(None)
+
+
+def reader(request: Any, ports: list[Any], names: list[str]) -> Callable[[Any], Outputs]:
     """Find each output by its name or, if none was dropped or split, by its place."""
     found = dict(zip(names, ports, strict=True)) if len(ports) == len(names) else {}
     found |= {name: port for port in ports for name in port.get_names()}
-    return {name: _values(request.get_tensor(found[name])) for name in names if name in found}
+    wanted = {name: found[name] for name in names if name in found}
+    return lambda _: {name: _values(request.get_tensor(port)) for name, port in wanted.items()}
 
 
 def _values(tensor: Any) -> Any:

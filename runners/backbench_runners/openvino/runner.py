@@ -153,7 +153,20 @@ class OpenVinoRunner(protocol.Runner):
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         """Bind an asynchronous call, which runs on a stream of the model and not in the caller."""
-        self._feed(request := self._compiled.create_infer_request(), inputs)
+        return self._asynchronous(self._compiled.create_infer_request(), inputs)
+
+    def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> protocol.BufferedCall:
+        request = self._compiled.create_infer_request() if is_concurrent else self._request
+        call = self._asynchronous(request, inputs) if is_concurrent else self.bind(inputs)
+        ports = {name: port for port in self._compiled.inputs for name in port.get_names()}
+        buffers = {
+            n: request.get_tensor(ports[n]).data if n in ports else inputs[n] for n in inputs
+        }
+        read = outputs.reader(request, self._compiled.outputs, self._spec.output_names)
+        return protocol.BufferedCall(call, buffers, read)
+
+    def _asynchronous(self, request: Any, inputs: Tensors) -> Callable[[], Any]:
+        self._feed(request, inputs)
         start = ov.InferRequest.__mro__[1].start_async
 
         def call() -> None:

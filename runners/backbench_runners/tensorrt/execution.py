@@ -78,6 +78,10 @@ class Execution:
         """Time one call's upload, compute and download."""
         return self._stream.time_steps(self._upload, self._compute, self._download)
 
+    def input_views(self) -> Tensors:
+        """Give the pinned memory that each call uploads."""
+        return {name: tensor.view() for name, tensor in self._inputs.items()}
+
     def outputs(self) -> Tensors:
         return {name: tensor.view().copy() for name, tensor in self._outputs.items()}
 

@@ -155,7 +155,18 @@ class TensorRtRunner(CompilingRunner):
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         """Bind a call that has a context, a stream and buffers of its own."""
-        execution = self._bind(inputs, *self._new_context())
+        return self._in_own_thread(self._bind(inputs, *self._new_context()))
+
+    def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> protocol.BufferedCall:
+        if is_concurrent:
+            call = self._in_own_thread(execution := self._bind(inputs, *self._new_context()))
+        else:
+            call, execution = self.bind(inputs), self._execution
+        views = execution.input_views()
+        buffers = {name: views[own] for name, own in self._input_names.items()}
+        return protocol.BufferedCall(call, buffers, lambda _: self._outputs_of(execution))
+
+    def _in_own_thread(self, execution: Execution) -> Callable[[], Any]:
         execution()  # a graph is captured in the first call, while no other thread uses the GPU
         local = threading.local()
 
@@ -182,7 +193,10 @@ class TensorRtRunner(CompilingRunner):
         self._profiler.calls += 1
 
     def outputs(self, result: Any) -> Tensors:
-        tensors = self._execution.outputs()
+        return self._outputs_of(self._execution)
+
+    def _outputs_of(self, execution: Execution) -> Tensors:
+        tensors = execution.outputs()
         return {name: tensors[own] for name, own in self._output_names.items()}
 
     def device_mem_mib(self) -> float | None:
