@@ -142,6 +142,8 @@ RESULTS: Path = option("DIR", "The folder of run records.", default=Path("result
 OUTPUT_FILE: Path | None = option("FILE", "By default, standard output.", "--output", "-o")
 SAMPLE_FLAGS = "data calibration samples task input label processor"
 """The fields of `SelectionFlags` that decide a case's samples."""
+LENGTH_FLAGS = "prompt_tokens new_tokens"
+"""The fields of `SelectionFlags` that ask for a generation."""
 REFERENCE: str | None = option(
     "MODEL", "Compare the named model files with this model or scenario, each as it is stored."
 )
@@ -185,6 +187,8 @@ class SelectionFlags:
     precisions: Texts = option("PRECISION", "Such as int8. Repeatable.", "--precision", "-p")
     dims: Texts = option("NAME=N", "A dimension's size. Repeatable.", "--dim")
     shapes: Texts = option("INPUT=1x3x224x224", "An input's shape. Repeatable.", "--shape")
+    prompt_tokens: Texts = option("N", "Generate from a prompt of this length. Repeatable.")
+    new_tokens: Texts = option("N", "Time a decoder's generation of this many tokens. Repeatable.")
     threads: int | None = option("N", "By default, every usable core.", min=1, max=4096)
     suite: str | None = option("TAG", "Only this suite's cases.")
     pythons: Texts = option("TARGET=PATH", "Run a target under another interpreter.", "--python")

@@ -9,22 +9,25 @@ from pathlib import Path
 from typing import Protocol
 
 from backbench.machine import usable_cores
-from backbench.models import sources
+from backbench.models import decoder_files, sources
 from backbench.models.cache import Cache
 from backbench.models.checkpoints import Exporter
+from backbench.models.generation.config import DecoderConfig
 from backbench.models.model import Model
 from backbench.precisions import ALL, AS_BUILT, QUANTIZED, arithmetic_of, with_weights
 from backbench.records.row import FileRole
 from backbench.records.schema import Selection
-from backbench.scenario import interfaces
+from backbench.scenario import generation, interfaces
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.cases import Case
+from backbench.scenario.generation_schema import Generate
 from backbench.scenario.opening import OpenedScenario
 from backbench.scenario.schema import Scenario, SuiteFilter
 from backbench.scenario.shapes import ShapeProfile
 from backbench.services import StartService
 from backbench.validation import check_names
 from backbench_runners.protocol import Interface
+from backbench_runners.workloads import Workload
 
 _log = logging.getLogger(__name__)
 
@@ -59,12 +62,18 @@ class Expander:
     cache: Cache
     runtimes: Runtimes
 
-    def open_model(self, source: str, folder: Path, targets: list[str]) -> Model:
-        """Open a model, which these targets may run."""
+    def open_model(
+        self, source: str, folder: Path, targets: list[str], generate: Generate | None = None
+    ) -> Model:
+        """Open a model, which these targets may run. To `generate`, open all that takes part."""
         describe = partial(self.runtimes.describe, targets)
         exporter = Exporter(self.runtimes.start_service, self.runtimes.activity)
-        formats = self.catalog.formats
-        return sources.open_model(source, folder, self.cache, formats, describe, exporter)
+        place = source, folder, self.cache, self.catalog.formats
+        if not generate:
+            return sources.open_model(*place, describe, exporter)
+        config = DecoderConfig(decoder_files.decoder_config(*place))
+        open_parts = partial(decoder_files.open_decoder, *place, describe, exporter)
+        return generation.opened_model(source, generate, self.selection, config, open_parts)
 
     def expand(self, opened: OpenedScenario, profile: ShapeProfile) -> Iterator[Case]:
         """Yield the cases of single calls, still without their samples."""
@@ -72,7 +81,7 @@ class Expander:
         targets = self._targets(opened)
 
         def counterpart(name: str, readers: list[str]) -> Model:
-            other = self.open_model(name, opened.folder, readers)
+            other = self.open_model(name, opened.folder, readers, scenario.generate)
             if opened.file_names:
                 interfaces.check_comparable(source, other, [one.shapes for one in profile.points])
             else:
@@ -133,6 +142,7 @@ class Expander:
                         dynamic=dynamic,
                         bounds=profile.bounds if dynamic else [point.shapes] * 3,
                         options=options,
+                        workload=model.assembly.workload if model.assembly else Workload(),
                         threads=selection.threads or options.threads or usable_cores(),
                     )
                     if not rules or any(_keeps(rule, case, selection, profile) for rule in rules):
@@ -201,6 +211,8 @@ class Expander:
         backend, options = self.catalog.backend(target), opened.scenario.options_of(target)
         for_target = self.selection.precisions or options.precisions
         asked, defaults = for_target or opened.scenario.precisions, backend.default_precisions
+        if opened.scenario.generate and backend.is_timed and not asked:
+            defaults = generation.default_precisions(target, self._all_precisions(target, model))
         if asked and ALL in asked:
             asked = [*self._all_precisions(target, model), *(one for one in asked if one != ALL)]
             for_target = for_target and asked

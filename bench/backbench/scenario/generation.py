@@ -8,7 +8,6 @@ from pathlib import Path
 
 from backbench.data.processors.configs import read_object
 from backbench.data.task_config import read_task
-from backbench.data.tasks import Task
 from backbench.errors import BackbenchError
 from backbench.models.generation import context, layouts
 from backbench.models.generation.assembly import (
@@ -20,12 +19,11 @@ from backbench.models.generation.assembly import (
 from backbench.models.generation.config import DecoderConfig
 from backbench.models.model import Model
 from backbench.precisions import UNCALIBRATED
-from backbench.records.row import OfGeneration
 from backbench.records.schema import Selection
 from backbench.scenario.binding import bind
-from backbench.scenario.cases import Case
+from backbench.scenario.generation_schema import MAX_TOKENS, Generate
 from backbench.scenario.opening import OpenedScenario
-from backbench.scenario.schema import MAX_TOKENS, Dim, Generate
+from backbench.scenario.schema import Dim
 from backbench.scenario.shapes import ShapeProfile
 from backbench.targets import device_of
 
@@ -62,22 +60,10 @@ def profile(opened: OpenedScenario, table: Generate, selection: Selection) -> Sh
     return replace(found, named=found.named | flagged)
 
 
-def generating(case: Case) -> Case:
-    """Turn a case of single calls into one of whole generations."""
-    assert case.model.assembly
-    sizes = case.point.sizes
-    return replace(
-        case,
-        task=Task(kind="generation", output="logits"),
-        workload=case.model.assembly.workload,
-        of_workload=OfGeneration(prompt_tokens=sizes[PROMPT_TOKENS], new_tokens=sizes[NEW_TOKENS]),
-    )
-
-
-def default_precisions(target: str, available: Sequence[str]) -> list[str]:
+def default_precisions(target: str, available: Sequence[str]) -> tuple[str, ...]:
     """Choose the precisions that decoders are deployed in. Static int8 ruins most of them."""
     suited = UNCALIBRATED if device_of(target) == "cpu" else ("fp16", *UNCALIBRATED)
-    return ["fp32", *(one for one in available if one in suited)]
+    return "fp32", *(one for one in available if one in suited)
 
 
 def suggest_new_tokens(origin: str, model: Model) -> None:

@@ -1,7 +1,7 @@
 """Reads what a scenario says of its model: the task, the data and the inputs' axes."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backbench.data import samples
@@ -19,9 +19,18 @@ from backbench.scenario.raw_data import RawData
 from backbench.scenario.schema import Scenario, TaskTable
 from backbench.scenario.shapes import Signature, resolve
 from backbench.services import StartService
+from backbench.tensors import ModelInput
+from backbench_runners.generation.loop import CONTINUATION, GENERATED
+from backbench_runners.generation.scores import TOKEN_NLL, TOP_IDS
 
 _log = logging.getLogger(__name__)
 _OF_INPUTS = ("dims", "inputs", "suite", "data", "calibration", "shape_mode", "shape_ranges")
+
+_BESIDE_TOKENS = (
+    *("position_ids", "token_type_ids", "labels"),
+    *(CONTINUATION, GENERATED, TOKEN_NLL, TOP_IDS, "logits"),
+)
+"""What a tokenizer or --save-outputs writes into a file of tokens, and a generation ignores."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,10 @@ def opened(
     def scanned(key: str, name: str | None) -> list[SampleFile]:
         if not name or key in raw_paths:
             return []
-        return samples.scan(folder / Path(name).expanduser(), model.inputs, model.outputs)
+        path = folder / Path(name).expanduser()
+        if scenario.generate:
+            return samples.scan(path, token_file_inputs(model), _BESIDE_TOKENS)
+        return samples.scan(path, model.inputs, model.outputs)
 
     data, calibration = scanned("data", scenario.data), scanned("calibration", scenario.calibration)
     ranks = {name: len(shape) for file in data[:1] for name, shape in file.shapes.items()}
@@ -68,7 +80,9 @@ def opened(
             scenario = workload.adapt(scenario, signature)
         table = scenario.task or TaskTable()
         named = sources.config_folder(table.processor, folder, cache) if table.processor else None
-        if "data" in raw_paths or scenario.task or selection.metric:
+        if scenario.generate:
+            task = _generation_task(table, selection)
+        elif "data" in raw_paths or scenario.task or selection.metric:
             task = _task(table, [model.config_folder(), named], selection.metric)
         if raw_paths:
             processor = named or model.config_folder()
@@ -79,6 +93,23 @@ def opened(
     return OpenedScenario(
         loaded.name, scenario, loaded.origin, folder, *parts, file_names=loaded.file_names
     )
+
+
+def token_file_inputs(model: Model) -> list[ModelInput]:
+    """Describe what a generation reads from an .npz file."""
+    tokens = model.inputs[0]
+    return [tokens, replace(tokens, name="attention_mask", table_size=None)]
+
+
+def _generation_task(table: TaskTable, selection: Selection) -> Task:
+    others = {
+        f"the task {table.kind}": table.kind not in (None, "generation"),
+        "`task.output`": table.output not in (None, "logits"),
+        "--metric": selection.metric,
+    }
+    for other in filter(others.get, others):
+        raise BackbenchError(f"a generation is scored by perplexity, so {other} doesn't apply")
+    return Task(kind="generation", output=TOKEN_NLL)
 
 
 def _task(table: TaskTable, folders: list[Path | None], metric: str | None) -> Task:

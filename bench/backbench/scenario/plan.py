@@ -14,6 +14,7 @@ from backbench.files import content_key
 from backbench.grouping import group_by
 from backbench.scenario import (
     compared_files,
+    generation,
     interfaces,
     opening,
     overrides,
@@ -27,6 +28,7 @@ from backbench.scenario.fills import guess_warning
 from backbench.scenario.inputs import Inputs
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.opening import OpenedScenario
+from backbench.scenario.prompts import Prompts
 from backbench.scenario.schema import Scenario
 from backbench.scenario.shapes import ShapeProfile, Signature
 from backbench.validation import check_names
@@ -87,15 +89,24 @@ class Planner(Expander):
 
     def _open(self, loaded: LoadedScenario) -> OpenedScenario:
         targets = self.selection.targets or loaded.scenario.targets or []
-        model = self.open_model(loaded.scenario.model, loaded.folder, targets)
+        model = self.open_model(
+            loaded.scenario.model, loaded.folder, targets, loaded.scenario.generate
+        )
+        generation.suggest_new_tokens(loaded.origin, model)
         return opening.opened(
             loaded, model, self.selection, self.cache, self.runtimes.start_service
         )
 
     def _plan(self, opened: OpenedScenario) -> Plan:
-        scenario, signature, inputs = opened.scenario, opened.signature, Inputs(opened)
-        profile = bind(scenario, signature, self.selection, inputs.given_sizes(), opened.model)
-        task = _checked_task(opened, profile)
+        scenario, signature = opened.scenario, opened.signature
+        inputs: Inputs | Prompts
+        if scenario.generate:
+            inputs, task = Prompts(opened), opened.task
+            profile = generation.profile(opened, scenario.generate, self.selection)
+        else:
+            inputs = Inputs(opened)
+            profile = bind(scenario, signature, self.selection, inputs.given_sizes(), opened.model)
+            task = _checked_task(opened, profile)
         cases = [replace(case, task=task) for case in self.expand(opened, profile)]
         for model in {case.model.source: case.model for case in cases}.values():
             interfaces.require_scored_outputs(opened.model, model, task)
@@ -138,7 +149,7 @@ def _checked_task(opened: OpenedScenario, profile: ShapeProfile) -> Task | None:
     return task_outputs.checked(opened.task, opened.model, profile.points[0].shapes, highest)
 
 
-def _sampled(cases: list[Case], inputs: Inputs) -> list[Case]:
+def _sampled(cases: list[Case], inputs: Inputs | Prompts) -> list[Case]:
     """Give the cases of one shape their samples, each as if it were the only case."""
     judged = functools.cache(functools.partial(inputs.judged, cases[0].point))
     common = functools.cache(functools.partial(inputs.calibration, cases[0].point))
@@ -193,6 +204,8 @@ def _warn_of_cuts(loaded: LoadedScenario, groups: list[CaseGroup]) -> None:
         if cut := sum(sample.cut for sample in case.samples):
             message = "%s: %d of the %d judged samples are cut to fit %s"
             shape = case.shape if case.point.sizes else "the model's fixed shape"
+            if loaded.scenario.generate:
+                shape = "the length at which a text is judged"
             _log.warning(message, loaded.origin, cut, case.sample_count, shape)
 
 

@@ -43,11 +43,10 @@ class _Text:
 class Prompts:
     """It stands in for `Inputs` in a scenario that has `[generate]`."""
 
-    guessed: Sequence[str] = ()
-
     def __init__(self, opened: OpenedScenario) -> None:
         assert isinstance(opened.model.assembly, GenerationAssembly)
         self._opened, self._assembly = opened, opened.model.assembly
+        self.guessed: list[str] = []
         scenario, raw = opened.scenario, opened.raw
         judged = self._of_examples(raw.judged if raw else []) or self._of_files(opened.data)
         spare = self._of_examples(raw.calibrating if raw else [])
@@ -93,8 +92,7 @@ class Prompts:
     def _packed(self, point: Point, texts: Sequence[_Text]) -> Sample:
         """Join texts, and repeat them if they are too few, so that no token is padding."""
         joined = np.concatenate([text.ids for text in texts])
-        sample = _split_at(point, np.resize(joined, sum(point.sizes.values())), is_real=True)
-        return replace(sample, counts=not self._text_samples)
+        return _split_at(point, np.resize(joined, sum(point.sizes.values())), is_real=True)
 
     def _generated(self, point: Point, role: int, index: int) -> Sample:
         random = np.random.default_rng([self._opened.scenario.seed, role, index])
@@ -104,7 +102,8 @@ class Prompts:
     def _of_examples(self, drawn: Sequence[Drawn]) -> list[_Text]:
         if not (drawn and (raw := self._opened.raw)):
             return []
-        assert isinstance(processor := raw.processor, TextProcessor)
+        processor = raw.processor
+        assert isinstance(processor, TextProcessor)
         found = []
         for one in drawn:
             ids, cut = (

@@ -26,6 +26,8 @@ _MOST_JUDGED_FILES = 500
 
 def judged_count(scenario: Scenario, task: Task | None, medium: Medium = "text") -> int:
     """Say how many real samples are judged at most. A score needs more than a cosine does."""
+    if scenario.generate:  # each text takes several calls
+        return scenario.accuracy.samples or _JUDGED_OTHERWISE
     kind = task and (task.kind or (task.metric and "classification"))
     usual = _JUDGED_BY_KIND.get(kind or "", _JUDGED_OTHERWISE)
     return scenario.accuracy.samples or (
@@ -108,6 +110,8 @@ def read(
     if others:
         has = " and ".join(f"`{key}` has {dataset.medium}s" for key, dataset in found.items())
         raise BackbenchError(f"{has}; expected the same kind of data in both")
+    if scenario.generate and medium != "text":
+        raise BackbenchError(f"the data has {medium}s; a generation needs texts, or .npz tokens")
     if processor_folder is None:
         needed = "tokenizer" if medium == "text" else "preprocessor_config.json"
         raise BackbenchError(

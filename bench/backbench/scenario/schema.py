@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from backbench.data.tasks import TaskKind
 from backbench.precisions import ALL
 from backbench.scenario.backend import AnyCatalog
+from backbench.scenario.generation_schema import Generate, check_other_keys
 from backbench.validation import LIST, StrictTable, folded, keys, listed
 from backbench.wording import suggest
 
@@ -264,6 +265,13 @@ class Scenario(StrictTable):
         dict[str, Annotated[list[SuiteFilter], BeforeValidator(listed)]], keys(folded)
     ] = {}
     sampling: Sampling = Sampling()
+    generate: Generate | None = None
+
+    @model_validator(mode="after")
+    def _suits_a_generation(self) -> Self:
+        if self.generate:
+            check_other_keys(self)
+        return self
 
     def options_of(self, target: str) -> TargetOptions:
         """Return a target's table, or an empty one, which has the backends' own keys too."""

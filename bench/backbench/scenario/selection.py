@@ -9,6 +9,7 @@ from typing import Any
 from backbench.errors import BackbenchError
 from backbench.records.schema import Selection
 from backbench.scenario.backend import AnyCatalog
+from backbench.scenario.generation_schema import MAX_TOKENS
 from backbench.scenario.schema import MAX_SIZE
 
 SCENARIO_KEYS = {
@@ -22,6 +23,8 @@ SCENARIO_KEYS = {
     "max_drop": "task.max_drop",
     "min_cosine": "accuracy.min_cosine",
     "min_sqnr_db": "accuracy.min_sqnr_db",
+    "prompt_tokens": "generate.prompt_tokens",
+    "new_tokens": "generate.new_tokens",
 }
 """The scenario's key that each of these flags stands for."""
 _SIZE = r"\s*-?[0-9]{1,10}\s*"
@@ -41,11 +44,17 @@ def parse(
     quant_config: str | None = None,
     artifacts: str | None = None,
     metric: str | None = None,
+    prompt_tokens: list[str] | None = None,
+    new_tokens: list[str] | None = None,
     **keys: str | float | list[str] | None,
 ) -> Selection:
     """`keys` are the flags of `SCENARIO_KEYS`."""
+    lengths = {
+        "prompt_tokens": _parse_lengths("--prompt-tokens", prompt_tokens or []),
+        "new_tokens": _parse_lengths("--new-tokens", new_tokens or []),
+    }
     return Selection(
-        scenario_keys=parse_keys(keys),
+        scenario_keys=parse_keys({**keys, **lengths}),
         metric=metric,
         scenarios=scenarios or [],
         targets=_parse_each("--target", catalog.parse_target, targets or []),
@@ -102,6 +111,18 @@ def _parse_pythons(catalog: AnyCatalog, flag: str, texts: Iterable[str]) -> dict
             raise BackbenchError(f"{flag}: found {text!r}; expected TARGET=PATH")
         pythons[_parse_each(flag, catalog.parse_target, [target])[0]] = _interpreter(flag, path)
     return pythons
+
+
+def _parse_lengths(flag: str, texts: Iterable[str]) -> list[int]:
+    lengths = set()
+    for text in texts:
+        # In "1,024" the comma separates no two lengths.
+        for part in text.strip().removeprefix("[").removesuffix("]").split(","):
+            if not re.fullmatch(r"\s*[1-9][0-9]{0,9}\s*", part) or int(part) > MAX_TOKENS:
+                expected = f"a length from 1 to {MAX_TOKENS}, or several such as 32,256"
+                raise BackbenchError(f"{flag}: found {text!r}; expected {expected}")
+            lengths.add(int(part))
+    return sorted(lengths)
 
 
 def _interpreter(flag: str, path: str) -> str:

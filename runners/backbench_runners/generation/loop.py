@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter_ns
 from typing import Any
 
@@ -26,7 +26,7 @@ ENCODER, DECODER, DECODER_WITH_PAST = "encoder", "decoder", "decoder_with_past"
 PROMPT = "input_ids"
 """The input [1, prompt_tokens]. It goes to the encoder if there is one."""
 CONTINUATION = "continuation_ids"
-"""The input [1, 1 to new_tokens] that `evaluate` feeds in place of the generated tokens."""
+"""The input [1, tokens] that `evaluate` feeds in place of the generated tokens."""
 GENERATED = "generated_ids"
 FIRST_TOKEN_LAP, RUNTIME_LAP = "first_token", "runtime"
 
@@ -74,6 +74,9 @@ class GenerationRunner(AssemblyRunner):
 
     def load(self, spec: LoadSpec) -> None:
         super().load(spec)
+        self._bind_decoders()
+
+    def _bind_decoders(self) -> None:
         wiring = self._wiring
         self._first = self._later = self._bind_decoder(DECODER, wiring.decoder)
         if wiring.decoder_with_past:
@@ -90,15 +93,34 @@ class GenerationRunner(AssemblyRunner):
         """Score the prompt and its continuation, through the same calls as a generation.
 
         `token_nll` and `top_ids` have one entry for each token that the decoder is fed. `logits`
-        has a row for each of a few steps.
+        has a centred row for each of a few steps. Both inputs may have any length.
         """
-        continuation = inputs[CONTINUATION][0, : self._wiring.new_tokens].tolist()
-        self._start_untimed(inputs)
-        scores, tokens, past = Scores(len(continuation)), self._opening, 0
+        prompt, continuation = inputs[PROMPT], inputs[CONTINUATION][0].tolist()
+        if found := self._scored(prompt, continuation, 0):
+            return found
+        # The decoder gives logits only for its last token, so the prompt goes through in steps.
+        found = self._scored(
+            prompt[:, :1], [*prompt[0, 1:].tolist(), *continuation], prompt.size - 1
+        )
+        assert found
+        return found
+
+    def _scored(self, prompt: Any, continuation: list[int], of_prompt: int) -> Tensors | None:
+        """Score a text, or return None if a step lacks logits for some of its tokens.
+
+        The continuation's first `of_prompt` tokens stand for a prompt, so no logits are kept there.
+        """
+        wiring = replace(self._wiring, prompt_tokens=prompt.size, new_tokens=len(continuation))
+        judge = GenerationRunner(self.parts, wiring)
+        judge._bind_decoders()
+        judge._start_untimed({PROMPT: prompt})
+        scores, tokens, past = Scores(len(continuation) - of_prompt), judge._opening, 0
         for step, token in enumerate(continuation):
-            bound = self._decoder_of(step)
-            fed = bound.inputs.with_all_logits(bound.inputs.of(tokens, past))
-            scores.add(step, bound.decoder.step(fed), [*tokens[1:], token])
+            bound = judge._decoder_of(step)
+            logits = bound.decoder.step(bound.inputs.with_all_logits(bound.inputs.of(tokens, past)))
+            if logits.size < len(tokens) * logits.shape[-1]:
+                return None
+            scores.add(step - of_prompt, logits, [*tokens[1:], token])
             tokens, past = [token], past + len(tokens)
         return scores.outputs()
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from backbench_runners.protocol import Tensors
 
+TOKEN_NLL, TOP_IDS = "token_nll", "top_ids"
 MOST_KEPT_STEPS = 4
 _ROWS_AT_ONCE = 16  # in float64, 16 rows of a vocabulary of 150,000 take 19 MB
 
@@ -21,25 +22,29 @@ class Scores:
         self._logits: list[NDArray[Any]] = []
 
     def add(self, step: int, logits: NDArray[Any], following: list[int]) -> None:
-        """Take a step's logits. `following` has the token after each of the step's own.
-
-        Some decoders give only the last position's logits, and then only that one counts.
-        """
+        """Take a step's logits. `following` has the token after each of the step's own."""
         rows = logits.reshape(-1, logits.shape[-1])
-        targets = np.array(following[-len(rows) :])
+        targets = np.array(following)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
             some = slice(start, start + _ROWS_AT_ONCE)
             self._top.append(rows[some].argmax(axis=1))
             self._nll.append(_negative_log_likelihood(rows[some], targets[some]))
         if step in self._kept:
-            self._logits.append(rows[-1].astype(np.float32))
+            self._logits.append(_centred(rows[-1]))
 
     def outputs(self) -> Tensors:
         return {
-            "token_nll": np.concatenate(self._nll)[None],
-            "top_ids": np.concatenate(self._top).astype(np.int64)[None],
+            TOKEN_NLL: np.concatenate(self._nll)[None],
+            TOP_IDS: np.concatenate(self._top).astype(np.int64)[None],
             "logits": np.stack(self._logits)[None],
         }
+
+
+def _centred(logits: NDArray[Any]) -> NDArray[np.float32]:
+    """Take out the mean. It changes no probability, and GPT-2's would swamp a cosine."""
+    row = logits.astype(np.float32)
+    finite = row[np.isfinite(row)]
+    return row - np.float32(finite.mean(dtype=np.float64) if finite.size else 0)
 
 
 def _negative_log_likelihood(rows: NDArray[Any], targets: NDArray[Any]) -> NDArray[Any]:

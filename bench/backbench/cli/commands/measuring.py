@@ -83,6 +83,7 @@ def optimize(
     goal: str = option("latency|memory", "What to minimise.", default="latency", callback=_goal),
     cases: flags.SelectionFlags = flags.group(
         f"targets precisions dims shapes threads suite pythons {flags.SAMPLE_FLAGS} max_drop metric"
+        f" {flags.LENGTH_FLAGS}"
     ),
     min_cosine: float | None = flags.gate("X", most=1, verb="Search"),
     min_sqnr_db: float | None = flags.gate("DB", most=200, verb="Search"),
@@ -147,7 +148,7 @@ def build(
     scenarios: flags.Texts = flags.SCENARIOS,
     output: Path = flags.output_folder("artifacts"),
     cases: flags.SelectionFlags = flags.group(
-        f"targets precisions dims shapes suite pythons {flags.SAMPLE_FLAGS}"
+        f"targets precisions dims shapes suite pythons {flags.SAMPLE_FLAGS} {flags.LENGTH_FLAGS}"
     ),
     reference: str | None = flags.REFERENCE,
     quick: bool = switch("--quick", "Only the smallest shape."),

@@ -82,6 +82,10 @@ class TextProcessor:
         inputs = zip(self._inputs.values(), fixed, strict=True)
         return {one.name: [1, size or length] for one, size in inputs}
 
+    def token_ids(self, example: Example, most: int | None) -> list[int]:
+        """Give a text's tokens without padding, cut to `most`."""
+        return (self._fitted(example, most) if most else self._tokenize(example)).ids
+
     def is_cut(self, example: Example, shapes: Shapes) -> bool:
         return len(self._tokenize(example).ids) > shapes[self._inputs["ids"].name][1]
 

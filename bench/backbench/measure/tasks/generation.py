@@ -10,6 +10,7 @@ from backbench.data.tasks import Task
 from backbench.measure.tasks.items import Change, Item, Largest, Scored, UnscoredError
 from backbench.stats import task_drops
 from backbench.wording import number
+from backbench_runners.generation.scores import TOKEN_NLL, TOP_IDS
 
 _LEAST_CHANGE = 0.005  # of the perplexity, which an answer shows with three digits
 _MOST_NLL = 230.0  # for one token: a probability of 1e-100, which keeps every perplexity finite
@@ -30,11 +31,16 @@ class PerplexityScorer:
         if ids.shape in ((0,), (1,)):  # nothing follows the first token
             return
         own, theirs = (side[:-1] for side in self._logits(item, ids))
-        nll, reference_nll, count = _nll(own, ids[1:]), _nll(theirs, ids[1:]), len(ids) - 1
+        same = own.argmax(axis=1) == theirs.argmax(axis=1)
+        self._add_text(item, _nll(own, ids[1:]), _nll(theirs, ids[1:]), same)
+
+    def _add_text(self, item: Item, nll: float, reference_nll: float, same: NDArray[Any]) -> None:
+        """Note a text's sums. `same` says at each position whether the top tokens are equal."""
+        count = len(same)
         self._nll.append(nll)
         self._reference_nll.append(reference_nll)
         self._tokens.append(count)
-        self._same_tokens += int((own.argmax(axis=1) == theirs.argmax(axis=1)).sum())
+        self._same_tokens += int(same.sum())
         if (shift := abs(nll - reference_nll) / count) >= _LEAST_CHANGE:
             texts = (f"perplexity {number(math.exp(one / count))}" for one in (reference_nll, nll))
             self._changes.add((shift,), Change(item.example, next(texts), next(texts)))
@@ -59,6 +65,25 @@ class PerplexityScorer:
         if not np.isfinite(theirs.max(axis=1)).all():
             raise UnscoredError(f"the reference's logits are not finite for {item.example.place}")
         return own, theirs
+
+
+class ReducedScorer(PerplexityScorer):
+    """Scores a generation, whose worker has reduced the logits to two numbers for each position."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task, token_input="")
+        self._others: list[NDArray[Any]] = []
+
+    def add(self, item: Item) -> None:
+        own, theirs = (np.minimum(side, _MOST_NLL).sum() for side in item.numbers(TOKEN_NLL))
+        self._add_text(item, float(own), float(theirs), np.equal(*item.numbers(TOP_IDS)))
+
+    def add_other(self, item: Item) -> None:
+        """Take tokens that are no text, such as random ones. Their perplexity means nothing."""
+        self._others.append(np.equal(*item.numbers(TOP_IDS)))
+
+    def agreement_of_others(self) -> float | None:
+        return float(np.concatenate(self._others).mean()) if self._others else None
 
 
 def _nll(logits: NDArray[Any], next_ids: NDArray[Any]) -> float:

@@ -11,7 +11,7 @@ from backbench.measure.tasks import changed_samples
 from backbench.measure.tasks.classification import ClassScorer
 from backbench.measure.tasks.embedding import NeighbourScorer
 from backbench.measure.tasks.gate import missed_drop
-from backbench.measure.tasks.generation import PerplexityScorer
+from backbench.measure.tasks.generation import PerplexityScorer, ReducedScorer
 from backbench.measure.tasks.image import ImageScorer
 from backbench.measure.tasks.items import Item, Scored, Scorer, UnscoredError
 from backbench.measure.tasks.rows import items_of
@@ -23,6 +23,7 @@ from backbench.scenario.cases import Case
 from backbench.scenario.task_outputs import token_input
 from backbench.stats.padding import Padding
 from backbench.wording import printable
+from backbench_runners.generation.scores import TOKEN_NLL
 from backbench_runners.protocol import Tensors
 from backbench_runners.tensor_files import read_tensors
 
@@ -66,13 +67,21 @@ class TaskScoring:
         index = next(self._indices)
         if not self._scorer:
             return
+        add = self._scorer.add
+        if isinstance(self._scorer, ReducedScorer):  # it reads more than the compared outputs
+            reference = read_tensors(self._reference.outputs[index])
+            add = add if self._case.samples[index].examples else self._scorer.add_other
         try:
             for item in items_of(self._case, index, outputs, reference, padding, self._per_token):
-                self._scorer.add(item)
+                add(item)
         except UnscoredError as error:
             self._scorer, self._why_unscored = None, str(error)
 
     def result(self) -> TaskResult:
+        if isinstance(self._scorer, ReducedScorer) and not self._case.samples[0].real:
+            note = "task was not scored: perplexity needs real text; give it with --data"
+            score = TaskScore(agreement=self._scorer.agreement_of_others())
+            return TaskResult(score, note=None if self._case.max_drop is None else note)
         try:
             if self._scorer:
                 return self._summed_up(self._scorer.result())
@@ -95,6 +104,8 @@ class TaskScoring:
                 return NeighbourScorer(task)
             case "image":
                 return ImageScorer(task, self._reference_items())
+            case "generation" if task.output == TOKEN_NLL:
+                return ReducedScorer(task)
             case "generation":
                 self._require_mask()
                 return PerplexityScorer(task, token_input(self._case.source) or "")
