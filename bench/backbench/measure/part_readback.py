@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from backbench.measure import readback
 from backbench.measure.assembling import naming_part, of_each_part
-from backbench.records.row import ReadBack, Row, Status
+from backbench.records.row import ReadBack, Status
 from backbench.scenario.cases import Case
 from backbench.scenario.parts import part_cases
 from backbench_runners.macs import total_macs
@@ -20,8 +20,8 @@ Weights = Mapping[str, int | None]
 def read_back_parts(placements: Mapping[str, Placement], case: Case) -> dict[str, ReadBack]:
     found = {}
     for name, part in part_cases(case).items():
-        row = Row.of(part.names, *readback.read_back(placements[name], part))
-        found[name] = ReadBack(**{key: getattr(row, key) for key in ReadBack.model_fields})
+        ran, of_backend, _ = readback.read_back(placements[name], part)
+        found[name] = ran.replace(**of_backend.model_dump(exclude_unset=True))
     return found
 
 
