@@ -59,13 +59,14 @@ class Generations(WithLaps):
 @dataclass(frozen=True)
 class _BoundDecoder:
     part: str
-    layout: DecoderLayout
     decoder: Decoder
     inputs: StepInputs
 
 
 class GenerationRunner(AssemblyRunner):
     """Its call generates `new_tokens` greedily. An end token does not stop it."""
+
+    warm_calls = 2  # a runtime plans its memory for each step's shapes when it first meets them
 
     def __init__(self, parts: dict[str, Runner], wiring: Generation) -> None:
         super().__init__(parts)
@@ -90,7 +91,7 @@ class GenerationRunner(AssemblyRunner):
         return {GENERATED: np.array([result], np.int64)}
 
     def evaluate(self, inputs: Tensors) -> Outputs:
-        """Score the prompt and its continuation, through the same calls as a generation.
+        """Score a prompt and its continuation, of any lengths, by the calls of a generation.
 
         `token_nll` and `top_ids` have one entry for each token that the decoder is fed. `logits`
         has a centred row for each of a few steps. Both inputs may have any length.
@@ -126,33 +127,27 @@ class GenerationRunner(AssemblyRunner):
 
     def kv_cache_bytes(self) -> int | None:
         if not self._has_generated:
-            self._reset()
-            self._generate()
+            self.bind(self._timed_inputs)()
         last = self._later if self._wiring.new_tokens > 1 else self._first
         return last.decoder.cache_bytes()
-
-    def device_mem_mib(self) -> float | None:
-        return self.parts[DECODER].device_mem_mib()  # the reading covers the whole process
 
     def part_calls(self, inputs: Tensors) -> Iterator[PartCall]:
         if self._wiring.encoder:
             yield PartCall(part=ENCODER, number=0, inputs=self._encoder_inputs(inputs))
         calls: Counter[str] = Counter()
-        for bound, fed, _ in self._steps(inputs):
+        for bound, fed in self._steps(inputs, self._wiring.new_tokens):
             copies = {name: values.copy() for name, values in fed.items()}
             whole = copies | bound.decoder.read_caches()
             yield PartCall(part=bound.part, number=calls[bound.part], inputs=whole)
             calls[bound.part] += 1
 
     def part_placements(self, inputs: Tensors) -> dict[str, Placement]:
-        typical = {ENCODER: self._encoder_inputs(inputs)} if self._wiring.encoder else {}
-        for bound, fed, past in self._steps(inputs):
-            is_last = past + fed[bound.layout.tokens].shape[1] == self._wiring.most_tokens
-            is_only = bound is not self._later
-            if bound.part not in typical and (is_last or is_only or self._fits(bound, fed, past)):
-                typical[bound.part] = fed | bound.decoder.read_caches()
-                if bound is self._later:
-                    break
+        """A decoder that takes one-token steps is read back in the first of them."""
+        wiring = self._wiring
+        typical = {ENCODER: self._encoder_inputs(inputs)} if wiring.encoder else {}
+        steps = self._steps(inputs, 2 if wiring.decoder_with_past else min(wiring.new_tokens, 2))
+        for bound, fed in steps:
+            typical[bound.part] = fed | bound.decoder.read_caches()
         # A part may load again to be read back, and frees its model only if nothing refers to it.
         del bound, self._first, self._later, self._encode
         return {part: self.parts[part].placement(fed) for part, fed in typical.items()}
@@ -177,38 +172,35 @@ class GenerationRunner(AssemblyRunner):
         self._has_generated = True
         return tokens
 
-    def _steps(self, inputs: Tensors) -> Iterator[tuple[_BoundDecoder, Tensors, int]]:
-        """Generate, and pause before each step with its inputs and the number of past tokens."""
-        self._start_untimed(inputs)
+    def _steps(self, inputs: Tensors, count: int) -> Iterator[tuple[_BoundDecoder, Tensors]]:
+        """Generate, and pause before each step with its inputs."""
+        self._start_untimed(inputs, count)
         tokens, past = self._opening, 0
-        for step in range(self._wiring.new_tokens):
+        for step in range(count):
             bound = self._decoder_of(step)
             fed = bound.inputs.of(tokens, past)
-            yield bound, fed, past
+            yield bound, fed
             tokens, past = [_top_token(bound.decoder.step(fed))], past + len(tokens)
-
-    def _fits(self, bound: _BoundDecoder, fed: Tensors, past: int) -> bool:
-        """Say whether a step has the shapes of its part's spec."""
-        shapes = self.specs[bound.part].shapes
-        own = (c for c in bound.layout.caches if c.past in shapes and not c.is_of_encoder)
-        return all(shapes[c.past or ""][c.length_axis] == past for c in own) and all(
-            list(values.shape) == shapes[name] for name, values in fed.items() if name in shapes
-        )
 
     def _decoder_of(self, step: int) -> _BoundDecoder:
         if step == 1 and self._later is not self._first:
             self._later.decoder.take_over(self._first.decoder)
         return self._later if step else self._first
 
-    def _bind_decoder(self, part: str, layout: DecoderLayout) -> _BoundDecoder:
-        most = self._wiring.most_tokens
-        decoder = self.parts[part].bind_decoder(layout, most)
-        return _BoundDecoder(part, layout, decoder, StepInputs(layout, most))
+    def _make_room(self, tokens: int) -> None:
+        """Bind the decoders for sequences of this length, unless they already are."""
+
+        def bind(part: str, layout: DecoderLayout) -> _BoundDecoder:
+            decoder = self.parts[part].bind_decoder(layout, tokens)
+            return _BoundDecoder(part, decoder, StepInputs(layout, tokens))
+
+        if tokens != self._room:
+            self._first = self._later = bind(DECODER, self._wiring.decoder)
+            if self._wiring.decoder_with_past:
+                self._later = bind(DECODER_WITH_PAST, self._wiring.decoder_with_past)
+            self._room = tokens
 
     def _set_prompt(self, inputs: Tensors) -> None:
-        expected = (1, self._wiring.prompt_tokens)
-        if (shape := inputs[PROMPT].shape) != expected:
-            raise ValueError(f"{PROMPT} has the shape {list(shape)}; expected {list(expected)}")
         encoder = self._wiring.encoder
         self._opening: list[int] = [encoder.start_token] if encoder else inputs[PROMPT][0].tolist()
         self._encode = self.parts[ENCODER].bind(self._encoder_inputs(inputs)) if encoder else None
@@ -238,8 +230,9 @@ class GenerationRunner(AssemblyRunner):
         if self._later is not self._first:
             self._first.decoder.reset()
 
-    def _start_untimed(self, inputs: Tensors) -> None:
+    def _start_untimed(self, inputs: Tensors, steps: int) -> None:
         self._set_prompt(inputs)
+        self._make_room(max(self._room, len(self._opening) + steps - 1))
         self._reset()
         self._run_encoder()
 
