@@ -40,7 +40,7 @@ def open_decoder(
         return sources.open_model(name, folder, cache, formats, describe)
 
     def open_form(contents: ModelFolder, form: PartFiles) -> dict[str, Model]:
-        return {part: open_file(f"{contents.label}/{name}") for part, name in form.items()}
+        return {part: open_file(_source_of(contents, name)) for part, name in form.items()}
 
     if sources.is_builtin(source):
         return {"decoder": open_file(source)}
@@ -55,7 +55,9 @@ def open_decoder(
             if not sources.is_on_hub(source):
                 sources.warn_if_stale(contents, form["decoder"])
             return parts
-    export = model_folders.local_folder(checkpoints.exported(contents, cache, exporter, True))
+    export = model_folders.local_folder(
+        checkpoints.exported(contents, cache, exporter, generates=True)
+    )
     parts = open_form(export, _forms_in(export)[0])
     return {part: replace(model, source=source) for part, model in parts.items()}
 
@@ -73,8 +75,7 @@ def decoder_config(
     contents, _ = _place(source, folder, cache, formats)
     places = [contents]
     if contents.path.name in model_folders.FORMAT_FOLDERS:
-        above = contents.label.rpartition("/")[0] if sources.is_on_hub(source) else ""
-        places.insert(0, _place(above or str(contents.path.parent), folder, cache, formats)[0])
+        places.insert(0, _place(_source_of(contents, ".."), folder, cache, formats)[0])
     config: dict[str, Any] = {}
     for place in places:
         for name in _CONFIGS:
@@ -123,6 +124,15 @@ def _place(
         raise BackbenchError(f"{source}: the repository is empty")
     parent, name = posixpath.split(named)
     return model_folders.hub_folder(repository, parent), name
+
+
+def _source_of(contents: ModelFolder, name: str) -> str:
+    """Give the path or the hub address of something in a folder, or with ".." of the one above."""
+    if not sources.is_on_hub(contents.label):
+        return str(contents.path.parent if name == ".." else contents.path / name)
+    address = parse_address(contents.label)
+    path = posixpath.dirname(address.path) if name == ".." else posixpath.join(address.path, name)
+    return str(replace(address, path=path))
 
 
 def _form_with(contents: ModelFolder, name: str) -> PartFiles:

@@ -78,7 +78,7 @@ def _forms(stems: dict[str, str]) -> list[PartFiles]:
 
 def form_with(name: str, names: Sequence[str], label: str) -> PartFiles:
     """Find the files that go with one that the user named, among the `names` beside it."""
-    if not (parsed := _parse(name)):
+    if not (parsed := _parse(name)) or parsed[1] == _WHOLE:
         return {"decoder": name}
     exports = _exports([*names, name])
     forms = _forms(exports[parsed[0]])

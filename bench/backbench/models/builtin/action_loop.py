@@ -22,7 +22,8 @@ def build(
     x = feed_forward(g, scope, x, width, width)
     predicted = predict_actions(g, x, width, depth, heads, image_tokens)
 
-    # The noise that is left is in proportion to the timestep, so the last step gives the prediction.
+    # The noise that is left goes with the timestep, so the last step gives the prediction itself.
+    # The 1 keeps a repeat after the last from dividing by 0.
     scope = "/scheduler"
     after, before = (
         g.op(scope, "Cast", t, to=TensorProto.FLOAT)
