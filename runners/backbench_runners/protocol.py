@@ -57,6 +57,8 @@ class LoadSpec:
     """Whether other models run between its calls, so that its idle threads must not spin."""
     model_facts: dict[str, Any] = field(default_factory=dict)
     """What the backend's `model_facts` has read from the model, in the parent."""
+    decoder: DecoderLayout | None = None
+    """Set if `bind_decoder` will follow, for a runtime that compiles a decoder in its own way."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,6 +24,10 @@ class Decoder(ABC):
         passed, so one that is the same object as in the last step need not be set again.
         """
 
+    def step_with_all_logits(self, inputs: dict[str, NDArray[Any]]) -> NDArray[Any]:
+        """Step for judging. Override it if `step` drops the logits before the last position."""
+        return self.step(inputs)
+
     @abstractmethod
     def take_over(self, first: "Decoder") -> None:
         """Continue the sequence of a decoder of the same class, which took the first step."""

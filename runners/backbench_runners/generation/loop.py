@@ -18,6 +18,7 @@ from backbench_runners.protocol import (
     Outputs,
     Placement,
     Runner,
+    Settings,
     StatefulCall,
     Tensors,
 )
@@ -74,7 +75,7 @@ class GenerationRunner(AssemblyRunner):
         self._has_generated = False
 
     def load(self, spec: LoadSpec) -> None:
-        super().load(spec)
+        super().load(self._with_layouts(spec))
         self._bind_decoders()
 
     def _bind_decoders(self) -> None:
@@ -82,6 +83,9 @@ class GenerationRunner(AssemblyRunner):
         self._first = self._later = self._bind_decoder(DECODER, wiring.decoder)
         if wiring.decoder_with_past:
             self._later = self._bind_decoder(DECODER_WITH_PAST, wiring.decoder_with_past)
+
+    def settings(self, spec: LoadSpec) -> Settings | None:
+        return super().settings(self._with_layouts(spec))
 
     def bind(self, inputs: Tensors) -> StatefulCall:
         self._set_prompt(inputs)
