@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter_ns
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from backbench_runners import protocol
 from backbench_runners.assemblies import AssemblyRunner, AssemblySpec
@@ -18,6 +18,9 @@ from backbench_runners.tensor_files import write_tensors as write_tensors
 from backbench_runners.timing import Block
 from backbench_runners.warming import WarmUp, warm_up
 from backbench_runners.workloads import Turn, Workload
+
+if TYPE_CHECKING:
+    from backbench_runners.pipelines import PipelineRunner
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,23 @@ class RunnerService:
                 return
         part, number = next(iter(files))
         raise ValueError(f"{part} was called fewer than {number + 1} times")
+
+    def start_stages(self, inputs: Path) -> None:
+        """Begin an untimed run of a pipeline, which `next_repeat` advances."""
+        runner = cast("PipelineRunner", self._runner)
+        self._repeats = runner.stage_results(self._read_inputs(inputs))
+
+    def next_repeat(self, outputs: Path, inputs: Path | None = None) -> tuple[str, int] | None:
+        """Run one more repeat, and return its stage and its number, or None after the last.
+
+        Its outputs are written, and so are its inputs if it is the stage's first.
+        """
+        if not (repeat := next(self._repeats, None)):
+            return None
+        write_tensors(outputs, flatten(repeat.outputs))
+        if inputs and repeat.number == 0:
+            write_tensors(inputs, repeat.inputs)
+        return repeat.part, repeat.number
 
     def _read_inputs(self, path: Path) -> Tensors:
         inputs = read_tensors(path)

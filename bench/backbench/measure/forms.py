@@ -9,9 +9,10 @@ from backbench.errors import CaseError
 from backbench.measure.loadable import Loadable
 from backbench.measure.reference import Reference
 from backbench.measure.saved_outputs import SavedOutputs
-from backbench.records.row import ReadBack, Record
+from backbench.records.row import ReadBack, Record, Row
 from backbench.records.schema import ChangedSample, Process
 from backbench.scenario.cases import Case
+from backbench.stats.accuracy import Error
 from backbench_runners.protocol import Operation, Settings, Steps
 from backbench_runners.timing import Block
 
@@ -25,6 +26,18 @@ class PreparedPart:
     recipe: str
     """How its file was made."""
     device_name: str
+    calls: int
+    """How often it runs in one call of the whole."""
+    compiled: Compiled | None = None
+    """The program of a part whose latency is estimated."""
+    estimate: Row | None = None
+    """The row that one call of that program would have as a case of its own."""
+
+    @property
+    def estimated_ms(self) -> float | None:
+        """The estimate for all its calls."""
+        one_ms = self.estimate.latency_ms if self.estimate else None
+        return None if one_ms is None else one_ms * self.calls
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -78,6 +91,8 @@ class Measurement:
     off_device: list[Operation] | None = None
     part_read_backs: dict[str, ReadBack] = field(default_factory=dict)
     """For an assembly: what each part really ran as, by its name."""
+    stage_errors: dict[str, list[Error | None]] = field(default_factory=dict)
+    """For a pipeline: the error after each repeat, by the stage's name."""
     settings: Settings | None = None
     steps: Steps | None = None
     """The profiler's findings, if the case was loaded with the profiler on."""

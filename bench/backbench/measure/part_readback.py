@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from backbench.measure import readback
 from backbench.measure.assembling import naming_part, of_each_part
+from backbench.measure.forms import PreparedPart
 from backbench.records.row import ReadBack, Status
 from backbench.scenario.cases import Case
 from backbench.scenario.parts import part_cases
@@ -17,12 +18,15 @@ Weights = Mapping[str, int | None]
 """Each part's work in one call of the whole. None is unknown."""
 
 
-def read_back_parts(placements: Mapping[str, Placement], case: Case) -> dict[str, ReadBack]:
-    found = {}
-    for name, part in part_cases(case).items():
-        ran, of_backend, _ = readback.read_back(placements[name], part)
-        found[name] = ran.replace(**of_backend.model_dump(exclude_unset=True))
-    return found
+def of_part(part: PreparedPart, placement: Placement) -> ReadBack:
+    """Read back one part. Where an emulated part's nodes run follows from its program."""
+    if part.estimate:
+        ran = ReadBack(**part.estimate.model_dump(include={*ReadBack.model_fields}))
+        ran = ran.replace(threads=placement.threads)
+    else:
+        common, own, _ = readback.read_back(placement, part.case)
+        ran = common.replace(**own.model_dump(exclude_unset=True))
+    return ran.replace(device_name=ran.device_name or part.device_name)
 
 
 def merged(

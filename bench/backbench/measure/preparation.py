@@ -12,6 +12,7 @@ from backbench.backends.base import EstimatingBackend
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
 from backbench.errors import CaseError
+from backbench.files import content_key
 from backbench.measure.assembling import (
     assemble,
     naming_part,
@@ -27,10 +28,22 @@ from backbench.measure.reference import References
 from backbench.measure.tasks.scoring import planned_score
 from backbench.models.storage import Storage
 from backbench.precisions import AS_BUILT, QUANTIZED
-from backbench.records.row import Accuracy, Basis, Costs, Latency, Provenance, ReadBack, Record
+from backbench.records.row import (
+    NO_RUN,
+    Accuracy,
+    Basis,
+    Costs,
+    Latency,
+    Provenance,
+    ReadBack,
+    Record,
+    Row,
+    Status,
+)
 from backbench.scenario.cases import Case
 from backbench.scenario.parts import single_cases
 from backbench.targets import device_of
+from backbench_runners.pipelines import PipelineCalls
 
 
 class Preparer:
@@ -135,9 +148,11 @@ class Preparer:
 
     def _prepare_assembly(self, planned: PreparedCase) -> PreparedCase:
         case, parts = planned.case, {}
+        assert case.model.assembly
+        uses = case.model.assembly.uses(case.point.shapes)
         for name, (part, artifact) in self.part_artifacts(case).items():
             with naming_part(name):
-                parts[name] = self._prepare_part(part, artifact)
+                parts[name] = self._prepare_part(part, artifact, uses[name].calls, case)
         loadables = {name: part.loadable for name, part in parts.items()}
         loadable = assemble(case, loadables, self.probe.workspace.cache)
         versions = {name: one.runtime.facts.version for name, one in loadables.items()}
@@ -158,15 +173,24 @@ class Preparer:
             reference=self._references.find(case),
         )
 
-    def _prepare_part(self, part: Case, artifact: Artifact) -> PreparedPart:
-        runtime = self.probe.usable_runtime(part.target)
-        if isinstance(installed().backend(part.target), EstimatingBackend):
-            raise CaseError("unsupported", f"{part.target} runs only a model of one file")
-        return PreparedPart(
-            case=part,
-            loadable=make_loadable(part, artifact, self.probe),
-            recipe=artifact.description,
-            device_name=runtime.facts.devices[device_of(part.target)],
+    def _prepare_part(self, part: Case, source: Artifact, calls: int, whole: Case) -> PreparedPart:
+        runtime, workspace = self.probe.usable_runtime(part.target), self.probe.workspace
+        device_name = runtime.facts.devices[device_of(part.target)]
+        prepared = partial(PreparedPart, case=part, device_name=device_name, calls=calls)
+        if not isinstance(backend := installed().backend(part.target), EstimatingBackend):
+            loadable = make_loadable(part, source, self.probe)
+            return prepared(loadable=loadable, recipe=source.description)
+        if not isinstance(whole.workload, PipelineCalls):
+            reason = f"{part.target} can't be timed, so it runs only single calls and pipelines"
+            raise CaseError("unsupported", reason)
+        compiled = backend.compile(part, source, runtime.facts.version, workspace)
+        estimate = Row.of(part.names, NO_RUN, Status(status="ok"), *backend.estimate(compiled))
+        key = content_key(compiled.digest, estimate.latency_ms)
+        return prepared(
+            loadable=Loadable(runtime, load_spec(part, compiled.program, workspace.cache), key, []),
+            recipe=compiled.description,
+            compiled=compiled,
+            estimate=estimate,
         )
 
 

@@ -3,27 +3,22 @@
 import contextlib
 import math
 import statistics
-import threading
-import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import asdict
-from pathlib import Path
-
-import psutil
 
 from backbench.backends.workspace import Limits, Workspace
 from backbench.errors import CaseError
 from backbench.machine import available_mib
 from backbench.measure import outputs, part_readback, readback
 from backbench.measure.forms import Measurement, PreparedCase
-from backbench.measure.loadable import Loadable
 from backbench.measure.reference import Reference
 from backbench.measure.scheduler import Scheduler, Warmed
+from backbench.measure.stage_errors import stage_errors
 from backbench.measure.stop_rules import StopRule
 from backbench.measure.worker import Worker, over_limit
-from backbench.records.profiles import Footprint
 from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status, TaskScore
 from backbench.records.schema import AnchorRecord, Process
+from backbench.stats import laps
 from backbench_runners.anchor import AnchorService
 from backbench_runners.protocol import Placement, Tensors
 from backbench_runners.readings import Readings
@@ -34,8 +29,6 @@ from backbench_runners.workloads import Turn
 _MEMORY_SHARE = 0.8
 _WARM_NS = 100 * 10**6
 _EMULATION_NS = 300 * 10**6
-_POLL_S = 0.002
-_MOST_POINTS = 400
 
 
 def measure_together(
@@ -129,7 +122,12 @@ class CaseProcess:
         self._worker.resume()
         block = self._service.take_turn(self._case.workload, turn)
         self._worker.suspend()
-        return block
+        estimates_ns = {
+            name: round(part.estimated_ms * 1e6)
+            for name, part in self._prepared.prepared_parts.items()
+            if part.estimated_ms is not None
+        }
+        return laps.with_estimates(block, estimates_ns) if estimates_ns else block
 
     def finish(self) -> None:
         """Note the process's figures. The first process is also checked, after its timing."""
@@ -192,6 +190,10 @@ class CaseProcess:
             if error.code in ("nan", "wrong_shape"):
                 self._check_placement()  # a case that didn't run as asked is skipped, not failed
             raise
+        reference = self._prepared.reference
+        if laps.has_stages(self._measurement.blocks) and isinstance(reference, Reference):
+            errors = stage_errors(self._case, self._service, reference, self._workspace)
+            self._measurement.stage_errors = errors
         ran = self._check_placement()
         if parts := self._measurement.part_read_backs:
             status = part_readback.with_doubts(status, parts, self._case)
@@ -238,10 +240,8 @@ class CaseProcess:
 
     def _check_parts(self, placements: dict[str, Placement]) -> ReadBack:
         parts = {
-            name: ran.replace(
-                device_name=ran.device_name or self._prepared.prepared_parts[name].device_name
-            )
-            for name, ran in part_readback.read_back_parts(placements, self._case).items()
+            name: part_readback.of_part(part, placements[name])
+            for name, part in self._prepared.prepared_parts.items()
         }
         ran = part_readback.merged(parts, placements, self._case)
         self._measurement.part_read_backs = parts
@@ -265,45 +265,3 @@ class AnchorProcess:
 
     def close(self) -> None:
         self._worker.close()
-
-
-def watch_footprint(loadable: Loadable, inputs: Path, limits: Limits) -> Footprint:
-    """Watch a worker's size from outside, over its load and its first call."""
-    points: list[tuple[float, float]] = []
-    done = threading.Event()
-    with loadable.runtime.start(limits) as worker:
-        started = time.perf_counter()
-
-        def now_ms() -> float:
-            return (time.perf_counter() - started) * 1e3
-
-        def poll() -> None:
-            with contextlib.suppress(psutil.Error):
-                while True:
-                    is_last = done.wait(_POLL_S)
-                    points.append((now_ms(), worker.rss_mib()))
-                    if is_last:
-                        return
-
-        (poller := threading.Thread(target=poll)).start()
-        try:
-            worker.wait_until_ready()
-            load_starts_ms = now_ms()
-            worker.remote.load(loadable.spec)
-            call_starts_ms = now_ms()
-            worker.remote.infer(inputs)
-        finally:
-            done.set()
-            poller.join()
-        peak_mib = worker.remote.readings().peak_rss_mib
-    stride = len(points) // _MOST_POINTS + 1
-    kept = [
-        max(points[at : at + stride], key=lambda p: p[1]) for at in range(0, len(points), stride)
-    ]
-    return Footprint(
-        times_ms=[round(ms, 1) for ms, _ in kept],
-        rss_mib=[round(mib, 1) for _, mib in kept],
-        load_starts_ms=load_starts_ms,
-        call_starts_ms=call_starts_ms,
-        peak_rss_mib=peak_mib,
-    )

@@ -26,6 +26,8 @@ class Reference:
     name: str
     outputs: list[Path]
     """One file for each sample."""
+    prepare: Callable[[], Loadable]
+    """Gives the model that made them, to follow it through its parts."""
 
 
 class References:
@@ -73,7 +75,7 @@ class References:
         def compute() -> Reference:
             names = {name: _name(one.target, one.model) for name, one in run.parts.items()}
             outputs = self._outputs(run.whole, list(run.parts.values()), run.loadable)
-            return Reference(of_each_part(names), outputs)
+            return Reference(of_each_part(names), outputs, run.loadable)
 
         return self._remembered(case, list(targets.values()), compute)
 
@@ -92,8 +94,10 @@ class References:
 
     def _of_file(self, case: Case, target: str) -> Reference:
         plain = exact.exact_case(case, target, case.source)
-        outputs = self._outputs(plain, [plain], partial(exact.exact_loadable, plain, self._probe))
-        return Reference(_name(target, case.source), outputs)
+        prepare = partial(exact.exact_loadable, plain, self._probe)
+        return Reference(
+            _name(target, case.source), self._outputs(plain, [plain], prepare), prepare
+        )
 
     def _outputs(
         self, case: Case, files: Sequence[Case], prepare: Callable[[], Loadable]

@@ -5,11 +5,13 @@ from functools import cached_property
 from backbench.measure import arrivals
 from backbench.measure.figures import Figures
 from backbench.measure.forms import Measurement
+from backbench.measure.pipeline_figures import OfPipeline
 from backbench.records.metrics import MAX_RATE, Metric, Summary
 from backbench.records.row import OfGeneration, Row
 from backbench.records.schema import CaseRecord
 from backbench_runners.arrivals import Arrivals, HighestRate
 from backbench_runners.generation.loop import Generation, Generations
+from backbench_runners.pipelines import PipelineCalls
 
 
 class _OfArrivals(Figures):
@@ -46,6 +48,7 @@ _BY_WORKLOAD: dict[str | None, type[Figures]] = {
     Arrivals.name: _OfArrivals,
     HighestRate.name: _OfHighestRate,
     Generations.name: _OfGeneration,
+    PipelineCalls.name: OfPipeline,
 }
 
 

@@ -31,7 +31,8 @@ NAMES = ("stages", "repeats")
 # Pale, so that they can't be taken for the precisions' colours, and so that text shows on them.
 _STAGE_COLOURS = ("#a9c7e8", "#f2c79c", "#b5dcb0", "#d3bfe6", "#efe39b", "#eab3b8", "#a8dcd9")
 _INK = "#1a1a1a"  # it stays dark on a dark page, as the bars stay pale
-_LEAST_ERROR = 1e-9
+_MOST_NINES = 8
+_LEAST_ERROR = 10.0**-_MOST_NINES
 _LEAST_LABELLED = 0.07  # of the longest bar
 _MOST_MARKED = 30  # repeats
 _MOST_STAGES = 8
@@ -127,7 +128,7 @@ def _errors(figure: Figure, panels: _Panels) -> None:
             for gate in gates:
                 style: dict[str, Any] = {"lw": 1} if stage is last else {"lw": 0.6, "alpha": 0.5}
                 axes.axhline(max(1 - gate, _LEAST_ERROR), color=GREY, ls=":", **style)
-        row[0].set_ylabel(f"{short(some[0].shape, 30)}\n1 - cosine (down is better)")
+        row[0].set_ylabel(f"{short(some[0].shape, 30)}\ncosine to fp32 (up is better)")
     for top, bottom, stage in zip(grid[0], grid[-1], stages, strict=True):
         top.set_title(short(stage.stage, 14 if stage.repeats == 1 else 40), loc="left")
         bottom.set_xlim(0.5, stage.repeats + 0.5)
@@ -136,9 +137,7 @@ def _errors(figure: Figure, panels: _Panels) -> None:
         else:
             bottom.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
             bottom.set_xlabel("repeat")
-    grid[0, 0].set_yscale("log")
-    grid[0, 0].yaxis.set_major_formatter(_error_label)
-    grid[0, 0].yaxis.set_minor_formatter(ticker.NullFormatter())
+    _label_nines(grid[0, 0])
     precisions = dict.fromkeys(case.row.precision for case in cases)
     keys: list[Artist] = [
         *legend_keys(precisions, markers, any(c.row.status != "ok" for c in cases))
@@ -169,5 +168,11 @@ def _draw_errors(axes: Axes, case: RankedCase, name: str, marker: str, line: str
             )
 
 
-def _error_label(value: float, _: object) -> str:
-    return f"≤ {value:.0e}" if value <= _LEAST_ERROR * 1.01 else f"{value:.0e}"
+def _label_nines(axes: Axes) -> None:
+    """Show 1 minus the cosine on a logarithmic axis, downwards, and label it with the cosine."""
+    axes.set_yscale("log")
+    least, most = axes.get_ylim()
+    labels = ["0", *(f"0.{'9' * n}" for n in range(1, _MOST_NINES)), f"{_MOST_NINES} nines or more"]
+    axes.set_yticks([10.0**-n for n in range(_MOST_NINES + 1)], labels)
+    axes.yaxis.set_minor_locator(ticker.NullLocator())
+    axes.set_ylim(min(3 * most, 2.5), least / 3)

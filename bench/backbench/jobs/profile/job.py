@@ -15,9 +15,9 @@ from backbench.grouping import group_by
 from backbench.jobs.profile import layers, operators, parts
 from backbench.jobs.run import Progress, Settings
 from backbench.machine import describe_machine
+from backbench.measure.footprint import watch_footprint
 from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe, open_probe
-from backbench.measure.processes import watch_footprint
 from backbench.records import store
 from backbench.records.profiles import OperatorProfile
 from backbench.records.row import OfRun
