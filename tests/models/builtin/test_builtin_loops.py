@@ -15,8 +15,9 @@ SMALL_DIT = "width=32&depth=2&heads=4&image_tokens=10"
 
 
 def session(source):
-    builtin.build(source).save(Path("model.onnx"))
-    return ort.InferenceSession("model.onnx")
+    path = Path(f"{builtin.find(source).module}.onnx")
+    builtin.build(source).save(path)
+    return ort.InferenceSession(path)
 
 
 def test_the_decoder_agrees_with_numpy_over_a_prompt_and_its_cached_steps():
