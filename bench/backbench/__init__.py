@@ -38,6 +38,8 @@ def run(
     precisions: str | Sequence[str] | None = None,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    prompt_tokens: int | Sequence[int] | None = None,
+    new_tokens: int | Sequence[int] | None = None,
     threads: int | None = None,
     quick: bool = False,
     timeout_s: float = 900,

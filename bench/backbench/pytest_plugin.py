@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from backbench.scenario.loading import LoadedScenario
 
 _FIXTURE = "backbench_case"
-_KEYWORDS = "targets, precisions, dims, shapes, threads, suite, quick"
+_KEYWORDS = "targets, precisions, dims, shapes, prompt_tokens, new_tokens, threads, suite, quick"
 
 
 class _Replay:
@@ -129,6 +129,8 @@ def _select(marker: pytest.Mark, quick: bool) -> "Selection":
             given[key] = [f"{name}={str(sizes).strip('(,)')}" for name, sizes in value.items()]
         elif value and key in ("targets", "precisions"):
             given[key] = value if isinstance(value, list | tuple) else [value]
+        elif value is not None and key in ("prompt_tokens", "new_tokens"):
+            given[key] = list(map(str, value if isinstance(value, list | tuple) else [value]))
     return parse(installed(), list(map(str, marker.args)), **given).or_default_suite()
 
 

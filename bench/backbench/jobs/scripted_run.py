@@ -80,8 +80,9 @@ def run_from_script(model: object, arguments: Mapping[str, object]) -> Run:
 def _checked_keys(given: Mapping[str, Any]) -> dict[str, Any]:
     """Refuse a value that no scenario's key could have. The scenario checks the rest."""
     for name, value in given.items():
-        is_texts = isinstance(value, list) and all(isinstance(one, str) for one in value)
-        if isinstance(value, bool) or not (is_texts or isinstance(value, str | int | float)):
+        kind = int if name.endswith("_tokens") else str
+        is_list = isinstance(value, list) and all(type(one) is kind for one in value)
+        if isinstance(value, bool) or not (is_list or isinstance(value, str | int | float)):
             expected = "expected a path, a name or a number"
             raise BackbenchError(f"{_ORIGIN}: `{name}`: found {reprlib.repr(value)}; {expected}")
     return parse_keys(given)

@@ -16,11 +16,13 @@ from backbench.data import datasets, samples
 from backbench.errors import BackbenchError
 from backbench.files import content_key, hash_files
 from backbench.jobs.cluster import tasks
-from backbench.models import sources
+from backbench.models import decoder_files, sources
 from backbench.models.cache import Cache
 from backbench.models.model_folders import local_folder
 
 POLL_S = 1.0
+DECODER_KEY = "decoder"
+"""In place of the key `model`, for one that generates: it may need the files beside it."""
 _DATA_KEYS = ("data", "calibration")
 _CHUNK_BYTES = 4 * 2**20  # each passes through the scheduler's memory
 _T = TypeVar("_T")
@@ -114,6 +116,8 @@ def _files_of(key: str, path: Path) -> list[Path]:
         return files
     if key == "model":
         return sources.files_to_copy(path, Cache(), installed().formats)
+    if key == DECODER_KEY:
+        return decoder_files.files_to_copy(path, Cache(), installed().formats)
     if key == "processor":
         folder = local_folder(sources.config_folder(str(path), path.parent, Cache()))
         return [*map(folder.fetch, folder.config_files), *([path] if path.is_file() else [])]

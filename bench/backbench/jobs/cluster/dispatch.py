@@ -15,7 +15,14 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import Limits
 from backbench.errors import BackbenchError
 from backbench.jobs.cluster import tasks
-from backbench.jobs.cluster.connection import POLL_S, Connection, Task, WorkerLostError, bundle_of
+from backbench.jobs.cluster.connection import (
+    DECODER_KEY,
+    POLL_S,
+    Connection,
+    Task,
+    WorkerLostError,
+    bundle_of,
+)
 from backbench.jobs.cluster.tasks import PlannedCase, WorkerPlan
 from backbench.jobs.run import Progress, Settings, find_scenarios
 from backbench.machine import git_state
@@ -114,7 +121,14 @@ def _request(
     send: Callable[[str, Path], str],
 ) -> tasks.Request:
     """Send the files, and return a request that names them by the worker's paths."""
-    sent = [loaded.moved(send, installed()) for loaded in own]
+
+    def send_to_generate(key: str, path: Path) -> str:
+        return send(DECODER_KEY if key == "model" else key, path)
+
+    sent = [
+        loaded.moved(send_to_generate if loaded.scenario.generate else send, installed())
+        for loaded in own
+    ]
     if config := selection.quant_config:
         selection = selection.replace(quant_config=send("quant_config", Path(config).absolute()))
     return tasks.Request(selection, limits, sent)
