@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any
 
@@ -73,22 +73,22 @@ class GenerationRunner(AssemblyRunner):
         super().__init__(parts)
         self._wiring = wiring
         self._has_generated = False
+        self._room = 0
 
     def load(self, spec: LoadSpec) -> None:
         super().load(self._with_layouts(spec))
-        self._bind_decoders()
-
-    def _bind_decoders(self) -> None:
-        wiring = self._wiring
-        self._first = self._later = self._bind_decoder(DECODER, wiring.decoder)
-        if wiring.decoder_with_past:
-            self._later = self._bind_decoder(DECODER_WITH_PAST, wiring.decoder_with_past)
+        self._make_room(self._wiring.most_tokens)
 
     def settings(self, spec: LoadSpec) -> Settings | None:
         return super().settings(self._with_layouts(spec))
 
     def bind(self, inputs: Tensors) -> StatefulCall:
+        expected = (1, self._wiring.prompt_tokens)
+        if (shape := inputs[PROMPT].shape) != expected:
+            raise ValueError(f"{PROMPT} has the shape {list(shape)}; expected {list(expected)}")
+        self._timed_inputs = inputs
         self._set_prompt(inputs)
+        self._make_room(self._wiring.most_tokens)
         return StatefulCall(self._generate, self._reset)
 
     def outputs(self, result: Any) -> Outputs:
@@ -98,7 +98,7 @@ class GenerationRunner(AssemblyRunner):
         """Score a prompt and its continuation, of any lengths, by the calls of a generation.
 
         `token_nll` and `top_ids` have one entry for each token that the decoder is fed. `logits`
-        has a centred row for each of a few steps. Both inputs may have any length.
+        has a centred row for each of a few steps.
         """
         prompt, continuation = inputs[PROMPT], inputs[CONTINUATION][0].tolist()
         if found := self._scored(prompt, continuation, 0):
@@ -115,13 +115,10 @@ class GenerationRunner(AssemblyRunner):
 
         The continuation's first `of_prompt` tokens stand for a prompt, so no logits are kept there.
         """
-        wiring = replace(self._wiring, prompt_tokens=prompt.size, new_tokens=len(continuation))
-        judge = GenerationRunner(self.parts, wiring)
-        judge._bind_decoders()
-        judge._start_untimed({PROMPT: prompt})
-        scores, tokens, past = Scores(len(continuation) - of_prompt), judge._opening, 0
+        self._start_untimed({PROMPT: prompt}, len(continuation))
+        scores, tokens, past = Scores(len(continuation) - of_prompt), self._opening, 0
         for step, token in enumerate(continuation):
-            bound = judge._decoder_of(step)
+            bound = self._decoder_of(step)
             logits = bound.decoder.step(bound.inputs.with_all_logits(bound.inputs.of(tokens, past)))
             if logits.size < len(tokens) * logits.shape[-1]:
                 return None
