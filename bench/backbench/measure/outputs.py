@@ -70,7 +70,7 @@ def judge(
     left_out, task = ", ".join(unjudged) or None, scoring.result()
     gate = case.gate
     if not task.can_replace_cosine:
-        gate = case.definition.accuracy.gate(case.precision)
+        gate = case.definition.accuracy.gate(case.judged_precision)
     status, worst = _status(errors, unjudged, case, gate)
     status = task.added_to(status)
     if worst is None:

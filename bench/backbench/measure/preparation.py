@@ -229,6 +229,8 @@ def planned_parts(case: Case) -> list[Record]:
     is_builtin = case.model.is_builtin or case.source.is_builtin
     # That a quantized file misses the gate is what a comparison of files is there to find.
     names = {case.precision} if case.file_role else {case.precision, case.arithmetic}
+    if case.judged_precision != case.precision:
+        names = {case.judged_precision}
     is_required = bool(names & {*case.definition.accuracy.required})
     storage = _given_storage(case)
     return [

@@ -6,7 +6,9 @@ The backends are a layer above this one, so whoever reads a scenario passes the 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Annotated, Any, Generic, Protocol, TypeVar
+
+from pydantic import AfterValidator
 
 from backbench.models.model import Model, ModelFormat
 from backbench.precisions import ALL, AS_BUILT, MIXED, MIXED_COLOUR, SHARED_PRECISIONS, Precision
@@ -140,3 +142,13 @@ class Catalog(Generic[_B]):
 
 
 AnyCatalog = Catalog[BackendTraits]
+
+
+def _parsed(parse: Callable[[AnyCatalog, str], str]) -> AfterValidator:
+    """Read a scenario's text with the catalog, which is the context of the validation."""
+    return AfterValidator(lambda text, info: parse(info.context, text))
+
+
+TargetName = Annotated[str, _parsed(Catalog.parse_target)]
+PrecisionName = Annotated[str, _parsed(Catalog.parse_precision)]
+PrecisionOrAll = Annotated[str, _parsed(Catalog.parse_precision_or_all)]

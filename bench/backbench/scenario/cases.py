@@ -110,7 +110,7 @@ class Case:
 
     @property
     def is_mixed(self) -> bool:
-        """Whether some of its layers are left in float on purpose, or its parts' precisions differ."""
+        """Whether some layers are left in float on purpose, or its parts' precisions differ."""
         return bool(self.recipe.float_layers or self._other_precisions) or self.converted == MIXED
 
     @property

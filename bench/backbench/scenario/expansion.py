@@ -24,6 +24,7 @@ from backbench.scenario.generation_schema import Generate
 from backbench.scenario.opening import OpenedScenario
 from backbench.scenario.schema import Scenario, SuiteFilter
 from backbench.scenario.shapes import ShapeProfile
+from backbench.scenario.stage_cases import StagePlacer, check_feeds
 from backbench.services import StartService
 from backbench.validation import check_names
 from backbench_runners.protocol import Interface
@@ -77,6 +78,13 @@ class Expander:
 
     def expand(self, opened: OpenedScenario, profile: ShapeProfile) -> Iterator[Case]:
         """Yield the cases of single calls, still without their samples."""
+        cases = self._multiplied(opened, profile)
+        if not opened.scenario.stage:
+            return cases
+        check_feeds(opened, profile)
+        return StagePlacer(opened, self.selection, self.catalog, self._own_precision).placed(cases)
+
+    def _multiplied(self, opened: OpenedScenario, profile: ShapeProfile) -> Iterator[Case]:
         scenario, source, selection = opened.scenario, opened.model, self.selection
         targets = self._targets(opened)
 

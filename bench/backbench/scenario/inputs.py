@@ -18,6 +18,7 @@ from backbench.scenario.fills import Generator
 from backbench.scenario.opening import OpenedScenario
 from backbench.scenario.raw_data import RawData, judged_count
 from backbench.scenario.shapes import Point, Sizes, point_at
+from backbench.tensors import ModelInput
 from backbench.wording import toml_key
 from backbench_runners.protocol import Shapes, Tensors
 
@@ -149,9 +150,17 @@ class Inputs:
 
     def _require_fills(self, given: Collection[str], where: str) -> None:
         for name, one in self._signature.inputs.items():
-            if name not in given and one.spec.fill is None:
+            is_noise = self._scenario.stage and self._is_of_later_stage(one.declared)
+            if name not in given and one.spec.fill is None and not is_noise:
                 advice = f"add it, or set `inputs.{toml_key(name)}.fill`"
                 raise BackbenchError(f"{where}: input {name!r} is missing; {advice}")
+
+    def _is_of_later_stage(self, one: ModelInput) -> bool:
+        """Say whether an input is floats that the first stage doesn't take, as noise is."""
+        pipeline = self._model.assembly
+        assert pipeline
+        is_later = all(part is not pipeline.parts[0] for part, _ in pipeline.takers(one.name))
+        return is_later and one.dtype.kind == "f"
 
     def _of_file(self, shapes: Shapes, role: int, index: int, file: SampleFile) -> Sample:
         read = functools.partial(samples.read, file, self._model.inputs)

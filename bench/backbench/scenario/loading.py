@@ -64,6 +64,8 @@ class LoadedScenario:
             scenario = scenario.replace(task=update(scenario.task))
         targets = {name: update(table) for name, table in scenario.target.items()}
         variants = {name: update(table) for name, table in scenario.variant.items()}
+        if scenario.stage:
+            scenario = scenario.replace(stage=[update(stage) for stage in scenario.stage])
         return replace(self, scenario=scenario.replace(target=targets, variant=variants))
 
 

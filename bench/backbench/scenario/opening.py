@@ -83,10 +83,13 @@ def opened(
         if scenario.generate:
             task = _generation_task(table, selection)
         elif "data" in raw_paths or scenario.task or selection.metric:
-            task = _task(table, [model.config_folder(), named], selection.metric)
+            last = model.assembly and model.assembly.last_part
+            own = (last.model if last else model).config_folder()
+            task = _task(table, [own, named], selection.metric)
         if raw_paths:
             processor = named or model.config_folder()
-            raw = raw_data.read(raw_paths, scenario, task, signature, processor, start_service)
+            filled = _of_first_stage(model, signature) if scenario.stage else signature
+            raw = raw_data.read(raw_paths, scenario, task, filled, processor, start_service)
         if task and not _can_be_scored(task, table, loaded.origin):
             task = None
     parts = model, signature, data, calibration, raw, task
@@ -99,6 +102,19 @@ def token_file_inputs(model: Model) -> list[ModelInput]:
     """Describe what a generation reads from an .npz file."""
     tokens = model.inputs[0]
     return [tokens, replace(tokens, name="attention_mask", table_size=None)]
+
+
+def _of_first_stage(model: Model, signature: Signature) -> Signature:
+    """Keep the inputs that the first stage takes, since the processor is that stage's."""
+    pipeline = model.assembly
+    assert pipeline
+    first = pipeline.parts[0]
+    kept = {
+        name: one
+        for name, one in signature.inputs.items()
+        if any(part is first for part, _ in pipeline.takers(name))
+    }
+    return replace(signature, inputs=kept)
 
 
 def _generation_task(table: TaskTable, selection: Selection) -> Task:

@@ -12,6 +12,7 @@ from backbench.data.tasks import Task
 from backbench.errors import BackbenchError
 from backbench.files import content_key
 from backbench.grouping import group_by
+from backbench.models.model import Model
 from backbench.scenario import (
     compared_files,
     generation,
@@ -21,6 +22,7 @@ from backbench.scenario import (
     task_outputs,
     workloads,
 )
+from backbench.scenario.backend import Setup
 from backbench.scenario.binding import bind
 from backbench.scenario.cases import Case, CaseGroup, Sample
 from backbench.scenario.expansion import Expander
@@ -28,9 +30,12 @@ from backbench.scenario.fills import guess_warning
 from backbench.scenario.inputs import Inputs
 from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.opening import OpenedScenario
+from backbench.scenario.parts import single_cases
 from backbench.scenario.prompts import Prompts
 from backbench.scenario.schema import Scenario
 from backbench.scenario.shapes import ShapeProfile, Signature
+from backbench.scenario.stage_schema import Stage
+from backbench.scenario.stage_wiring import open_pipeline
 from backbench.validation import check_names
 from backbench.wording import listing
 
@@ -77,6 +82,7 @@ class Planner(Expander):
         if whole and not any(one.model.unread for one in opened):
             dims = [dim for one in opened for dim in one.signature.dims]
             inputs = [name for one in opened for name in one.signature.inputs]
+            inputs += [name for one in opened for own in one.model.inputs for name in own.aliases]
             check_names(self.selection.dims, dims, "--dim: there is no dynamic dimension")
             check_names(self.selection.shapes, inputs, "--shape: there is no input")
         for one in opened:
@@ -89,10 +95,16 @@ class Planner(Expander):
 
     def _open(self, loaded: LoadedScenario) -> OpenedScenario:
         targets = self.selection.targets or loaded.scenario.targets or []
-        model = self.open_model(
-            loaded.scenario.model, loaded.folder, targets, loaded.scenario.generate
-        )
-        generation.suggest_new_tokens(loaded.origin, model)
+
+        def open_stage(stage: Stage) -> Model:
+            readers = [stage.target] if stage.target else targets
+            return self.open_model(stage.model, loaded.folder, readers)
+
+        if source := loaded.scenario.model:
+            model = self.open_model(source, loaded.folder, targets, loaded.scenario.generate)
+            generation.suggest_new_tokens(loaded.origin, model)
+        else:
+            model = open_pipeline(loaded, self.selection.shapes, open_stage)
         return opening.opened(
             loaded, model, self.selection, self.cache, self.runtimes.start_service
         )
@@ -124,7 +136,7 @@ class Planner(Expander):
 
         cases = [case for group in groups for case in group.cases]
         models = [opened.model.digest, *(case.model.digest for case in cases)]
-        setups = [case.setup.digest for case in cases if case.setup]
+        setups = [setup.digest for case in cases for setup in _setups(case)]
         scoring = replace(task, why_no_kind="") if task else None  # that message may hold a path
         digest = content_key(scenario.model_dump(), models, _sample_keys(groups), setups, scoring)
         return Plan(opened.name, scenario, signature, profile, groups, digest)
@@ -135,8 +147,8 @@ class Planner(Expander):
         for table, group in itertools.product(workloads.tables_of(scenario), groups):
             cases = []
             for case in group.cases:
-                if (backend := self.catalog.backend(case.target)).is_timed:
-                    cases += table.cases(case, backend, self.selection)
+                if all(self.catalog.backend(one.target).is_timed for one in single_cases(case)):
+                    cases += table.cases(case, self.catalog.backend(case.target), self.selection)
             added.append(CaseGroup(group.point, cases))
         return [group for group in added if group.cases]
 
@@ -156,9 +168,9 @@ def _sampled(cases: list[Case], inputs: Inputs | Prompts) -> list[Case]:
     filled = []
     for case in cases:
         calibration: list[Sample] = []
-        if case.setup:
-            calibration = inputs.calibration(case.point, case.setup)
-        elif case.precision == "int8" != case.model.stored_precision and not case.model.is_native:
+        if setups := _setups(case):
+            calibration = inputs.calibration(case.point, setups[0])
+        elif any(map(_is_quantized_here, single_cases(case))):
             calibration = common()
         samples = judged(calibrates=bool(calibration))
         guessed = [] if samples[0].real else inputs.guessed
@@ -168,6 +180,14 @@ def _sampled(cases: list[Case], inputs: Inputs | Prompts) -> list[Case]:
     return filled
 
 
+def _setups(case: Case) -> list[Setup]:
+    return [one.setup for one in single_cases(case) if one.setup]
+
+
+def _is_quantized_here(case: Case) -> bool:
+    return case.precision == "int8" != case.model.stored_precision and not case.model.is_native
+
+
 def _sample_keys(groups: list[CaseGroup]) -> list[str]:
     """List the keys of the shared calibration samples, and then those of each group's own."""
 
@@ -175,10 +195,10 @@ def _sample_keys(groups: list[CaseGroup]) -> list[str]:
         found = dict.fromkeys(tuple(sample.key for sample in samples) for samples in sets)
         return list(itertools.chain(*found))
 
-    keys = distinct(case.calibration for g in groups for case in g.cases if not case.setup)
+    keys = distinct(case.calibration for g in groups for case in g.cases if not _setups(case))
     for group in groups:
         keys += distinct(case.samples for case in group.cases)
-        keys += distinct(case.calibration for case in group.cases if case.setup)
+        keys += distinct(case.calibration for case in group.cases if _setups(case))
     return keys
 
 

@@ -6,13 +6,13 @@ Validation needs the catalog of backends as its context.
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, cast, get_args
 
-import pydantic
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from backbench.data.tasks import TaskKind
 from backbench.precisions import ALL
-from backbench.scenario.backend import AnyCatalog
+from backbench.scenario.backend import PrecisionName, PrecisionOrAll, TargetName
 from backbench.scenario.generation_schema import Generate, check_other_keys
+from backbench.scenario.stage_schema import Stages, check_model_or_stages
 from backbench.validation import LIST, StrictTable, folded, keys, listed
 from backbench.wording import suggest
 
@@ -57,22 +57,13 @@ def share(value: Any) -> Any:
         raise ValueError(f"found {value!r}; expected such as 1% or 0.01") from None
 
 
-def _catalog(info: pydantic.ValidationInfo) -> AnyCatalog:
-    return cast(AnyCatalog, info.context)
-
-
 Size = Annotated[int, Field(ge=0, le=MAX_SIZE)]
 Name = Annotated[str, Field(min_length=1)]
 Tag = Annotated[Name, BeforeValidator(folded)]
 Sizes = Annotated[list[Size], *LIST]
-_Target = Annotated[str, AfterValidator(lambda text, info: _catalog(info).parse_target(text))]
-Targets = Annotated[list[_Target], *LIST]
-_Precision = Annotated[str, AfterValidator(lambda text, info: _catalog(info).parse_precision(text))]
-Precisions = Annotated[list[_Precision], *LIST]
-_PrecisionOrAll = Annotated[
-    str, AfterValidator(lambda text, info: _catalog(info).parse_precision_or_all(text))
-]
-_AskedPrecisions = Annotated[list[_PrecisionOrAll], *LIST]
+Targets = Annotated[list[TargetName], *LIST]
+Precisions = Annotated[list[PrecisionName], *LIST]
+_AskedPrecisions = Annotated[list[PrecisionOrAll], *LIST]
 ShapeMode = Annotated[Literal["static", "dynamic", "both"], BeforeValidator(folded)]
 Converted = bool | Annotated[Literal["mixed"], BeforeValidator(folded)]
 _Share = Annotated[float, Field(ge=0), BeforeValidator(share, json_schema_input_type=float | str)]
@@ -158,7 +149,7 @@ class Gate(StrictTable):
 class Accuracy(Gate):
     """The gate for every precision. `[accuracy.int8]` and the like override it."""
 
-    required: Annotated[list[_Precision], BeforeValidator(listed)] = ["fp32"]
+    required: Annotated[list[PrecisionName], BeforeValidator(listed)] = ["fp32"]
     """Precisions whose miss fails the run."""
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
     """How many samples are judged per shape. The default depends on the data and the task."""
@@ -231,10 +222,12 @@ class Sampling(StrictTable):
 
 
 class Scenario(StrictTable):
-    """What to measure. Only `model` is required."""
+    """What to measure. Only `model` is required, or a pipeline's stages in its place."""
 
-    model: Name
+    model: Name | None = None
     """A model's file, a checkpoint's folder, `builtin:NAME`, or `hf://owner/repo[/FILE]`."""
+    stage: Stages = []
+    """The models of a pipeline, in any order."""
     name: Name | None = None
     """By default, the file's name."""
     tags: Annotated[list[Tag], BeforeValidator(listed)] = []
@@ -268,7 +261,8 @@ class Scenario(StrictTable):
     generate: Generate | None = None
 
     @model_validator(mode="after")
-    def _suits_a_generation(self) -> Self:
+    def _suits_its_workload(self) -> Self:
+        check_model_or_stages(self)
         if self.generate:
             check_other_keys(self)
         return self

@@ -13,8 +13,8 @@ from backbench.records.schema import Selection
 from backbench.scenario.backend import AnyCatalog, FindSetup
 from backbench.scenario.cases import Case, PartChoice
 from backbench.scenario.opening import OpenedScenario
-from backbench.scenario.schema import Stage
 from backbench.scenario.shapes import ShapeProfile
+from backbench.scenario.stage_schema import Stage
 
 _log = logging.getLogger(__name__)
 _Places = dict[str, tuple[str, str]]
@@ -109,8 +109,7 @@ class StagePlacer:
             own = [one for one in (target, precision) if one not in (case.target, case.precision)]
             if own:
                 labels.append(f"{stage.name}={'+'.join(own)}")
-        assert case.model.assembly
-        case = replace(case, part_choices=choices, workload=case.model.assembly.workload)
+        case = replace(case, part_choices=choices)
         if case.is_mixed:  # the row's precision no longer names that of the other stages
             labels.append(f"others={case.precision}")
         return replace(case, variant=",".join(filter(None, [case.variant, *labels])))

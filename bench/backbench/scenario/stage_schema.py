@@ -1,41 +1,109 @@
-"""The checks of `[[stage]]` that need none of the models."""
+"""The format of `[[stage]]`, and those of its checks that need none of the models."""
 
 import graphlib
 import itertools
+import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from backbench.scenario.backend import PrecisionName, TargetName
 from backbench.scenario.stage_order import run_order, split_source
+from backbench.validation import StrictTable
 from backbench.wording import suggest, toml_key
 
 if TYPE_CHECKING:
-    from backbench.scenario.schema import Stage
+    from backbench.scenario.schema import Scenario
 
 MAX_STAGES = 32
 MAX_REPEATS = 1000
 
 
-def stage_name(name: str) -> str:
+def _name(name: str) -> str:
     if not re.fullmatch(r"[\w-]{1,40}", name):
         why = ', since a dot ends the name in "stage.output"' if "." in name else ""
         raise ValueError(f"found {name[:60]!r}; expected 1 to 40 letters, digits, _ or -{why}")
     return name
 
 
-def undotted(value: Any) -> Any:
+def _undotted(value: Any) -> Any:
     if isinstance(value, dict):
         raise ValueError("found a table; put quotes around an input's name if it has a dot")
     return value
 
 
-def source(text: str) -> str:
+def _source(text: str) -> str:
     if not all(split_source(text)):
         raise ValueError(f'found {text!r}; expected "STAGE.OUTPUT", such as "encode.hidden"')
     return text
 
 
-def check_stage(stage: "Stage") -> None:
+def _number(value: Any) -> Any:
+    if type(value) not in (int, float) or not -math.inf < value < math.inf:
+        raise ValueError(f"found {value!r}; expected a number")
+    return value
+
+
+_Sources = dict[str, Annotated[str, BeforeValidator(_undotted), AfterValidator(_source)]]
+_Numbers = list[Annotated[int | float, BeforeValidator(_number)]]
+
+
+class Stage(StrictTable):
+    """One model of a pipeline."""
+
+    name: Annotated[str, AfterValidator(_name)]
+    model: Annotated[str, Field(min_length=1)]
+    repeat: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = 1
+    feed: _Sources = {}
+    """input = "stage.output". The stage's own output is that of the repeat before."""
+    first: _Sources = {}
+    """input = "stage.output": the first value of an input that the stage feeds to itself."""
+    schedule: dict[str, Annotated[_Numbers, BeforeValidator(_undotted)]] = {}
+    """input = [one number for each repeat], such as the timesteps."""
+    target: TargetName | None = None
+    """By default, the case's."""
+    precision: PrecisionName | None = None
+    """By default, the case's."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        _check_stage(self)
+        return self
+
+    def sources(self) -> list[tuple[str, str, str]]:
+        """List each input of `feed` and `first`, with the stage and the output that it takes."""
+        return [(n, *split_source(text)) for n, text in (*self.feed.items(), *self.first.items())]
+
+
+def _tables(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("found one table; start each stage with `[[stage]]`, in double brackets")
+    if isinstance(value, list) and len(value) > MAX_STAGES:
+        raise ValueError(f"found {len(value)} stages; the limit is {MAX_STAGES}")
+    return value
+
+
+Stages = Annotated[list[Stage], BeforeValidator(_tables)]
+
+
+def check_model_or_stages(scenario: "Scenario") -> None:
+    if not scenario.stage:
+        if not scenario.model:
+            raise ValueError("`model` is required, or `[[stage]]` for a pipeline")
+        return
+    if scenario.model:
+        raise ValueError("found both `model` and `[[stage]]`; each stage names its own model")
+    if scenario.variant or any(options.model for options in scenario.target.values()):
+        key = "`[variant]`" if scenario.variant else "a target's own `model`"
+        raise ValueError(f"{key} can't stand for a pipeline; write a second scenario")
+    if scenario.generate:
+        raise ValueError("a generation needs `model`, and can't be made of `[[stage]]`")
+    in_run_order(scenario.stage)
+
+
+def _check_stage(stage: Stage) -> None:
     where = f"stage {stage.name!r}"
     for name, values in stage.schedule.items():
         if name in stage.feed:
@@ -51,7 +119,7 @@ def check_stage(stage: "Stage") -> None:
             raise ValueError(f"{where}: the first value of {name!r} must come from another stage")
 
 
-def in_run_order(stages: Sequence["Stage"]) -> list["Stage"]:
+def in_run_order(stages: Sequence[Stage]) -> list[Stage]:
     """Order the stages, or raise a ValueError that says which name or feed prevents it."""
     seen: set[str] = set()
     for stage in stages:
@@ -80,5 +148,5 @@ def in_run_order(stages: Sequence["Stage"]) -> list["Stage"]:
         raise ValueError(f"the stages form a cycle: {', and '.join(links)}; {advice}") from None
 
 
-def needs_of(stages: Sequence["Stage"]) -> dict[str, list[str]]:
+def needs_of(stages: Sequence[Stage]) -> dict[str, list[str]]:
     return {stage.name: [giver for _, giver, _ in stage.sources()] for stage in stages}

@@ -14,10 +14,9 @@ from backbench.models.model import Model
 from backbench.models.pipeline import Pipeline, check_feed
 from backbench.precisions import QUANTIZED
 from backbench.scenario.loading import LoadedScenario
-from backbench.scenario.schema import Stage
 from backbench.scenario.stage_inputs import mentioned_inputs, pipeline_inputs
 from backbench.scenario.stage_order import split_source, unread
-from backbench.scenario.stage_schema import in_run_order, needs_of
+from backbench.scenario.stage_schema import Stage, in_run_order, needs_of
 from backbench.tensors import ModelInput
 from backbench.validation import check_names
 from backbench.wording import toml_key
