@@ -28,7 +28,7 @@ _LONGEST_WAIT_NS = 3 * _S
 _LONGEST_WAIT_CALLS = 30
 _SETTLING_REQUESTS = 2000
 _LONGEST_TRIAL_S = 60
-_LONGEST_SEARCH_NS = 180 * _S
+_LONGEST_SEARCH_NS = 30 * _S  # after which no trial is begun
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,7 +122,7 @@ class Queue:
         return False
 
     def highest_rate(self, process: int) -> tuple[float | None, list[RateTrial]]:
-        """Search with the same arrivals at each rate, so that a higher rate is never easier."""
+        """Return the highest rate in the budget, if there is one, and the trials behind it."""
         servers, capacity = len(self.calls), self.capacity_per_s
         budget_ns, clock = self.workload.budget_ns, self.workload.clock
         is_too_slow = rate_search.LEAST_REQUESTS / capacity > _LONGEST_TRIAL_S
@@ -134,24 +134,25 @@ class Queue:
                 f'"max" tries each rate on {rate_search.LEAST_REQUESTS} requests, which would take '
                 f"this model over {_LONGEST_TRIAL_S} s; give `rate_per_s` as numbers"
             )
-        guess = rate_search.guess_rate(self.services_ns, servers, budget_ns)
-        count = round(min(max(guess, rate_search.LEAST_REQUESTS), _MOST_TRIAL_REQUESTS))
-        seed = self.workload.seed, process
-        gaps = rate_search.typical_gaps(count, guess, self.services_ns, servers, *seed)
 
-        def run_trial(rate_per_s: float) -> RateTrial:
+        def run_trial(rate_per_s: float, number: int) -> tuple[RateTrial, list[int]]:
+            count = min(max(round(rate_per_s), rate_search.LEAST_REQUESTS), _MOST_TRIAL_REQUESTS)
+            gaps = poisson_gaps(count, self.workload.seed, process, "trial", number)
             due_ns = due_times_ns(gaps, rate_per_s, self.emptying_gap_ns)
-            served = serve(self.calls, due_ns, [0] * servers, 4 * budget_ns, clock)
+            longest_wait_ns = max(_LONGEST_WAIT_NS, 4 * budget_ns)
+            served = serve(self.calls, due_ns, [0] * servers, longest_wait_ns, clock)
             requests = len(served.latencies_ns)
             utilization = rate_per_s * served.totals.busy_ns / (requests * servers * _S)
             if served.totals.unserved or utilization >= 1:
-                return RateTrial(rate_per_s, None, requests, is_in_budget=False)
+                return RateTrial(rate_per_s, None, requests, is_in_budget=False), served.busy_ns
             tail_ns = rate_search.p99_ns(served.latencies_ns)
-            passes = tail_ns <= budget_ns and utilization <= rate_search.MOST_UTILIZATION
-            return RateTrial(rate_per_s, tail_ns / 1e6, requests, passes)
+            trial = RateTrial(rate_per_s, tail_ns / 1e6, requests, tail_ns <= budget_ns)
+            return trial, served.busy_ns
 
         deadline_ns = clock.now_ns() + _LONGEST_SEARCH_NS
-        return rate_search.search(run_trial, guess, capacity, lambda: clock.now_ns() < deadline_ns)
+        return rate_search.search(
+            run_trial, self.services_ns, servers, budget_ns, lambda: clock.now_ns() < deadline_ns
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

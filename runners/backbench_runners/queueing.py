@@ -67,6 +67,8 @@ class Served:
     totals: QueueTotals
     backlog_ns: list[int]
     """How long after the last arrival each server was busy."""
+    busy_ns: list[int]
+    """How long each request kept its server busy."""
 
 
 def serve(
@@ -124,4 +126,4 @@ def serve(
             gc.enable()
     _, latencies, services, busy = zip(*sorted(done), strict=True)
     totals = QueueTotals(sum(services), sum(busy), max(busy), len(due_ns) - len(done))
-    return Served(list(latencies), totals, left_ns)
+    return Served(list(latencies), totals, left_ns, list(busy))

@@ -1,5 +1,11 @@
-"""Finds the highest rate whose p99 stays in a budget, by running rates and bisecting."""
+"""Finds the highest rate whose p99 stays in a budget.
 
+A trial of a few seconds has too few bursts of arrivals to show a p99, and one slow spell of the
+machine's can fail it at any rate. So the trials only time the calls under load. The rate comes
+from a long simulation of the queue with those times, in their order.
+"""
+
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -11,12 +17,12 @@ from backbench_runners.timing import RateTrial
 LEAST_REQUESTS = 459
 """With fewer, even a trial without a late request leaves p99 in doubt at 99% confidence."""
 MOST_UTILIZATION = 0.95
-"""Nearer to its capacity, a queue takes longer to settle than a trial lasts."""
+"""Nearer to its capacity, a queue takes longer to settle than a process lasts."""
 _LEAST_UTILIZATION = 0.005
-_SIMULATED_REQUESTS = 20_000
-_STRETCHES = 25
-_FIRST_STEP, _LONGEST_STEP = 1.06, 4.0
-_RESOLUTION = 1.035
+_LEAST_TRIAL_UTILIZATION = 0.1  # so that a trial takes at most ten times as long as its calls
+_SIMULATED_REQUESTS = 40_000
+_TRIALS = 3
+_RESOLUTION, _TRIAL_RESOLUTION = 1.005, 1.1
 
 
 def p99_ns(latencies_ns: Sequence[int]) -> float:
@@ -27,72 +33,50 @@ def capacity_per_s(services_ns: Sequence[int], servers: int) -> float:
     return servers * len(services_ns) * 1e9 / max(sum(services_ns), 1)
 
 
-def _simulated_p99_ns(
-    gaps: Sequence[float], rate_per_s: float, services_ns: Sequence[int], servers: int
-) -> float:
-    return p99_ns(simulate(due_times_ns(gaps, rate_per_s, math.inf), services_ns, servers)[0])
+@functools.cache
+def _long_run() -> list[float]:
+    """Give the same arrivals to every simulation, so that a higher rate is never easier."""
+    return poisson_gaps(_SIMULATED_REQUESTS, "long run")
 
 
-def guess_rate(services_ns: Sequence[int], servers: int, budget_ns: float) -> float:
-    """Bisect on a long simulation of the queue."""
-    gaps, capacity = (
-        poisson_gaps(_SIMULATED_REQUESTS, "guess"),
-        capacity_per_s(services_ns, servers),
-    )
-    low, high = 0.1 * capacity, MOST_UTILIZATION * capacity
-    while high / low > 1.01:
+def simulated_rate(
+    services_ns: Sequence[int], servers: int, budget_ns: float, resolution: float
+) -> float | None:
+    """Bisect on a simulation of the queue. Return None if even the lowest load is too late."""
+
+    def is_in_budget(rate_per_s: float) -> bool:
+        due_ns = due_times_ns(_long_run(), rate_per_s, math.inf)
+        return p99_ns(simulate(due_ns, services_ns, servers)[0]) <= budget_ns
+
+    capacity = capacity_per_s(services_ns, servers)
+    low, high = _LEAST_UTILIZATION * capacity, MOST_UTILIZATION * capacity
+    if not is_in_budget(low):
+        return None
+    while high / low > resolution:
         middle = math.sqrt(low * high)
-        if _simulated_p99_ns(gaps, middle, services_ns, servers) <= budget_ns:
-            low = middle
-        else:
-            high = middle
+        low, high = (middle, high) if is_in_budget(middle) else (low, middle)
     return low
 
 
-def typical_gaps(
-    count: int, rate_per_s: float, services_ns: Sequence[int], servers: int, *seed: object
-) -> list[float]:
-    """Choose the stretch of Poisson arrivals whose simulated p99 is nearest to the long run's.
-
-    Most short stretches miss the rare bursts that decide p99, and would give too high a rate.
-    """
-
-    def tail_ns(gaps: Sequence[float]) -> float:
-        return _simulated_p99_ns(gaps, rate_per_s, services_ns, servers)
-
-    long_run_ns = tail_ns(poisson_gaps(_SIMULATED_REQUESTS, "guess"))
-    stretches = (poisson_gaps(count, *seed, number) for number in range(_STRETCHES))
-    return min(stretches, key=lambda gaps: abs(tail_ns(gaps) - long_run_ns))
-
-
 def search(
-    run_trial: Callable[[float], RateTrial],
-    guess_per_s: float,
-    capacity: float,
+    run_trial: Callable[[float, int], tuple[RateTrial, list[int]]],
+    services_ns: Sequence[int],
+    servers: int,
+    budget_ns: float,
     has_time: Callable[[], bool],
 ) -> tuple[float | None, list[RateTrial]]:
-    """Step away from the guess until one rate passes and one fails, and then bisect.
+    """Run each trial at the rate found so far. Return the last rate, if any, and the trials.
 
-    A rate may pass in a lucky spell of the machine's, so the highest must pass twice, and is
-    lowered until it does. Return that rate, if there is one, and all trials.
+    `run_trial` takes a rate and the trial's number, and also gives the time of each call.
+    `services_ns`, which are of calls made back to back, only set the first trial's rate.
     """
-    passed, failed = 0.0, math.inf
-    rate, step, trials = guess_per_s, _FIRST_STEP, []
-    while rate >= _LEAST_UTILIZATION * capacity:
-        trials.append(run_trial(rate))
-        passed, failed = (rate, failed) if trials[-1].is_in_budget else (passed, rate)
-        if failed <= passed * _RESOLUTION or not has_time():
-            break
-        if passed and failed < math.inf:
-            rate = math.sqrt(passed * failed)
-        else:
-            rate = rate * step if passed else rate / step
-            step = min(step**2, _LONGEST_STEP)
-    step = _RESOLUTION
-    while passed >= _LEAST_UTILIZATION * capacity and has_time():
-        trials.append(run_trial(passed))
-        if trials[-1].is_in_budget:
-            break
-        passed, step = passed / step, min(step**2, _LONGEST_STEP)
-    in_budget = (trial.rate_per_s for trial in trials if trial.is_in_budget)
-    return max((rate for rate in in_budget if rate <= passed), default=None), trials
+    least_per_s = _LEAST_TRIAL_UTILIZATION * capacity_per_s(services_ns, servers)
+    trials: list[RateTrial] = []
+    under_load_ns: list[int] = []
+    while not trials or (len(trials) < _TRIALS and has_time()):
+        known_ns = under_load_ns or services_ns
+        rate_per_s = simulated_rate(known_ns, servers, budget_ns, _TRIAL_RESOLUTION)
+        trial, calls_ns = run_trial(max(rate_per_s or 0, least_per_s), len(trials))
+        trials.append(trial)
+        under_load_ns += calls_ns
+    return simulated_rate(under_load_ns, servers, budget_ns, _RESOLUTION), trials

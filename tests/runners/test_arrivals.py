@@ -9,11 +9,9 @@ import pytest
 
 from backbench.measure import arrivals
 from backbench.records.row import OfWorkload
-from backbench_runners import rate_search
 from backbench_runners.arrivals import Arrivals, Queue, Queued
 from backbench_runners.protocol import StatefulCall, UnsupportedError
 from backbench_runners.queueing import Clock, due_times_ns, poisson_gaps, serve, simulate
-from backbench_runners.timing import RateTrial
 from backbench_runners.workloads import Turn
 
 MS = 10**6
@@ -106,16 +104,18 @@ def test_an_overload_ends_soon_and_is_named(queue, rate_per_s):
 
 def test_the_highest_rate_is_where_m_d_1_puts_p99_at_the_budget(queue):
     # By Erlang's formula, 1% of requests wait over 4 service times at a load of 0.561.
-    rate_per_s, trials = queue(10, budget_ms=50)[0].highest_rate(0)
-    assert rate_per_s == pytest.approx(56.1, rel=0.07)
-    assert rate_per_s == max(trial.rate_per_s for trial in trials if trial.is_in_budget)
-    assert any(trial.p99_ms > 50 for trial in trials)
+    misled, time = queue(10, budget_ms=50)
+    misled.services_ns = [7 * MS]  # calls are quicker back to back than under load
+    rate_per_s, trials = misled.highest_rate(0)
+    assert rate_per_s == pytest.approx(56.1, rel=0.03)
+    assert [trial.requests for trial in trials] == [459] * 3
+    assert time.ns < 30_000 * MS
 
 
-def test_the_trials_correct_a_wrong_guess(queue):
-    misled, _ = queue(10, budget_ms=50)
-    misled.services_ns = [7 * MS]
-    assert misled.highest_rate(0)[0] == pytest.approx(56.1, rel=0.25)
+def test_one_stall_in_a_trial_does_not_decide_the_highest_rate(queue):
+    rate_per_s, trials = queue(10, budget_ms=50, first_ms=[10] * 99 + [90])[0].highest_rate(0)
+    assert not trials[0].is_in_budget
+    assert 45 < rate_per_s < 56
 
 
 def test_there_is_no_rate_if_an_idle_server_is_late(queue):
@@ -127,15 +127,15 @@ def test_a_search_that_would_take_too_long_is_refused(queue):
         queue(500, budget_ms=5000)[0].highest_rate(0)
 
 
-def test_a_rate_that_passed_by_luck_is_lowered():
-    limits = itertools.chain([100] * 3, itertools.repeat(80))
-
-    def run_trial(rate_per_s):
-        return RateTrial(rate_per_s, None, 459, rate_per_s <= next(limits))
-
-    assert 70 < rate_search.search(run_trial, 100, 200, lambda: True)[0] <= 80
-
-
 def test_a_highest_rate_that_does_not_hold_is_no_result(queue):
     blocks = [replace(block, calls_per_s=90) for block in turns(queue(10)[0], 90)]
     assert arrivals.why_no_latency(blocks, OfWorkload(latency_budget_ms=20))[0] == "unsteady_rate"
+
+
+@pytest.mark.parametrize(
+    ("rates", "code"), [([None, None], "over_budget"), ([9, None], "unsteady_rate")]
+)
+def test_only_a_budget_that_no_process_keeps_is_missed(queue, rates, code):
+    (block,) = turns(queue(10)[0], 9, rounds=1)
+    blocks = [replace(block, process=at, calls_per_s=rate) for at, rate in enumerate(rates)]
+    assert arrivals.why_no_latency(blocks, OfWorkload(latency_budget_ms=20))[0] == code

@@ -48,9 +48,10 @@ def why_no_latency(blocks: Sequence[Block], settings: OfWorkload) -> tuple[str, 
         return None
     if not settings.rate_per_s and (missed := {b.process for b in blocks if not b.calls_per_s}):
         processes = len({block.process for block in blocks})
-        where = f" in {len(missed)} of {processes} processes" if len(missed) < processes else ""
-        budget = f"{settings.latency_budget_ms:g} ms"
-        return "over_budget", f"its p99 is over {budget} even at the lowest load{where}"
+        problem = f"its p99 is over {settings.latency_budget_ms:g} ms even at the lowest load"
+        if len(missed) < processes:  # the others found a rate, so this shows only noise
+            return UNSTEADY_RATE, f"{problem} in {len(missed)} of {processes} processes"
+        return "over_budget", problem
     utilization = _utilization(blocks, settings, skips_stall=True)
     gave_up = any(turn.unserved for turn in totals)
     if not settings.rate_per_s:

@@ -1,6 +1,7 @@
 """Turns a measurement's turns into figures. A workload with its own rules has a subclass."""
 
 import statistics
+from typing import ClassVar
 
 from backbench.measure.forms import Measurement
 from backbench.records.metrics import THROUGHPUT, Metric, Summary
@@ -13,12 +14,15 @@ from backbench.stats.intervals import (
     share_of_time,
     throughput_per_s,
 )
-from backbench.stats.looks import run_alpha
+from backbench.stats.looks import MIN_PROCESSES, run_alpha
 from backbench_runners.timing import Block
 
 
 class Figures:
     """The figures of single calls, and of calls in flight."""
+
+    wanted_processes: ClassVar[int] = MIN_PROCESSES
+    """How many processes a useful interval takes. A case may go over its budget to get them."""
 
     def __init__(self, measurement: Measurement) -> None:
         self.measurement = measurement

@@ -69,9 +69,11 @@ class Budget(StopRule):
             # An interval needs three processes, so a slow model may overrun to get the third.
             is_too_slow = each_s * looks.MIN_PROCESSES > self.seconds_per_case * _OVERRUN
             return "budget" if is_too_slow and processes == 1 else None
-        if figures_of(member).why_no_latency():
+        figures = figures_of(member)
+        if figures.why_no_latency():
             return "overloaded"
-        if spent_s + each_s > self.seconds_per_case or processes == looks.MAX_PROCESSES:
+        overrun = _OVERRUN if processes < figures.wanted_processes else 1
+        if spent_s + each_s > self.seconds_per_case * overrun or processes == looks.MAX_PROCESSES:
             return "budget"
         return "precision" if looks.is_planned(processes) and self._is_tight(member) else None
 

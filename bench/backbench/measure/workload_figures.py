@@ -24,6 +24,8 @@ class _OfArrivals(Figures):
 
 
 class _OfHighestRate(_OfArrivals):
+    wanted_processes = 5  # its rates scatter widely, and five give half the interval of three
+
     def is_comparable(self, metric: Metric) -> bool:
         """Each process runs at the rate that it found, so the latencies are of no one load."""
         return metric.summary not in (Summary.MEDIAN, Summary.PERCENTILE)
