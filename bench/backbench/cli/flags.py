@@ -127,7 +127,7 @@ def gate(metavar: str, most: float, verb: str = "Recommend") -> Any:
 
 
 _mib = _amount({"MiB": 1, "GiB": 1024, "MB": 1e6 / 2**20, "GB": 1e9 / 2**20})
-_ms = _amount({"ms": 1, "s": 1000, "us": 0.001, "µs": 0.001})
+milliseconds = _amount({"ms": 1, "s": 1000, "us": 0.001, "µs": 0.001})
 
 SCENARIOS: Texts = argument(
     "[SCENARIO or MODEL]...",
@@ -266,7 +266,7 @@ class ThresholdFlags:
 class ConstraintFlags:
     max_memory: float | None = option("MIB", "Recommend nothing with a higher peak.", parser=_mib)
     max_latency: float | None = option(
-        "MS", "Recommend nothing slower; under load, at its p99.", parser=_ms
+        "MS", "Recommend nothing slower; under load, at its p99.", parser=milliseconds
     )
     min_cosine: float | None = gate("X", most=1)
     min_sqnr_db: float | None = gate("DB", most=200)

@@ -36,7 +36,7 @@ Counts = Annotated[list[Annotated[int, Field(ge=1, le=1024)]], *LIST]
 _LEAST_RATE, _MOST_RATE = 0.001, 1_000_000
 
 
-def _rate(value: Any) -> Any:
+def checked_rate(value: Any) -> Any:
     """Check a rate in one place, so that a mistake gets one message and not one for each type."""
     is_number = type(value) in (int, float)
     if folded(value) == "max" or (is_number and _LEAST_RATE <= value <= _MOST_RATE):
@@ -44,7 +44,7 @@ def _rate(value: Any) -> Any:
     raise ValueError(f'a rate is a number from {_LEAST_RATE} to {_MOST_RATE:,}, or "max"')
 
 
-Rate = Annotated[float | Literal["max"], BeforeValidator(_rate)]
+Rate = Annotated[float | Literal["max"], BeforeValidator(checked_rate)]
 
 
 class Throughput(WorkloadTable):
