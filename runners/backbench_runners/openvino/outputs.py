@@ -38,10 +38,10 @@ def reader(request: Any, ports: list[Any], names: list[str]) -> Callable[[Any], 
     found = dict(zip(names, ports, strict=True)) if len(ports) == len(names) else {}
     found |= {name: port for port in ports for name in port.get_names()}
     wanted = {name: found[name] for name in names if name in found}
-    return lambda _: {name: _values(request.get_tensor(port)) for name, port in wanted.items()}
+    return lambda _: {name: values(request.get_tensor(port)) for name, port in wanted.items()}
 
 
-def _values(tensor: Any) -> Any:
+def values(tensor: Any) -> Any:
     """Return a tensor's values. For a type that NumPy lacks, `data` gives only their bits."""
     kind = tensor.get_element_type().get_type_name()
     if kind == "string":

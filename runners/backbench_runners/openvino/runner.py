@@ -8,8 +8,10 @@ from typing import Any
 import openvino as ov
 
 from backbench_runners import cpu_flags, protocol
-from backbench_runners.openvino import dynamic, outputs, state
+from backbench_runners.generation.layout import DecoderLayout
+from backbench_runners.openvino import decoder_graph, dynamic, outputs, state
 from backbench_runners.openvino.counters import Counters
+from backbench_runners.openvino.decoder import HandingDecoder, OpenVinoDecoder, StatefulDecoder
 from backbench_runners.openvino.kernels import PRECISIONS, KernelReader, reshape
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 from backbench_runners.readings import MIB
@@ -30,6 +32,7 @@ class OpenVinoRunner(protocol.Runner):
     def __init__(self) -> None:
         self._core = ov.Core()
         self._npu_mib: float | None = None
+        self._decoder: OpenVinoDecoder | None = None
         self._loaded_with: protocol.Settings | None = None
 
     def version(self) -> str:
@@ -86,7 +89,20 @@ class OpenVinoRunner(protocol.Runner):
             return self._loaded_with
         if spec.device not in self.devices():  # only the device knows which properties it takes
             return None
-        return self._settings(spec, outputs.read_model(self._core, spec.model))
+        return self._read(spec)[1]
+
+    def _read(self, spec: LoadSpec) -> tuple[Any, protocol.Settings]:
+        """Give the model as it will be compiled, except for its shapes, and the settings."""
+        if spec.decoder and spec.device.startswith("npu"):
+            raise UnsupportedError(
+                "OpenVINO's NPU takes only static shapes, and a decoder's cache grows in each step"
+            )
+        model = outputs.read_model(self._core, spec.model)
+        if not spec.decoder:
+            shapes = {"min_shapes": spec.min_shapes, "max_shapes": spec.max_shapes}
+            return model, self._settings(spec, model) | shapes
+        changes = decoder_graph.adapt(model, spec.decoder)
+        return model, self._settings(spec, model) | changes
 
     def _settings(self, spec: LoadSpec, model: Any) -> protocol.Settings:
         on_cpu = spec.device == "cpu"
@@ -115,16 +131,14 @@ class OpenVinoRunner(protocol.Runner):
         return {
             "device": spec.device.upper(),
             "properties": config | spec.options,
-            "min_shapes": spec.min_shapes,
-            "max_shapes": spec.max_shapes,
             "resets_state": bool(model.get_variables()),
         }
 
     def load(self, spec: LoadSpec) -> None:
-        self._spec = spec
+        self._spec, self._decoder = spec, None
         self._npu_bytes_before = self._npu_bytes()
-        model = outputs.read_model(self._core, spec.model)
-        self._loaded_with = settings = self._settings(spec, model)
+        model, settings = self._read(spec)
+        self._loaded_with = settings
         config, on_cpu = settings["properties"], spec.device == "cpu"
         if on_cpu:
             self._require_native(config["INFERENCE_PRECISION_HINT"])
@@ -132,7 +146,8 @@ class OpenVinoRunner(protocol.Runner):
             config = {"PERF_COUNT": True} | config
         elif spec.compile_cache:
             config = {"CACHE_DIR": spec.compile_cache} | config
-        reshape(model, settings["min_shapes"], settings["max_shapes"])
+        if not spec.decoder:  # a decoder keeps its open shapes, as it does in openvino-genai
+            reshape(model, settings["min_shapes"], settings["max_shapes"])
         self._initial = state.initial_values(model) if on_cpu and model.get_variables() else {}
         self._compiled = self._core.compile_model(model, settings["device"], config)
         self._request = self._compiled.create_infer_request()
@@ -174,6 +189,16 @@ class OpenVinoRunner(protocol.Runner):
             request.wait()
 
         return state.with_reset(call, request, self._initial)
+
+    def bind_decoder(self, layout: DecoderLayout, most_tokens: int) -> OpenVinoDecoder:
+        compiled, request = self._compiled, self._request
+        if self._decoder:  # it has room for any length, and knows what its requests were given
+            return self._decoder
+        if request.query_state():
+            self._decoder = StatefulDecoder(compiled, layout, request)
+        else:
+            self._decoder = HandingDecoder(compiled, layout, request, self._spec.device == "cpu")
+        return self._decoder
 
     def _feed(self, request: Any, inputs: Tensors) -> None:
         for port in self._compiled.inputs:
@@ -217,13 +242,18 @@ class OpenVinoRunner(protocol.Runner):
             whole = protocol.Kernel(device=device, precision=precision, macs=None)
             return Placement(kernels=[whole], device_kind=kind)
         threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
+        source = self._static_source()
+        if self._decoder:  # with open shapes, the compiled graph shows the latest call's kernels
+            self._decoder.repeat_step(inputs)
         runtime = self._compiled.get_runtime_model()
-        found = self._kernel_reader(device).kernels(self._static_source(), runtime, inputs)
+        found = self._kernel_reader(device).kernels(source, runtime, inputs)
         streams = int(str(setting("NUM_STREAMS"))) if self._spec.requests else None
         return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
 
     def _static_source(self) -> Any:
         source = self._core.read_model(self._spec.model)
+        if self._spec.decoder:
+            return decoder_graph.one_step(source, self._spec.decoder, self._spec.shapes)
         reshape(source, self._spec.shapes, self._spec.shapes)
         state.size_for_first_step(source)
         return source

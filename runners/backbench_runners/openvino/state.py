@@ -9,15 +9,15 @@ import openvino as ov
 
 from backbench_runners.protocol import StatefulCall
 
-_CACHE_PROPERTIES = ("KV_CACHE_PRECISION", "KEY_CACHE_PRECISION", "VALUE_CACHE_PRECISION")
+CACHE_PROPERTIES = ("KV_CACHE_PRECISION", "KEY_CACHE_PRECISION", "VALUE_CACHE_PRECISION")
 
 
 def cache_precisions(
     element_type: str, supported: Collection[str], options: Mapping[str, str]
 ) -> dict[str, str]:
     """Pin the key/value cache, which is otherwise in 8 bits or in what the IR asks for."""
-    chosen = options.get(_CACHE_PROPERTIES[0], element_type)
-    return {name: chosen for name in _CACHE_PROPERTIES if name in supported}
+    chosen = options.get(CACHE_PROPERTIES[0], element_type)
+    return {name: chosen for name in CACHE_PROPERTIES if name in supported}
 
 
 def initial_values(model: Any) -> dict[str, Any]:
