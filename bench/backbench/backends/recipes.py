@@ -59,7 +59,11 @@ def apply(recipe: str, case: Case, workspace: Workspace) -> Artifact:
     require_fp32(model)
     if recipe in _HALVES:
         (text, size_ratio), kept = _HALVES[recipe], sorted(case.recipe.float_layers)
-        narrow = converter.to_fp16 if recipe == "fp16" else converter.to_bf16
+        narrow: Callable[[Path, Path, list[str]], None] = converter.to_bf16
+        if recipe == "fp16":
+            caches = case.decoder.cache_names if case.decoder else []
+            narrow = partial(converter.to_fp16, narrow_ports=caches)
+            text += ", fp16 caches" if caches else ""
         conversion = Conversion(
             kind=recipe,
             description=with_float_layers(text, kept),

@@ -132,7 +132,6 @@ def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:
         key = content_key(case.model.digest, case.target)
         label = f"{case.model.source} on {case.target}"
         compile_cache = str(cache.folder("compiled", key, label))
-
     spec = LoadSpec(
         model=str(path),
         device=device_of(case.target),

@@ -60,6 +60,9 @@ class Preparer:
             raise CaseError("format_unsupported", f"{target} can't load {model.format} models")
         if model.unread:
             raise model.unread
+        if case.decoder and not runtime.facts.generates:
+            reason = f"{target} can't generate tokens: its runner keeps no cache between calls"
+            raise CaseError("unsupported", reason)
         if case.converted:
             (probe.recipe if to_run else probe.untried_recipe)(target, case.arithmetic)
             return recipes.as_stored(model, probe.workspace)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from backbench_runners.assemblies import Wiring
+from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.protocol import Shapes
 from backbench_runners.workloads import Workload
 
@@ -33,6 +34,8 @@ class PartUse:
     least: Shapes
     most: Shapes
     """Where these differ, it is compiled for every shape between them."""
+    decoder: DecoderLayout | None = None
+    """Set if it runs as a decoder, whose caches pass from call to call within its runtime."""
 
 
 class Assembly(ABC):

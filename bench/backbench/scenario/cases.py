@@ -12,6 +12,7 @@ from backbench.records.row import FileRole, OfCase, OfWorkload
 from backbench.scenario.backend import Setup
 from backbench.scenario.schema import Converted, Gate, Scenario, TargetOptions
 from backbench.scenario.shapes import Point
+from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.protocol import Shapes, Tensors
 from backbench_runners.workloads import Workload
 
@@ -84,6 +85,8 @@ class Case:
     setup: Setup | None = None
     part_choices: Mapping[str, PartChoice] = field(default_factory=dict)
     """By the part's name, if its model is an assembly."""
+    decoder: DecoderLayout | None = None
+    """Set if the case is that of a generation's decoder."""
     workload: Workload = field(default_factory=Workload)
     of_workload: OfWorkload = field(default_factory=OfWorkload)
     """The workload's settings, as the case's row shows them."""

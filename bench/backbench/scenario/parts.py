@@ -53,6 +53,7 @@ def _part_case(case: Case, part: Part, use: PartUse) -> Case:
         file_role=case.file_role,
         recipe=choice.recipe or (case.recipe if is_as_the_whole else Recipe()),
         setup=choice.setup or (case.setup if is_as_the_whole else None),
+        decoder=use.decoder,
         workload=Workload(),
         of_workload=OfWorkload(),
     )

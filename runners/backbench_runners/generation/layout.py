@@ -41,6 +41,11 @@ class DecoderLayout:
     caches: list[CacheTensor] = field(default_factory=list)
     """Empty if the model keeps them as its own state. Two decoders list theirs in one order."""
 
+    @property
+    def cache_names(self) -> list[str]:
+        """List the inputs and outputs that hold keys or values."""
+        return [name for cache in self.caches for name in (cache.past, cache.present) if name]
+
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderLayout:

@@ -14,11 +14,16 @@ BF16_OPSET = {"MatMul": 13, "Gemm": 13, "Conv": 22}
 
 
 def to_fp16(
-    model: onnx.ModelProto, folder: Path, float_layers: Collection[str] = ()
+    model: onnx.ModelProto,
+    folder: Path,
+    float_layers: Collection[str] = (),
+    narrow_ports: Collection[str] = (),
 ) -> onnx.ModelProto:
     """Convert all nodes but those whose first outputs are `float_layers`.
 
     What passes between two such nodes stays in fp32, so it may lie beyond fp16's range.
+    The inputs and outputs in `narrow_ports` become fp16 too. A decoder would otherwise cast its
+    whole cache twice in every step.
     """
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
@@ -32,8 +37,10 @@ def to_fp16(
     for tensor in weights.tensors(model):
         weights.embed(tensor, folder)
     own_casts = {node.name for node in model.graph.node if node.op_type == "Cast"}
+    ports = (value.name for value in (*model.graph.input, *model.graph.output))
+    in_fp32 = [name for name in ports if name not in narrow_ports]
     model = convert_float_to_float16(
-        model, keep_io_types=True, disable_shape_infer=True, node_block_list=kept_names
+        model, keep_io_types=in_fp32, disable_shape_infer=True, node_block_list=kept_names
     )
     if kept_names:
         _skip_round_trips(model.graph, own_casts)

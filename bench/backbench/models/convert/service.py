@@ -28,8 +28,15 @@ class ConvertService:
     def inline_functions(self, source: Path, destination: Path) -> None:
         weights.ModelWriter(destination).save(editing.inlined(editing.load(source)), source.parent)
 
-    def to_fp16(self, source: Path, destination: Path, float_layers: Sequence[str] = ()) -> None:
-        model = half.to_fp16(editing.inlined(editing.load(source)), source.parent, float_layers)
+    def to_fp16(
+        self,
+        source: Path,
+        destination: Path,
+        float_layers: Sequence[str] = (),
+        narrow_ports: Sequence[str] = (),
+    ) -> None:
+        model = editing.inlined(editing.load(source))
+        model = half.to_fp16(model, source.parent, float_layers, narrow_ports)
         weights.ModelWriter(destination).save(model, source.parent)
 
     def to_bf16(self, source: Path, destination: Path, float_layers: Sequence[str] = ()) -> None:

@@ -94,6 +94,7 @@ class GenerationAssembly(Assembly):
                 shapes=self._shapes(layout, tokens, past, prompt),
                 least=self._shapes(layout, 1, 0 if takes_prompt else 1, 1),
                 most=most,
+                decoder=layout,
             )
 
         uses = {}
