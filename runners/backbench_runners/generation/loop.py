@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter_ns
 from typing import Any
 
 import numpy as np
 
-from backbench_runners.assemblies import AssemblyRunner, PartCall, Wiring, WithLaps
+from backbench_runners.assemblies import AssemblyRunner, AssemblySpec, PartCall, Wiring, WithLaps
 from backbench_runners.generation.decoder import Decoder
 from backbench_runners.generation.layout import DecoderLayout, EncoderLayout
 from backbench_runners.generation.scores import Scores
@@ -119,7 +119,8 @@ class GenerationRunner(AssemblyRunner):
         scores, tokens, past = Scores(len(continuation) - of_prompt), self._opening, 0
         for step, token in enumerate(continuation):
             bound = self._decoder_of(step)
-            logits = bound.decoder.step(bound.inputs.with_all_logits(bound.inputs.of(tokens, past)))
+            fed = bound.inputs.with_all_logits(bound.inputs.of(tokens, past))
+            logits = bound.decoder.step_with_all_logits(fed)
             if logits.size < len(tokens) * logits.shape[-1]:
                 return None
             scores.add(step - of_prompt, logits, [*tokens[1:], token])
@@ -187,6 +188,13 @@ class GenerationRunner(AssemblyRunner):
         if step == 1 and self._later is not self._first:
             self._later.decoder.take_over(self._first.decoder)
         return self._later if step else self._first
+
+    def _with_layouts(self, spec: LoadSpec) -> AssemblySpec:
+        """Tell each decoder's runner what its tensors mean."""
+        assert isinstance(spec, AssemblySpec)
+        layouts = {DECODER: self._wiring.decoder, DECODER_WITH_PAST: self._wiring.decoder_with_past}
+        parts = [replace(p, spec=replace(p.spec, decoder=layouts.get(p.name))) for p in spec.parts]
+        return replace(spec, parts=parts)
 
     def _make_room(self, tokens: int) -> None:
         """Bind the decoders for sequences of this length, unless they already are."""
