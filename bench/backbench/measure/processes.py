@@ -3,7 +3,7 @@
 import contextlib
 import math
 import statistics
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import asdict
 
 from backbench.backends.workspace import Limits, Workspace
@@ -20,9 +20,8 @@ from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status,
 from backbench.records.schema import AnchorRecord, Process
 from backbench.stats import laps
 from backbench_runners.anchor import AnchorService
-from backbench_runners.protocol import Placement, Tensors
+from backbench_runners.protocol import Placement
 from backbench_runners.readings import Readings
-from backbench_runners.service import read_tensors
 from backbench_runners.timing import Block
 from backbench_runners.workloads import Turn
 
@@ -202,20 +201,10 @@ class CaseProcess:
         self._measurement.judged += [status, *figures]
 
     def _judge_outputs(self) -> tuple[Status, Accuracy, TaskScore]:
-        def results() -> Iterator[Tensors]:
-            samples = self._case.samples
-            if not self._service.is_evaluated_apart():
-                yield read_tensors(self._prepared.first_outputs)
-                samples = samples[1:]
-            for sample in samples:
-                path = self._workspace.scratch / "outputs.npz"
-                self._service.evaluate(self._workspace.sample_file(sample), path)
-                yield read_tensors(path)
-
         reference, saved = self._prepared.reference, self._prepared.saved
         assert reference
         self._measurement.has_outputs = True
-        each: Iterable[Tensors] = results()
+        each = judged_outputs(self._prepared, self._service, self._workspace)
         if saved and saved.keeps_all:
             known = reference if isinstance(reference, Reference) else None
             each = saved.save_each(self._case, each, known)

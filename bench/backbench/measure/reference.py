@@ -1,13 +1,14 @@
 """Computes the outputs that accuracy is judged against: what the model's file says, in fp32."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from backbench.backends.catalog import installed
 from backbench.errors import CaseError
 from backbench.files import content_key
+from backbench.grouping import group_by
 from backbench.machine import hardware_id
 from backbench.measure import exact
 from backbench.measure.assembling import of_each_part
@@ -102,7 +103,19 @@ class References:
     def _outputs(
         self, case: Case, files: Sequence[Case], prepare: Callable[[], Loadable]
     ) -> list[Path]:
-        """Find or compute a case's outputs. `files` has the case of each file that it runs."""
+        """Find or compute a case's outputs. `files` has the case of each file that it runs.
+
+        Those of the samples that have their own shapes are kept apart, for every shape to share.
+        """
+        paths: dict[str, Path] = {}
+        for samples in group_by(case.samples, lambda sample: sample.has_own_shape).values():
+            found = self._cached_outputs(replace(case, samples=samples), files, prepare)
+            paths |= {sample.key: path for sample, path in zip(samples, found, strict=True)}
+        return [paths[sample.key] for sample in case.samples]
+
+    def _cached_outputs(
+        self, case: Case, files: Sequence[Case], prepare: Callable[[], Loadable]
+    ) -> list[Path]:
         workspace, model = self._probe.workspace, case.model
 
         def outputs(folder: Path) -> list[Path]:

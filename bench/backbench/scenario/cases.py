@@ -31,6 +31,8 @@ class Sample:
     """How many of those were cut to fit the shape."""
     place: str | None = None
     """The name of the .npz file that it comes from."""
+    has_own_shape: bool = False
+    """Whether it runs at its own shape, so that its outputs hold for a case of any shape."""
 
 
 @dataclass(frozen=True)

@@ -83,9 +83,14 @@ class Prompts:
                 if len(ids) < 2:  # nothing follows its first token
                     continue
                 prompt, continuation = np.split(ids, [max(len(ids) - _STEPPED_TOKENS, 1)])
-            sample, is_cut = _sample(prompt, continuation, True), len(ids) < len(text.ids)
             found.append(
-                replace(sample, examples=[text.example], example_keys=[text.key], cut=int(is_cut))
+                replace(
+                    _sample(prompt, continuation, is_real=True),
+                    examples=[text.example],
+                    example_keys=[text.key],
+                    cut=int(len(ids) < len(text.ids)),
+                    has_own_shape=True,
+                )
             )
         return found
 
