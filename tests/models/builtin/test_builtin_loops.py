@@ -15,7 +15,8 @@ SMALL_DIT = "width=32&depth=2&heads=4&image_tokens=10"
 
 
 def session(source):
-    path = Path(f"{builtin.find(source).module}.onnx")
+    path = Path(builtin.find(source).module, "model.onnx")  # its weights get a file beside it
+    path.parent.mkdir()
     builtin.build(source).save(path)
     return ort.InferenceSession(path)
 
