@@ -98,6 +98,10 @@ def _lines(described: Inspection, found: Inspection, source: str) -> Iterator[st
         yield "\n# The file doesn't mark its inputs. Give `init` each with --input, or the --model."
         if likely:
             yield f"# By their names, they may be: {printable(likely)}."
+    if _takes_a_cache(described):
+        yield "\n# This times one call of the decoder. To time whole generations, put these lines"
+        yield "# in place of every [dims] and [inputs] table:"
+        yield from ("# [generate]", "# prompt_tokens = [32]", "# new_tokens = [32]")
     yield "\n[accuracy]"
     # A cosine that the scenario sets would still apply beside a later `max_drop`.
     yield "# min_cosine = 0.999  # the default, against fp32; a miss fails the run only for fp32"
@@ -105,6 +109,11 @@ def _lines(described: Inspection, found: Inspection, source: str) -> Iterator[st
         yield f"\n[target.{toml_string(option.target)}]"
         yield f"{option.key} = {toml_string(source)}"
         yield f"precisions = [{toml_string(option.precision)}]"
+
+
+def _takes_a_cache(described: Inspection) -> bool:
+    names = [tensor.name for tensor in described.inputs]
+    return "input_ids" in names and any("past" in name or name == "beam_idx" for name in names)
 
 
 def _dims(

@@ -71,21 +71,23 @@ def off_device(placements: Mapping[str, Placement]) -> list[Operation] | None:
 
 
 def require_as_asked(parts: Mapping[str, ReadBack], case: Case) -> None:
-    for name, part in part_cases(case).items():
+    asked = part_cases(case)
+    for name, ran in parts.items():
         with naming_part(name):
-            readback.require_as_asked(parts[name], part)
+            readback.require_as_asked(ran, asked[name])
 
 
 def with_doubts(status: Status, parts: Mapping[str, ReadBack], case: Case) -> Status:
-    for name, part in part_cases(case).items():
-        status = readback.with_doubt(status, parts[name], part, name)
+    asked = part_cases(case)
+    for name, ran in parts.items():
+        status = readback.with_doubt(status, ran, asked[name], name)
     return status
 
 
 def _weights(placements: Mapping[str, Placement], case: Case) -> Weights:
     assert case.model.assembly
     uses, weights = case.model.assembly.uses(case.point.shapes), {}
-    for part in case.model.assembly.parts:
+    for part in (part for part in case.model.assembly.parts if part.name in placements):
         use, kernels = uses[part.name], placements[part.name].kernels
         macs = part.model.analyse(use.shapes).macs
         if macs is None and kernels:

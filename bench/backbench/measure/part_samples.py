@@ -65,7 +65,8 @@ class PartInputs:
             room = min(max(most, len(samples)), max(_MOST_BYTES // call_bytes, 2))
             self._picks[part.name] = spread(len(samples), use.calls, room)
             self._bytes += call_bytes * len(self._picks[part.name])
-        self._key = content_key(case.model.digest, [one.key for one in samples], self._picks)
+        self._whole = content_key(case.model.digest, case.point.shapes)
+        self._key = content_key(self._whole, [one.key for one in samples], self._picks)
 
     @property
     def new_bytes(self) -> dict[str, int]:
@@ -75,7 +76,7 @@ class PartInputs:
     def samples(self, part: str) -> list[Sample]:
         return [
             Sample(
-                key=content_key(self._case.model.digest, self._samples[index].key, part, number),
+                key=content_key(self._whole, self._samples[index].key, part, number),
                 real=self._samples[index].real,
                 tensors=functools.partial(self._read, part, (index, number)),
             )

@@ -134,8 +134,10 @@ class References:
             for text in (one.target, self._probe.usable_runtime(one.target).facts.version)
         ]
         identity = (model.digest, *runtimes, hardware_id(workspace.cache), _sample_keys(case))
-        options = [one.options.options for one in files]
-        key = content_key(*identity, workspace.versions["numpy"], *options, exact.REVISION)
+        settings: list[object] = [one.options.options for one in files]
+        if model.assembly:  # its wiring follows from the shapes, which its samples need not have
+            settings.append(case.point.shapes)
+        key = content_key(*identity, workspace.versions["numpy"], *settings, exact.REVISION)
         label = f"{model.source} at {case.shape}"
         return outputs(workspace.cache.get("reference", key, label, build))
 
