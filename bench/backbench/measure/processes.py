@@ -11,6 +11,7 @@ from backbench.errors import CaseError
 from backbench.machine import available_mib
 from backbench.measure import outputs, part_readback, readback
 from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.judged_outputs import judged_outputs
 from backbench.measure.reference import Reference
 from backbench.measure.scheduler import Scheduler, Warmed
 from backbench.measure.stage_errors import stage_errors
