@@ -234,7 +234,7 @@ class SettingsFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class ThresholdFlags:
-    threshold: float = _threshold("latency or throughput that counts", "2%")
+    threshold: float = _threshold("latency, throughput or a token's time that counts", "2%")
     memory_threshold: float = _threshold("peak or steady memory that counts", "5%")
     memory_floor: int = option("MIB", "A smaller change in memory never counts.", default=10, min=0)
     accuracy_threshold: float = _threshold("RMS error that counts", "25%")
@@ -247,11 +247,12 @@ class ThresholdFlags:
     def parse(self) -> "Thresholds":
         from backbench.records import metrics
 
-        speeds = metrics.LATENCY.name, metrics.THROUGHPUT.name
+        timed = metrics.LATENCY, metrics.THROUGHPUT, metrics.FIRST_TOKEN, metrics.PER_TOKEN
+        speeds = [metric.name for metric in timed]
         memories = metrics.PEAK_MEMORY.name, metrics.STEADY_MEMORY.name
         shares: dict[str, float | None] = {
             **dict.fromkeys(speeds, self.threshold),
-            **dict.fromkeys(memories, self.memory_threshold),
+            **dict.fromkeys((*memories, metrics.KV_CACHE.name), self.memory_threshold),
             metrics.ERROR.name: self.accuracy_threshold,
             **dict(map(_metric_threshold, self.metric_threshold or [])),
         }

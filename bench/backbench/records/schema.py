@@ -41,7 +41,7 @@ class Selection(Record):
     artifacts: str | None = None
     reference: str | None = None
     """The model that the others in `scenarios` are forms of."""
-    scenario_keys: dict[str, str | int | float | list[str] | list[int]] = {}
+    scenario_keys: dict[str, str | int | float | list[str | int | float]] = {}
     """Flags that stand in for a scenario's keys, by the key, such as `task.max_drop`."""
     metric: str | None = None
     """The user's own function, as MODULE:FUNCTION."""

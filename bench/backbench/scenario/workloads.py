@@ -68,7 +68,10 @@ class Throughput(WorkloadTable):
     @model_validator(mode="after")
     def _max_has_budget(self) -> Self:
         if "max" in (self.rate_per_s or ()) and not self.max_latency_ms:
-            raise ValueError('`rate_per_s = "max"` needs `max_latency_ms`, the p99 to stay within')
+            raise ValueError(
+                '`rate_per_s = "max"` needs `max_latency_ms`, the p99 to stay within; '
+                "its flag is --max-latency"
+            )
         return self
 
     def adapt(self, scenario: Scenario, signature: Signature) -> Scenario:

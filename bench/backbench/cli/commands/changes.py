@@ -4,7 +4,7 @@ from pathlib import Path
 
 import typer
 
-from backbench.cli import flags
+from backbench.cli import arrival_flags, flags
 from backbench.cli.flags import argument, option, switch
 from backbench.cli.output import note
 from backbench.errors import BackbenchError
@@ -24,6 +24,8 @@ def ab(
     ),
     base_ref: str | None = option("REF", "The base is the merge base of HEAD and this."),
     cases: flags.SelectionFlags = flags.group(),
+    rates: flags.Texts = arrival_flags.RATES,
+    max_latency: float | None = arrival_flags.BUDGET,
     quick: bool = switch("--quick", "The smallest shape, and a budget of 15 s."),
     budget: float | None = option(
         "S", "Sampling per case; 40 s. A slow model may take more.", parser=flags.seconds
@@ -53,12 +55,15 @@ def ab(
     from backbench.jobs.ab import ab
     from backbench.jobs.pair_rule import PairRule
 
-    selection = cases.parse(sides, quick)
+    if max_latency and not rates:
+        raise BackbenchError("--max-latency is the budget of arriving requests, and needs --rate")
+    selection = arrival_flags.with_rates(cases.parse(sides, quick), rates, max_latency)
     rule = PairRule(
         thresholds.parse(), budget or (15 if quick else 40), requires_verdict=require_verdict
     )
     if calibrate:
-        if any((sides, base_ref, cases.dims, cases.shapes, cases.suite, base_python, head_python)):
+        chosen = sides, base_ref, cases.dims, cases.shapes, cases.suite, rates
+        if any((*chosen, base_python, head_python)):
             raise BackbenchError("--calibrate brings its own models, and has no base or head")
         return show_error_rates(error_rates.measure(selection, rule, trials, note), as_json)
     require_writable(settings.results, report, summary and summary.parent)

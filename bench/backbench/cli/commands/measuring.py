@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 from rich.table import Column, Table
 
-from backbench.cli import flags
+from backbench.cli import arrival_flags, flags
 from backbench.cli.flags import argument, option, switch
 from backbench.cli.output import console, note, print_json, print_result
 from backbench.errors import nothing_could
@@ -28,6 +28,7 @@ def run(
     scenarios: flags.Texts = flags.SCENARIOS,
     cases: flags.SelectionFlags = flags.group(),
     reference: str | None = flags.REFERENCE,
+    rates: flags.Texts = arrival_flags.RATES,
     quick: bool = switch("--quick", "One process, a second of calls, the smallest shape."),
     strict: bool = flags.STRICT,
     resume: bool = switch("--resume", "Complete the latest such run, if it was cut short."),
@@ -44,6 +45,7 @@ def run(
     from backbench.cli.runs import exit_code, launch_with_progress, show_report
 
     selection = cases.parse(scenarios, quick, artifacts).replace(reference=reference)
+    selection = arrival_flags.with_rates(selection, rates, constraints.max_latency)
     require_writable(settings.results, report, save_outputs)
     runs = launch_with_progress(selection, settings.parse(save_outputs, save_all), resume, cluster)
     show_report(runs, report, as_json, settings.results, constraints.parse())
