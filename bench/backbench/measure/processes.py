@@ -232,6 +232,7 @@ class CaseProcess:
         parts = {
             name: part_readback.of_part(part, placements[name])
             for name, part in self._prepared.prepared_parts.items()
+            if name in placements  # a part may have no call at these shapes
         }
         ran = part_readback.merged(parts, placements, self._case)
         self._measurement.part_read_backs = parts
