@@ -21,6 +21,7 @@ from benchmarks.arrivals import checks as arrivals
 from benchmarks.common import report
 from benchmarks.generation import with_onnxruntime
 from benchmarks.optimizing import checks as optimizing
+from benchmarks.pipeline import checks as pipeline
 
 CHECKS = {
     "help": wall_time.help_page,
@@ -40,6 +41,7 @@ CHECKS = {
     "queueing": arrivals.queueing,
     "loadgen": arrivals.with_loadgen,
     "generation_onnxruntime": with_onnxruntime.check,
+    "pipeline": pipeline.check,
     "npu_encoder": npu.encoder,
     "npu_vae": npu.vae,
     "npu_1b": npu.action_1b,

@@ -71,19 +71,19 @@ def under_load(folder: Path) -> Iterator[Finding]:
     return _compare(folder, name, pair, 12, "openvino:cpu", setting, tolerance=0.05)
 
 
-class _BareLoop(Progress):
+class PeerTurns(Progress):
     """Takes a turn before each of backbench's rounds, while backbench's workers are suspended."""
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
         self.times_ms: list[float] = []
-        self._take_turn()
+        self.take_turn()
 
     def activity(self, text: str) -> None:
         if text.startswith("timing round"):
-            self.times_ms += self._take_turn()
+            self.times_ms += self.take_turn()
 
-    def _take_turn(self) -> list[float]:
+    def take_turn(self) -> list[float]:
         assert self._process.stdin and self._process.stdout
         psutil.Process(self._process.pid).resume()
         self._process.stdin.write(b"\n")
@@ -99,7 +99,7 @@ def with_bare_loop(folder: Path) -> Iterator[Finding]:
         command = [sys.executable, *map(str, arguments)]
         with subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
             try:
-                peer = _BareLoop(process)
+                peer = PeerTurns(process)
                 ours_ms = run_here(folder / "case.toml", peer).latency_ms
             finally:
                 process.kill()

@@ -59,7 +59,11 @@ def shapes(case):
         ("dims", "model = 'encode.onnx'\ndims", "found both `model` and"),
         ("dims", "variant.a.model = 'encode.onnx'\ndims", "can't stand for a pipeline"),
         ("dims", "inputs.cond.fill = 1\ndims", "no effect: .* comes from 'encode.hidden'"),
-        ("dims", "inputs.x.shape = [1, 7, 16]\ndims", "'cond' .* with rows=7, as in 'x'"),
+        (
+            "dims",
+            "inputs = {prompt.shape = [1, 'seq', 8], x.shape = [1, 7, 16]}\ndims",
+            "at seq=5: .*'cond' .* with rows=7, as in 'x'",
+        ),
     ],
 )
 def test_a_mistake_is_named_by_stage_and_tensor(plan, old, new, message):
@@ -171,7 +175,7 @@ def test_the_first_stage_tokenizes_and_the_last_has_the_task(plan):
     text = stage("head", "head/head", "feed.states = 'body.states'") + stage("body", "model/tokens")
     (case,) = plan("data = 'texts.csv'\nprecisions = 'fp32'\n" + text).cases
     assert (case.task.kind, case.task.output) == ("classification", "logits")
-    assert case.samples[0].tensors()["input_ids"].tolist() == [[3, 4]]
+    assert case.samples[0].tensors()["input_ids"][0, :3].tolist() == [3, 4, 0]
 
 
 def test_padding_is_followed_along_the_feeds(plan):

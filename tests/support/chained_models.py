@@ -41,7 +41,8 @@ def write():
     )
     save(
         "denoise",
-        "(float[b, rows, 16] x, float[b, rows, 16] cond, int64[b] t) => (float[b, rows, 16] x_next)",
+        """(float[b, rows, 16] x, float[b, rows, 16] cond, int64[b] t)
+        => (float[b, rows, 16] x_next)""",
         """a = MatMul(x, w) c = Add(a, cond) h = Tanh(c)
         f = Cast<to = 1>(t) d = Mul(h, f) x_next = Sub(x, d)""",
         w=(16, 16),

@@ -65,6 +65,7 @@ def _read_scenario(source: str, selection: Selection, activity: Activity) -> Ins
     with open_probe(selection, activity=activity) as probe:
         (plan,) = probe.plan(selection, scenarios)
     low, opt, high = plan.profile.bounds
+    stages = {stage.name: stage.model for stage in plan.scenario.stage}
     return Inspection(
         format="scenario",
         inputs=[
@@ -76,6 +77,7 @@ def _read_scenario(source: str, selection: Selection, activity: Activity) -> Ins
         outputs=[Tensor(name=name) for name in plan.cases[0].source.outputs],
         details={
             "model": plan.scenario.model,
+            **({"stages": stages} if stages else {}),
             "shapes": list(dict.fromkeys(group.point.label for group in plan.groups)),
         },
     )

@@ -1,5 +1,7 @@
 """Derives a plain case of single calls for each part of an assembly."""
 
+from collections.abc import Callable, Sequence
+
 from backbench.machine import usable_cores
 from backbench.models.assemblies import Part, PartUse
 from backbench.models.model import Model
@@ -8,6 +10,7 @@ from backbench.records.row import OfWorkload
 from backbench.scenario.cases import Case, PartChoice, Recipe
 from backbench.scenario.schema import TargetOptions
 from backbench.scenario.shapes import Point
+from backbench_runners.protocol import Shapes
 from backbench_runners.workloads import Workload
 
 
@@ -19,7 +22,11 @@ def part_cases(case: Case) -> dict[str, Case]:
     if not (assembly := case.model.assembly):
         return {}
     uses = assembly.uses(case.point.shapes)
-    return {part.name: _part_case(case, part, uses[part.name]) for part in assembly.parts}
+    ends = [assembly.uses(end) for end in case.bounds] if case.dynamic else [uses] * 3
+    return {
+        part.name: _part_case(case, part, uses[part.name], [end[part.name] for end in ends])
+        for part in assembly.parts
+    }
 
 
 def single_cases(case: Case) -> list[Case]:
@@ -27,14 +34,28 @@ def single_cases(case: Case) -> list[Case]:
     return list(part_cases(case).values()) or [case]
 
 
-def _part_case(case: Case, part: Part, use: PartUse) -> Case:
+def _bounds(use: PartUse, ends: list[PartUse]) -> list[Shapes]:
+    """Give a part's min, opt and max shapes, from its uses at those of the whole."""
+
+    def extreme(pick: Callable[[Sequence[int]], int], all_shapes: list[Shapes]) -> Shapes:
+        return {
+            name: list(map(pick, zip(*(shapes[name] for shapes in all_shapes), strict=True)))
+            for name in all_shapes[0]
+        }
+
+    least = extreme(min, [one.least for one in (use, *ends)])
+    most = extreme(max, [one.most for one in (use, *ends)])
+    return [use.shapes] * 3 if least == most else [least, ends[1].shapes, most]
+
+
+def _part_case(case: Case, part: Part, use: PartUse, ends: list[PartUse]) -> Case:
     choice = case.part_choices.get(part.name, PartChoice())
     target = choice.target or case.target
     own_options = case.options if target == case.target else case.definition.options_of(target)
     options, converted = choice.options or own_options, choice.converted or case.converted
     precision, is_as_stored = _precision(case, choice, part.model)
     is_as_the_whole = (target, precision) == (case.target, case.precision)
-    dynamic = use.least != use.most
+    bounds = _bounds(use, ends)
     return Case(
         scenario=case.scenario,
         target=target,
@@ -44,8 +65,8 @@ def _part_case(case: Case, part: Part, use: PartUse) -> Case:
         definition=case.definition,
         source=_source(case, part),
         model=part.model,
-        dynamic=dynamic,
-        bounds=[use.least, use.shapes, use.most] if dynamic else [use.shapes] * 3,
+        dynamic=bounds[0] != bounds[2],
+        bounds=bounds,
         options=options,
         threads=_threads(case, options),
         is_as_stored=is_as_stored and not converted,

@@ -22,13 +22,16 @@ _Places = dict[str, tuple[str, str]]
 
 
 def check_feeds(opened: OpenedScenario, profile: ShapeProfile) -> None:
-    """Refuse a feed that doesn't fit at one of the measured shapes."""
+    """Refuse a feed that doesn't fit at a shape that is measured or compiled for."""
     assert opened.model.assembly
-    for point in profile.points:
+    places = [(f"at {one.label}: " if one.sizes else "", one.shapes) for one in profile.points]
+    if opened.scenario.shape_mode != "static":
+        ends = (f"at the profile's {end}: " for end in ("min", "opt", "max"))
+        places += zip(ends, profile.bounds, strict=True)
+    for at, shapes in places:
         try:
-            opened.model.assembly.uses(point.shapes)
+            opened.model.assembly.uses(shapes)
         except BackbenchError as error:
-            at = f"at {point.label}: " if point.sizes else ""
             raise BackbenchError(f"{at}{error}") from error
 
 

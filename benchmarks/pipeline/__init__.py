@@ -1,0 +1,1 @@
+"""Compares a shipped pipeline with a plain script that chains its models."""
