@@ -135,7 +135,8 @@ class References:
         ]
         identity = (model.digest, *runtimes, hardware_id(workspace.cache), _sample_keys(case))
         settings: list[object] = [one.options.options for one in files]
-        if model.assembly:  # its wiring follows from the shapes, which its samples need not have
+        # An assembly's wiring follows from the shapes, which its samples need not have.
+        if model.assembly and not case.samples[0].has_own_shape:
             settings.append(case.point.shapes)
         key = content_key(*identity, workspace.versions["numpy"], *settings, exact.REVISION)
         label = f"{model.source} at {case.shape}"

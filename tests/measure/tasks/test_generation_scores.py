@@ -1,6 +1,7 @@
 """A generation's perplexity and agreement, against the same decoder in NumPy."""
 
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -8,6 +9,7 @@ import pytest
 from scipy.special import log_softmax
 
 import decoders
+from backbench.backends.workspace import Workspace
 from backbench_runners.generation.scores import Scores
 
 TEXTS = [np.random.default_rng(size).integers(decoders.VOCAB, size=size) for size in (2, 9, 30, 5)]
@@ -47,7 +49,11 @@ def test_the_perplexity_is_that_of_the_whole_texts_at_every_prompt_length(measur
     if form == "logits_to_keep":
         keep_only_last_logits(folder / "model.onnx")
     flags = {"prompt_tokens": ["3"], "new_tokens": ["4"], "dims": ["prompt_tokens=3,12"]}
-    rows = measure(folder, data=data, **flags)
+    real = Workspace.sample_file
+    with mock.patch.object(Workspace, "sample_file", autospec=True, side_effect=real) as given:
+        rows = measure(folder, data=data, **flags)
+    texts = [call for call in given.call_args_list if call.args[1].examples]
+    assert len(texts) == 2 * len(JUDGED), "once for the reference, and once for both cases"
     assert [(row.status, row.task_metric, row.inputs) for row in rows] == [
         ("ok", "perplexity", "real")
     ] * 2
