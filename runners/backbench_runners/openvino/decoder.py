@@ -51,11 +51,6 @@ class OpenVinoDecoder(Decoder):
     def step_with_all_logits(self, inputs: Tensors) -> NDArray[Any]:
         return self._step(inputs, _ALL_ROWS)
 
-    def repeat_step(self, inputs: Tensors) -> None:
-        """Run a step whose `inputs` include copies of the caches that this decoder holds."""
-        copies = {cache.past for cache in self._layout.caches}
-        self.step({name: values for name, values in inputs.items() if name not in copies})
-
     def take_over(self, first: Decoder) -> None:
         assert isinstance(first, OpenVinoDecoder)
         self._continue_from(first._held())

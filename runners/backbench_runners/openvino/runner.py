@@ -242,11 +242,8 @@ class OpenVinoRunner(protocol.Runner):
             whole = protocol.Kernel(device=device, precision=precision, macs=None)
             return Placement(kernels=[whole], device_kind=kind)
         threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
-        source = self._static_source()
-        if self._decoder:  # with open shapes, the compiled graph shows the latest call's kernels
-            self._decoder.repeat_step(inputs)
         runtime = self._compiled.get_runtime_model()
-        found = self._kernel_reader(device).kernels(source, runtime, inputs)
+        found = self._kernel_reader(device).kernels(self._static_source(), runtime, inputs)
         streams = int(str(setting("NUM_STREAMS"))) if self._spec.requests else None
         return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
 
