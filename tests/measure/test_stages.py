@@ -1,0 +1,87 @@
+"""What a real run of a pipeline records of its stages."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import small_models as models
+
+STEP = """step (float[8, 32] x, float[8, 32] cond) => (float[8, 32] y) {
+    both = Add(x, cond)
+    product = MatMul(both, w)
+    y = Add(product, x)
+}"""
+ENCODER = """encoder (float[8, 32] text) => (float[8, 32] y) {
+    product = MatMul(text, w)
+    y = Tanh(product)
+}"""
+WEIGHTS = models.normal(32, 32, scale=0.2)
+LOOP = """
+[[stage]]
+name = "encode"
+model = "encoder.onnx"
+{encode}
+[[stage]]
+name = "step"
+model = "step.onnx"
+repeat = {repeats}
+feed = {{ cond = "encode.y", x = "step.y" }}
+{step}
+"""
+ON_CPU = ("-t", "ort:cpu", "--quick", "--json")
+
+
+def loop(path, repeats=4, encode="", step=""):
+    models.save("encoder.onnx", ENCODER, w=WEIGHTS)
+    models.save("step.onnx", STEP, w=WEIGHTS)
+    if not Path("data").exists():
+        models.samples("data", text=models.normal(3, 8, 32, seed=1), x=models.normal(3, 8, 32))
+    head = 'data = "data"\ncalibration = "data"\n'
+    Path(path).write_text(head + LOOP.format(repeats=repeats, encode=encode, step=step))
+    return path
+
+
+def test_each_stage_has_its_time_and_its_error_after_each_repeat(cli):
+    found = cli("run", loop("four.toml"), loop("two.toml", 2), "-p", "int8-dynamic", *ON_CPU).json
+    four, two = found["cases"]
+    encode, step = (stage for stage in found["stages"] if stage["case_id"] == four["case_id"])
+    assert (encode["stage"], encode["repeats"], len(encode["cosine"])) == ("encode", 1, 1)
+    assert (step["stage"], step["repeats"], len(step["cosine"])) == ("step", 4, 4)
+    # A pipeline that ends after two repeats is judged on just what the longer has at that point.
+    assert four["accuracy_samples"] == 3 and 1 > two["cosine"] > four["cosine"]
+    assert (step["cosine"][1], step["cosine"][3]) == (two["cosine"], four["cosine"])
+    assert (step["timing"], step["ran_device"], step["ran_precision"]) == ("measured", "cpu", "int8")
+    whole_ms = encode["latency_ms"] + step["latency_ms"] + four["hand_over_ms"]
+    assert step["share"] == pytest.approx(step["latency_ms"] / whole_ms)
+    assert step["latency_ms"] < four["latency_ms"] and four["hand_over_ms"] > 0
+
+
+def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cli):
+    scenario = loop("s.toml", 6, step='target = "npu:emulated"\nprecision = "int16"')
+    found = cli("run", scenario, "-p", "fp32", "--report", "report", *ON_CPU).json
+    (row,), (encode, step), (emulation,) = found["cases"], found["stages"], found["emulations"]
+    assert [one["timing"] for one in (row, encode, step)] == ["estimated", "measured", "estimated"]
+    assert (step["ran_device"], step["ran_precision"]) == ("emulated", "int16")
+    assert encode["cosine"] == [1] and 0.9999 < step["cosine"][-1] == row["cosine"] < 1
+    assert [row[name] for name in ("latency_lo_ms", "p90_ms", "min_ms", "load_ms")] == [None] * 4
+    assert row["device_mem_mib"] == step["device_mem_mib"] < 0.1
+
+    # So small a step waits for its weights, inputs and output, at the default 50 GB/s.
+    moved_bytes = emulation["io_bytes"] + WEIGHTS.size
+    assert step["latency_ms"] == pytest.approx(6 * moved_bytes / 50e6)
+    assert row["latency_ms"] > encode["latency_ms"] + step["latency_ms"]
+
+    # The values grow with each repeat, so only a calibration on all of them has room for the last.
+    peak = 0
+    for sample in map(np.load, Path("data").iterdir()):
+        x, cond = sample["x"], np.tanh(sample["text"] @ WEIGHTS)
+        for _ in range(6):
+            x = (x + cond) @ WEIGHTS + x
+            peak = max(peak, np.abs(x).max())
+    assert emulation["nodes"][-1]["threshold"] == pytest.approx(peak, rel=0.01)
+
+    nodes = csv.DictReader(Path("report/nodes.csv").read_text("utf-8").splitlines())
+    assert {node["stage"] for node in nodes} == {"step"}
+    assert "Nodes of the stage step of" in Path("report/index.html").read_text("utf-8")
