@@ -22,7 +22,6 @@ LOOP = """
 [[stage]]
 name = "encode"
 model = "encoder.onnx"
-{encode}
 [[stage]]
 name = "step"
 model = "step.onnx"
@@ -33,13 +32,15 @@ feed = {{ cond = "encode.y", x = "step.y" }}
 ON_CPU = ("-t", "ort:cpu", "--quick", "--json")
 
 
-def loop(path, repeats=4, encode="", step=""):
+def loop(path, repeats=4, step=""):
     models.save("encoder.onnx", ENCODER, w=WEIGHTS)
     models.save("step.onnx", STEP, w=WEIGHTS)
     if not Path("data").exists():
-        models.samples("data", text=models.normal(3, 8, 32, seed=1), x=models.normal(3, 8, 32))
-    head = 'data = "data"\ncalibration = "data"\n'
-    Path(path).write_text(head + LOOP.format(repeats=repeats, encode=encode, step=step))
+        text, x = models.normal(3, 8, 32, seed=1), models.normal(3, 8, 32, seed=2)
+        models.samples("data", text=text, x=x / 2)
+        models.samples("seen", text=text, x=x)
+    head = 'data = "data"\ncalibration = "seen"\n'
+    Path(path).write_text(head + LOOP.format(repeats=repeats, step=step))
     return path
 
 
@@ -52,10 +53,14 @@ def test_each_stage_has_its_time_and_its_error_after_each_repeat(cli):
     # A pipeline that ends after two repeats is judged on just what the longer has at that point.
     assert four["accuracy_samples"] == 3 and 1 > two["cosine"] > four["cosine"]
     assert (step["cosine"][1], step["cosine"][3]) == (two["cosine"], four["cosine"])
-    assert (step["timing"], step["ran_device"], step["ran_precision"]) == ("measured", "cpu", "int8")
+    assert (step["timing"], step["ran_device"], step["ran_precision"]) == (
+        "measured",
+        "cpu",
+        "int8",
+    )
     whole_ms = encode["latency_ms"] + step["latency_ms"] + four["hand_over_ms"]
     assert step["share"] == pytest.approx(step["latency_ms"] / whole_ms)
-    assert step["latency_ms"] < four["latency_ms"] and four["hand_over_ms"] > 0
+    assert four["min_ms"] <= whole_ms <= four["max_ms"] and four["hand_over_ms"] > 0
 
 
 def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cli):
@@ -75,7 +80,7 @@ def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cl
 
     # The values grow with each repeat, so only a calibration on all of them has room for the last.
     peak = 0
-    for sample in map(np.load, Path("data").iterdir()):
+    for sample in map(np.load, Path("seen").iterdir()):
         x, cond = sample["x"], np.tanh(sample["text"] @ WEIGHTS)
         for _ in range(6):
             x = (x + cond) @ WEIGHTS + x

@@ -11,6 +11,7 @@ from backbench.records.stages import Stage
 from backbench.stats import laps
 from backbench.stats.intervals import Estimate, latency_ms
 from backbench.stats.looks import run_alpha
+from backbench_runners.timing import Block
 
 _READ_BACK = {"ran_device", "ran_precision", "device_share", "precision_share", "threads"}
 
@@ -21,6 +22,10 @@ class OfPipeline(Figures):
         parts = self.measurement.prepared.prepared_parts.values()
         return [part.estimate for part in parts if part.estimate]
 
+    @cached_property
+    def _typical(self) -> list[Block]:
+        return laps.typical_calls(self.blocks)
+
     def estimate(self, metric: Metric, alpha: float | None = None) -> Estimate | None:
         """An emulator has no tails, load time or memory that would say anything of its device."""
         if self._estimates and metric is not LATENCY:
@@ -28,9 +33,9 @@ class OfPipeline(Figures):
         return super().estimate(metric, alpha)
 
     def completed(self, record: CaseRecord) -> CaseRecord:
-        hand_over_ms = latency_ms(laps.of_hand_overs(self.blocks)).value
+        hand_over_ms = latency_ms(laps.of_hand_overs(self._typical)).value
         stages = [self._stage(*one) for one in self.measurement.prepared.prepared_parts.items()]
-        # Medians don't add up exactly, so the shares are of their sum.
+        # Medians over the processes don't add up exactly, so the shares are of their sum.
         whole_ms = hand_over_ms + sum(stage.latency_ms or 0 for stage in stages)
         stages = [stage.replace(share=(stage.latency_ms or 0) / whole_ms) for stage in stages]
         row = record.row.replace(hand_over_ms=hand_over_ms)
@@ -60,7 +65,7 @@ class OfPipeline(Figures):
                 emulation=part.compiled.details,
             )
         alpha = run_alpha(len(measurement.processes), measurement.stop_reason == "precision")
-        time = latency_ms(laps.of_stage(self.blocks, name), alpha)
+        time = latency_ms(laps.of_stage(self._typical, name), alpha)
         return stage.replace(
             timing="measured", latency_ms=time.value, latency_lo_ms=time.lo, latency_hi_ms=time.hi
         )

@@ -85,7 +85,8 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     limit_ms = ranking.constraints.max_latency_ms
     if limit_ms and (best.row.latency_hi_ms or 0) > limit_ms:
         notes.append(f"Its interval reaches past {limit_ms:,g} ms.")
-    notes += _of_estimates(estimated) if measured else ["Nothing was measured at this shape."]
+    what = "No whole pipeline" if best.record.stages else "Nothing"
+    notes += _of_estimates(estimated) if measured else [f"{what} was measured at this shape."]
     return Answer(
         scenario=scenario,
         shape=ranking.shape,

@@ -161,9 +161,13 @@ def _recommendation(goal: str, first: Row, best: Row | None, faster: list[Row]) 
 
 def backend_sections(results: ModelResults) -> list[BackendSection]:
     largest = {case.label: case for case in results.ranked_cases}
-    found = []
+    found, programs = [], []
     for case in results.ranked_cases:
         for ids, record in pipelines.with_emulated_stages(case.record):
+            if "stage" in ids:  # cases that differ only in other stages share its program
+                if (program := (ids["stage"], case.shape, record.emulation)) in programs:
+                    continue
+                programs.append(program)
             reporting = installed().backend(record.row.target).reporting
             if body := reporting.section(record):
                 stage = f"the stage {ids['stage']} of " if "stage" in ids else ""

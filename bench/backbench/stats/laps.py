@@ -1,8 +1,12 @@
 """Divides a pipeline's samples among its stages and the hand-overs between them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from backbench.grouping import group_by
 from backbench_runners.timing import Block
 
 _STAGE, _EMULATOR = "stage:", "emulator:"
@@ -28,6 +32,25 @@ def of_hand_overs(blocks: Sequence[Block]) -> list[Block]:
     for block in blocks:
         calls = zip(block.samples_ns, *_stage_laps(block).values(), strict=True)
         found.append(_with_samples(block, [whole - sum(laps) for whole, *laps in calls]))
+    return found
+
+
+def typical_calls(blocks: Sequence[Block]) -> list[Block]:
+    """Give each process one sample: the mean of the fifth of its calls nearest to their median.
+
+    Its laps add up to it. Each lap's own median would leave out the delays that most calls have,
+    but in different stages.
+    """
+    found = []
+    for process, own in group_by(blocks, lambda block: block.process).items():
+        samples_ns = np.concatenate([block.samples_ns for block in own])
+        outer = min(math.ceil(0.4 * len(samples_ns)), (len(samples_ns) - 1) // 2)
+        middle = np.argsort(samples_ns)[outer : len(samples_ns) - outer]
+        laps_ns = {
+            name: [int(np.concatenate([(b.laps_ns or {})[name] for b in own])[middle].mean())]
+            for name in own[0].laps_ns or {}
+        }
+        found.append(Block(process, 0, [int(samples_ns[middle].mean())], laps_ns=laps_ns))
     return found
 
 
