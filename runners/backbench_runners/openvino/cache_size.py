@@ -14,8 +14,11 @@ _SCALE_AND_ZERO_POINT_BYTES = 8
 _GROUP_SIZES = ("KEY_CACHE_GROUP_SIZE", "VALUE_CACHE_GROUP_SIZE")
 
 
-def state_bytes(compiled: Any, request: Any) -> int | None:
-    """Give the size of a request's variables, or None if the runtime hides how they are stored."""
+def state_bytes(compiled: Any, request: Any, readers: dict[str, str]) -> int | None:
+    """Give the size of a request's variables, or None if the runtime hides how they are stored.
+
+    `readers` has the name of the operation that reads each variable.
+    """
     supported = compiled.get_property("SUPPORTED_PROPERTIES")
     pinned = {compiled.get_property(n).get_type_name() for n in CACHE_PROPERTIES if n in supported}
     if len(pinned) > 1:  # a layer states only one type for its keys and its values
@@ -27,10 +30,9 @@ def state_bytes(compiled: Any, request: Any) -> int | None:
     else:
         types = _types_on_cpu(compiled.get_runtime_model())
     groups = {int(compiled.get_property(name)) for name in _GROUP_SIZES if name in supported}
-    sizes = []
+    is_uniform, sizes = len(set(types.values())) == 1, []
     for variable in request.query_state():
-        is_uniform = len(set(types.values())) == 1
-        kind = next(iter(types.values())) if is_uniform else types.get(variable.name)
+        kind = next(iter(types.values())) if is_uniform else types.get(readers[variable.name])
         sizes.append(_bytes(list(variable.state.shape), kind, groups))
     return None if None in sizes else sum(filter(None, sizes))
 

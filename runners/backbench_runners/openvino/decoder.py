@@ -90,8 +90,11 @@ class OpenVinoDecoder(Decoder):
 class StatefulDecoder(OpenVinoDecoder):
     """Its caches are the variables of one request."""
 
-    def __init__(self, compiled: Any, layout: DecoderLayout, request: Any) -> None:
+    def __init__(
+        self, compiled: Any, layout: DecoderLayout, request: Any, readers: dict[str, str]
+    ) -> None:
         super().__init__(compiled, layout)
+        self._readers = readers
         self._bound = _Request(compiled, request)
         by_name = {variable.name: variable for variable in request.query_state()}
         self._variables = [by_name[variable_id(cache)] for cache in layout.caches]
@@ -101,7 +104,7 @@ class StatefulDecoder(OpenVinoDecoder):
         self.tokens = 0
 
     def cache_bytes(self) -> int | None:
-        return state_bytes(self._compiled, self._bound.request)
+        return state_bytes(self._compiled, self._bound.request, self._readers)
 
     def _next_request(self) -> _Request:
         return self._bound

@@ -25,6 +25,7 @@ def adapt(model: Any, layout: DecoderLayout) -> Settings:
 
     Return what was done, in words for the case's settings.
     """
+    shape_dummies(model)
     caches = "handed from request to request" if layout.caches else "the model's own state"
     # A merged decoder's If, and the encoder's keys and values, need caches that are inputs.
     can_be_stateful = bool(layout.caches) and not layout.cache_branch
@@ -39,6 +40,23 @@ def adapt(model: Any, layout: DecoderLayout) -> Settings:
     return {"caches": caches, "prompt_logits": "last position" if is_last else "as exported"}
 
 
+def shape_dummies(model: Any) -> None:
+    """Give a merged decoder's dummy outputs the rank of the encoder's keys and values.
+
+    They are empty constants, which OpenVINO reads as scalars. It then refuses to compile the If.
+    """
+    for op in (op for op in model.get_ops() if op.get_type_name() == "If"):
+        later, first = op.get_then_body().get_results(), op.get_else_body().get_results()
+        for port, dummy, real in zip(op.outputs(), later, first, strict=False):
+            is_cache = any(name.startswith("present") for name in port.get_names())
+            shape = real.get_input_partial_shape(0)
+            if is_cache and work.constant(dummy.input_value(0)) is not None and shape.rank == 4:
+                sizes = [axis.get_length() if axis.is_static else 1 for axis in shape]
+                zeros = ops.constant(np.zeros(sizes), real.get_element_type())
+                dummy.input(0).replace_source_output(zeros.output(0))
+    model.validate_nodes_and_infer_types()
+
+
 def variable_id(cache: CacheTensor) -> str:
     """Give the name that OpenVINO's MakeStateful gives to a cache's variable."""
     return f"{cache.past}{cache.present}"
@@ -47,6 +65,9 @@ def variable_id(cache: CacheTensor) -> str:
 def one_step(source: Any, layout: DecoderLayout, shapes: Shapes) -> Any:
     """Give a decoder's graph with the fixed shapes of one step, to count its work."""
     past = _past_tokens(layout, shapes)
+    if layout.logits_to_keep:
+        count = source.input(layout.logits_to_keep)
+        _replace(count, ops.constant(1, count.get_element_type()))
     if layout.cache_branch:  # the other branch's shapes would not agree
         flag = source.input(layout.cache_branch)
         _replace(flag, ops.constant(np.array([past > 0]), flag.get_element_type()))

@@ -149,6 +149,7 @@ class OpenVinoRunner(protocol.Runner):
         if not spec.decoder:  # a decoder keeps its open shapes, as it does in openvino-genai
             reshape(model, settings["min_shapes"], settings["max_shapes"])
         self._initial = state.initial_values(model) if on_cpu and model.get_variables() else {}
+        self._readers = state.readers(model) if model.get_variables() else {}
         self._compiled = self._core.compile_model(model, settings["device"], config)
         self._request = self._compiled.create_infer_request()
         self._counters = Counters(self._request, spec.device)
@@ -195,7 +196,7 @@ class OpenVinoRunner(protocol.Runner):
         if self._decoder:  # it has room for any length, and knows what its requests were given
             return self._decoder
         if request.query_state():
-            self._decoder = StatefulDecoder(compiled, layout, request)
+            self._decoder = StatefulDecoder(compiled, layout, request, self._readers)
         else:
             self._decoder = HandingDecoder(compiled, layout, request, self._spec.device == "cpu")
         return self._decoder

@@ -20,6 +20,12 @@ def cache_precisions(
     return {name: chosen for name in CACHE_PROPERTIES if name in supported}
 
 
+def readers(model: Any) -> dict[str, str]:
+    """Name the operation that reads each variable. A compiled graph shows only that name."""
+    reads = (op for op in model.get_ops() if op.get_type_name() == "ReadValue")
+    return {op.get_variable_id(): op.get_friendly_name() for op in reads}
+
+
 def initial_values(model: Any) -> dict[str, Any]:
     """Compute the initial tensor of each variable for which the inputs' shapes decide it."""
     found = {}

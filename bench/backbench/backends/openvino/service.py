@@ -13,6 +13,7 @@ from nncf.quantization.advanced_parameters import GroupSizeFallbackMode, Overflo
 from backbench.backends.openvino import float_layers
 from backbench.backends.openvino.conversions import Compression, Quantization
 from backbench.backends.openvino.smoothing import smooth
+from backbench_runners.openvino.decoder_graph import shape_dummies
 from backbench_runners.openvino.outputs import read_model
 from backbench_runners.protocol import Tensors, UnsupportedError
 from backbench_runners.service import read_tensors
@@ -55,29 +56,44 @@ class NncfService:
         model, kept = _read(source, how.float_layers, how.has_float_tables)
         if how.smoothing:
             smooth(model, map(partial(_inputs, model), samples), how.smoothing, kept)
-        symmetry = "sym" if how.is_symmetric else "asym"
-        # A layer whose width the group doesn't divide gets a smaller group, or else 8 bits.
-        adjusting = nncf.AdvancedCompressionParameters(
-            group_size_fallback_mode=GroupSizeFallbackMode.ADJUST
-        )
-        compressed = nncf.compress_weights(
-            model,
-            mode=nncf.CompressWeightsMode(f"int{how.bits}_{symmetry}"),
-            group_size=how.group_size,
-            ignored_scope=nncf.IgnoredScope(names=kept) if kept else None,
-            advanced_parameters=adjusting if how.group_size else None,
-        )
-        _write(compressed, destination, kept)
+        _write(_compressed(model, how, kept), destination, kept)
+
+
+def _compressed(model: Any, how: Compression, kept: list[str]) -> Any:
+    # NNCF leaves an If's branches as they are, and a merged decoder has all its weights there.
+    for op in (op for op in model.get_ops() if op.get_type_name() == "If"):
+        for index in (0, 1):
+            branch = op.get_function(index).clone()  # the two share their constants
+            tables = float_layers.tables(branch) if how.has_float_tables else []
+            op.set_function(index, _compressed(branch, how, _set_apart(branch, tables)))
+    symmetry = "sym" if how.is_symmetric else "asym"
+    # A layer whose width the group doesn't divide gets a smaller group, or else 8 bits.
+    adjusting = nncf.AdvancedCompressionParameters(
+        group_size_fallback_mode=GroupSizeFallbackMode.ADJUST
+    )
+    return nncf.compress_weights(
+        model,
+        mode=nncf.CompressWeightsMode(f"int{how.bits}_{symmetry}"),
+        group_size=how.group_size,
+        ignored_scope=nncf.IgnoredScope(names=kept) if kept else None,
+        advanced_parameters=adjusting if how.group_size else None,
+    )
 
 
 def _read(path: Path, layers: Sequence[str], with_tables: bool = False) -> tuple[Any, list[str]]:
     """Return a model, and the names of the operations that are to stay in float."""
     model = read_model(ov.Core(), str(path))
+    shape_dummies(model)
     kept = float_layers.find(model, layers, is_onnx=path.suffix.casefold() != ".xml")
     kept += float_layers.tables(model) if with_tables else []
+    return model, _set_apart(model, kept)
+
+
+def _set_apart(model: Any, kept: list[Any]) -> list[str]:
+    """Give the operations that stay in float weights and names of their own. Return the names."""
     float_layers.separate_weights(kept)
     float_layers.name_uniquely(model)
-    return model, sorted({op.get_friendly_name() for op in kept})
+    return sorted({op.get_friendly_name() for op in kept})
 
 
 def _write(model: Any, path: Path, kept: Sequence[str]) -> None:
