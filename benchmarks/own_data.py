@@ -23,7 +23,9 @@ main()"""
 
 
 def model_of(scenario: str) -> str:
-    return loading.read(loading.SHIPPED / f"{scenario}.toml", installed()).scenario.model
+    model = loading.read(loading.SHIPPED / f"{scenario}.toml", installed()).scenario.model
+    assert model
+    return model
 
 
 def question(folder: Path) -> Iterator[Finding]:

@@ -82,8 +82,8 @@ def _names(taken: Sequence[_Taken], mentioned: Collection[str]) -> dict[tuple[st
 
 
 def _kind(one: ModelInput) -> object:
-    sizes = one.shape and tuple(axis if isinstance(axis, int) else None for axis in one.shape)
-    return one.dtype, sizes
+    sizes = tuple(axis if isinstance(axis, int) else None for axis in one.shape or ())
+    return one.dtype, one.shape is None, sizes
 
 
 def _fed_dims(
