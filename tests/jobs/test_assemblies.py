@@ -85,9 +85,11 @@ def test_abs_operators_are_named_by_stage():
 
 
 def test_each_stage_is_profiled_alone(cli):
-    profiles = cli("profile", "p.toml", "-p", "fp32", *QUICK).json["profiles"]
+    done = cli("profile", "p.toml", "g.toml", "-p", "fp32", "--no-roofline", *QUICK)
+    profiles = done.json["profiles"]
+    assert (done.code, "g: the shapes of its encoder change" in done.stderr) == (0, True)
     assert [one["variant"] for one in profiles] == ["part=encode", "part=denoise", "part=decode"]
-    has_tanh = [any(op["op_type"] == "Tanh" for op in one["ops"]) for one in profiles]
+    has_tanh = [any(op["name"] == "Tanh" for op in one["by_type"]) for one in profiles]
     assert has_tanh == [False, True, False]
 
 
@@ -96,8 +98,8 @@ def test_a_generation_is_not_profiled_and_the_command_that_is_offered_works(cli)
     refused = cli("profile", "plain", "--new-tokens", 3, "-p", "fp32", *QUICK)
     assert refused.code == 2
     _, *arguments = shlex.split(refused.stderr.split("`")[-2])
-    (profile,) = cli(*arguments, "-p", "fp32", *QUICK).json["profiles"]
-    assert profile["ops"] and "sequence_length=1" in profile["shape"]
+    (profile,) = cli(*arguments, "-p", "fp32", "--no-roofline", *QUICK).json["profiles"]
+    assert profile["by_type"] and "sequence_length=1" in profile["shape"]
 
 
 def test_tune_names_one_model_to_tune(cli):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import growing_wiring
 import kept_servers
 from backbench.errors import CaseError
-from backbench.measure import outputs, part_readback
+from backbench.measure import outputs, part_readback, readback
 from backbench.measure.assembling import require_one_interpreter
 from backbench.measure.part_samples import sampled_parts, spread
 from backbench.measure.preparation import Preparer
@@ -154,12 +154,19 @@ def test_a_part_with_compressed_weights_runs_as_it_is_stored(whole, plan):
     assert (first.precision, step.precision) == ("fp32", "int8-weights")
 
 
+def read_back(placements, case):
+    return {
+        name: readback.read_back(placements[name], part)[0]
+        for name, part in part_cases(case).items()
+    }
+
+
 def test_shares_are_weighed_by_work_times_calls_and_each_part_must_run_as_asked(whole):
     def ran_in(precision):
         return Placement(kernels=[Kernel(device="cpu", precision=precision, macs=1)])
 
     case, placements = whole(precision="int8"), {"first": ran_in("fp32"), "step": ran_in("int8")}
-    parts = part_readback.read_back_parts(placements, case)
+    parts = read_back(placements, case)
     merged = part_readback.merged(parts, placements, case)
     step_rows = STEPS * STEPS  # in each call, three of history and a new one
     assert (merged.ran_precision, merged.precision_share) == ("int8", step_rows / (step_rows + 1))
@@ -167,7 +174,7 @@ def test_shares_are_weighed_by_work_times_calls_and_each_part_must_run_as_asked(
         part_readback.require_as_asked(parts, case)
 
     placements["first"] = ran_in(None)
-    parts = part_readback.read_back_parts(placements, case)
+    parts = read_back(placements, case)
     assert part_readback.merged(parts, placements, case).precision_share is None
 
 

@@ -82,10 +82,8 @@ def _measure(
     rule = operators.Brief() if head.quick else operators.Thorough()
     with open_probe(head, limits, progress.activity) as probe:
         workspace = probe.workspace
-        head_plans, base_plans = (
-            [parts.by_parts(plan, probe) for plan in (probe.plan(side) if side else [])]
-            for side in (head, base)
-        )
+        head_plans = parts.by_parts(probe.plan(head), probe)
+        base_plans = parts.by_parts(probe.plan(base), probe) if base else []
         preparer = Preparer(probe)
         preparer.check(cases_of(head_plans + base_plans))
         machine_id = describe_machine(workspace.cache).machine_id

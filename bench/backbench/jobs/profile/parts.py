@@ -1,5 +1,6 @@
 """Profiles an assembly by its parts, each alone on what it gets in the fp32 run of the whole."""
 
+import logging
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,9 +18,25 @@ from backbench.scenario.cases import Case, CaseGroup
 from backbench.scenario.plan import Plan
 from backbench.wording import shell_word
 
+_log = logging.getLogger(__name__)
 
-def by_parts(plan: Plan, probe: Probe) -> Plan:
-    """Put the cases of an assembly's parts in its place. A part that several share comes once."""
+
+def by_parts(plans: list[Plan], probe: Probe) -> list[Plan]:
+    """Put the cases of an assembly's parts in its place, and leave out what can't be profiled."""
+    kept, refusals = [], []
+    for plan in plans:
+        try:
+            kept.append(_of_plan(plan, probe))
+        except BackbenchError as error:
+            refusals.append(str(error))
+    if refusals and not kept:
+        raise BackbenchError("\n".join(refusals))
+    for refusal in refusals:
+        _log.warning("%s", refusal)
+    return kept
+
+
+def _of_plan(plan: Plan, probe: Probe) -> Plan:
     groups = []
     for group in plan.groups:
         cases: dict[str, Case] = {}
@@ -47,10 +64,13 @@ def _profiled_as(case: Case, probe: Probe) -> list[Case]:
 
 def _command_for(part: Case) -> str:
     """Write the command that profiles a part's file at the shapes of its typical call."""
+    # A single call starts from an empty state, so it can't follow earlier tokens.
+    has_state = any(one.indexes_state for one in part.model.inputs)
+    shapes = part.bounds[0] if has_state else part.point.shapes
     sizes = {
         axis: size
         for one in part.model.inputs
-        for axis, size in zip(one.shape or (), part.point.shapes[one.name], strict=False)
+        for axis, size in zip(one.shape or (), shapes[one.name], strict=False)
         if isinstance(axis, str)
     }
     flags = (f"--dim {shell_word(f'{axis}={size}')}" for axis, size in sizes.items())
