@@ -19,7 +19,7 @@ from benchmarks import (
 )
 from benchmarks.arrivals import checks as arrivals
 from benchmarks.common import report
-from benchmarks.generation import with_onnxruntime
+from benchmarks.generation import with_onnxruntime, with_openvino
 from benchmarks.optimizing import checks as optimizing
 from benchmarks.pipeline import checks as pipeline
 
@@ -41,6 +41,7 @@ CHECKS = {
     "queueing": arrivals.queueing,
     "loadgen": arrivals.with_loadgen,
     "generation_onnxruntime": with_onnxruntime.check,
+    "generation_openvino": with_openvino.check,
     "pipeline": pipeline.check,
     "npu_encoder": npu.encoder,
     "npu_vae": npu.vae,

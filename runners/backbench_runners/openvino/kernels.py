@@ -107,7 +107,7 @@ class KernelReader:
 
     def _compiled_body(self, body: Any) -> Any:
         """Compile a body by itself if the hint leaves a doubt. The model's graph hides bodies."""
-        if self.hint == "fp32":
+        if self.hint == "fp32" and not self.trials:
             return None
         try:
             return self.compile(body.clone()).get_runtime_model()

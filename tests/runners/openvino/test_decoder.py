@@ -1,6 +1,7 @@
 """OpenVINO generates what NumPy does with every form of decoder, and says what it holds."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import openvino as ov
@@ -10,6 +11,8 @@ import pytest
 import decoders
 import openvino_decoders
 from backbench.backends.catalog import installed
+from backbench.backends.openvino.conversions import Compression, Quantization
+from backbench.backends.openvino.service import NncfService
 from backbench.models.cache import Cache
 from backbench.models.decoder_files import open_decoder
 from backbench.models.generation.assembly import GenerationAssembly
@@ -19,7 +22,9 @@ from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.openvino import decoder_graph
 from backbench_runners.openvino.runner import OpenVinoRunner
 from backbench_runners.protocol import LoadSpec, UnsupportedError
+from backbench_runners.tensor_files import write_tensors
 from decoders import HEAD_SIZE, HEADS, LAYERS, VOCAB, WIDTH
+from doubles import vnni
 from stateful_models import _input
 
 pytestmark = pytest.mark.runtime
@@ -37,7 +42,7 @@ def spec_of(path, shapes, outputs, kind=LoadSpec, **fields):
     return kind(model=str(path), output_names=list(outputs), **bounds, **fields)
 
 
-def load(folder, form, **fields):
+def load(folder, form, convert=None, runner_class=OpenVinoRunner, **fields):
     (openvino_decoders if form in openvino_decoders.FORMS else decoders).write(folder, form)
     models = open_decoder(str(folder), folder, Cache(), installed().formats)
     assembly = GenerationAssembly(models, CONFIG)
@@ -47,8 +52,11 @@ def load(folder, form, **fields):
         PartSpec(name=n, runner="", spec=spec_of(m.path, uses[n].shapes, m.outputs, **fields))
         for n, m in models.items()
     ]
+    if convert:
+        convert(folder / parts[-1].spec.model, converted := folder / "converted.xml")
+        parts[-1] = replace(parts[-1], spec=replace(parts[-1].spec, model=str(converted)))
     spec = spec_of(folder, shapes, [], AssemblySpec, parts=parts, wiring=wiring)
-    (runner := wiring.runner({name: OpenVinoRunner() for name in models})).load(spec)
+    (runner := wiring.runner({name: runner_class() for name in models})).load(spec)
     return runner, runner.settings(spec)
 
 
@@ -154,6 +162,42 @@ def test_the_read_back_counts_the_work_of_a_cached_step(tmp_path, form):
     attended = PROMPT.size + (2 if has_encoder(form) else 1)
     layer = (6 if has_encoder(form) else 4) * WIDTH**2 + 2 * attended * WIDTH
     assert sum(k.macs * k.runs for k in placement.kernels) == LAYERS * layer + WIDTH * VOCAB
+
+
+def share_in_int8(runner):
+    kernels = runner.part_placements({"input_ids": PROMPT})["decoder"].kernels
+    assert all(kernel.precision for kernel in kernels if kernel.macs)
+    return sum(k.macs for k in kernels if k.precision == "int8") / sum(k.macs for k in kernels)
+
+
+@pytest.mark.parametrize("form", ["plain", "encoder_merged", "encoder_stateful"])
+def test_all_weights_are_compressed_and_their_int8_products_are_read_back(tmp_path, form):
+    how = Compression(
+        bits=8,
+        is_symmetric=False,
+        group_size=None,
+        smoothing=0,
+        has_float_tables=False,
+        float_layers=[],
+    )
+    convert = functools.partial(NncfService().compress, samples=[], how=how)
+    runner, _ = load(tmp_path, form, convert, vnni.Runner, precision="int8-dynamic")
+    weights = (6 if has_encoder(form) else 4) * LAYERS * WIDTH**2 + WIDTH * VOCAB
+    attention = LAYERS * 2 * (PROMPT.size + 1 + has_encoder(form)) * WIDTH
+    assert share_in_int8(runner) == weights / (weights + attention)
+
+
+def test_a_stateful_decoder_is_calibrated_on_its_steps_and_keeps_its_head_in_int8(tmp_path, loaded):
+    samples = []
+    for call in loaded("stateful")[0].part_calls({"input_ids": PROMPT}):
+        samples.append(tmp_path / f"{call.number}.npz")
+        write_tensors(samples[-1], call.inputs)
+    how = Quantization(bits=7, preset="mixed", float_layers=[])
+    convert = functools.partial(NncfService().quantize, samples=samples, how=how)
+    runner, settings = load(tmp_path, "stateful", convert, precision="int8")
+    assert settings["decoder"]["prompt_logits"] == "last position"
+    weights = 4 * LAYERS * WIDTH**2 + WIDTH * VOCAB
+    assert share_in_int8(runner) >= weights / (weights + LAYERS * 2 * (PROMPT.size + 1) * WIDTH)
 
 
 def test_a_device_that_may_replace_its_tensors_gets_them_in_every_step(tmp_path):

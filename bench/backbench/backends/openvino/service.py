@@ -104,4 +104,8 @@ def _write(model: Any, path: Path, kept: Sequence[str]) -> None:
 def _inputs(model: Any, sample: Path) -> Tensors:
     """Read a sample, without any input that OpenVINO has dropped from the model."""
     names = {name for port in model.inputs for name in port.get_names()}
-    return {name: values for name, values in read_tensors(sample).items() if name in names}
+    inputs = {name: values for name, values in read_tensors(sample).items() if name in names}
+    if model.get_variables() and {"input_ids", "attention_mask"} <= inputs.keys():
+        # NNCF resets the state for each sample, so a decoder's step has no past tokens there.
+        inputs["attention_mask"] = inputs["attention_mask"][:, -inputs["input_ids"].shape[1] :]
+    return inputs
