@@ -21,7 +21,7 @@ from backbench.records.schema import Process
 from backbench.report import content, files, generation_chart, terminal
 from backbench_runners.timing import Block
 
-SCENARIO = """model = "builtin:decoder"
+SCENARIO = """model = "builtin:decoder?width=64&depth=1&vocab=64"
 targets = "onnxruntime:cpu"
 precisions = ["fp32", "int8-dynamic"]
 generate = {prompt_tokens = [8, 32], new_tokens = %d}
@@ -81,7 +81,7 @@ def test_the_figures_follow_from_the_laps(measured):
     ],
 )
 def test_ab_names_the_part_that_changed_and_names_it_once(measured, head, regressed):
-    rule, sides = PairRule(Thresholds(), budget_s=40), [measured(10, 2), measured(*head)]
+    rule, sides = PairRule(Thresholds(), budget_s=6), [measured(10, 2), measured(*head)]
     assert set(rule.finished(sides).values()) == {"decided"}
     pair = verdicts.Pair(*map(record, sides))
     found = verdicts.compare(pair, lambda metric: rule.evidence(*sides, metric), rule.thresholds)

@@ -26,8 +26,10 @@ _SPREAD = 0.06
 
 def caption(cases: list[RankedCase]) -> str:
     tokens = count(cases[0].row.new_tokens or 0, "new token")
-    has_whiskers = any(any(_reach(FIRST_TOKEN, case.row)) for case in cases)
-    whiskers = "whiskers: 95% interval" if has_whiskers else "too few samples for intervals"
+    timed = [(m, case.row) for m in (FIRST_TOKEN, PER_TOKEN) for case in cases if m.value(case.row)]
+    whiskers = "whiskers: 95% interval"
+    if not all(any(_reach(*point)) for point in timed):
+        whiskers += "; a time without them has too few samples"
     return f"Generating {tokens}, against the length of the prompt ({whiskers})"
 
 
