@@ -40,6 +40,8 @@ class DecoderLayout:
     encoder_mask: str | None = None
     caches: list[CacheTensor] = field(default_factory=list)
     """Empty if the model keeps them as its own state. Two decoders list theirs in one order."""
+    takes_every_step: bool = True
+    """False for both of two decoders, of which one takes the first step and one the others."""
 
     @property
     def cache_names(self) -> list[str]:

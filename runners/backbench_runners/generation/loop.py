@@ -67,7 +67,7 @@ class _BoundDecoder:
 class GenerationRunner(AssemblyRunner):
     """Its call generates `new_tokens` greedily. An end token does not stop it."""
 
-    warm_calls = 2  # a runtime plans its memory for each step's shapes when it first meets them
+    warm_calls = 2  # a runtime sets itself up for each step's shapes when it first meets them
 
     def __init__(self, parts: dict[str, Runner], wiring: Generation) -> None:
         super().__init__(parts)
@@ -164,7 +164,8 @@ class GenerationRunner(AssemblyRunner):
         tokens = [token]
         if later is not first:
             runtime_ns += first.inference_ns
-            later.take_over(first)
+            if self._wiring.new_tokens > 1:
+                later.take_over(first)
         step, inputs_of = later.step, self._later.inputs.of
         for past in range(len(self._opening), self._wiring.most_tokens):
             token = _top_token(step(inputs_of([token], past)))

@@ -15,7 +15,7 @@ from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.nvml import Monitor
 from backbench_runners.onnxruntime import calls, providers, raw_outputs
 from backbench_runners.onnxruntime.block_products import show_compute_types
-from backbench_runners.onnxruntime.decoder import BoundDecoder
+from backbench_runners.onnxruntime.decoder import appends_in_place, open_decoder
 from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 
@@ -68,12 +68,16 @@ class OnnxRuntimeRunner(protocol.Runner):
         # Whether buffers are bound depends on the tensors' types, which only a session tells.
         if not (hasattr(self, "_session") and spec.model == self._spec.model):
             return self._settings_for(spec) | {"io_binding": None}
+        if spec.decoder:
+            return self._settings | {"io_binding": appends_in_place(spec, spec.decoder)}
         is_bound = calls.binds_buffers(self._session, self._spec.device, spec.output_names)
         return self._settings | {"io_binding": is_bound and not raw_outputs.has_any(self._session)}
 
     def _settings_for(self, spec: LoadSpec) -> protocol.Settings:
         entries = {k: v for k, v in spec.options.items() if k.startswith(_SESSION_PREFIXES)}
         switches = {k: _switch(k, v) for k, v in spec.options.items() if k in _SWITCHES}
+        if spec.decoder:  # it would keep a plan for every length, and none is faster
+            switches = {"enable_mem_pattern": False} | switches
         settings = {k: v for k, v in spec.options.items() if k not in (*entries, *switches)}
         threads = {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1}
         if spec.shares_cores:  # each session has its own threads, which would spin on after a call
@@ -113,7 +117,7 @@ class OnnxRuntimeRunner(protocol.Runner):
         return self.bind(inputs)
 
     def bind_decoder(self, layout: DecoderLayout, most_tokens: int) -> Decoder:
-        return BoundDecoder(self._session, self._spec, layout, most_tokens)
+        return open_decoder(self._session, self._spec, layout, most_tokens)
 
     def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> protocol.BufferedCall:
         # Every kind of call reads the arrays themselves.

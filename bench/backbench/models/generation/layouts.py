@@ -70,7 +70,8 @@ def decoder_layouts(
             raise BackbenchError(f"{first.source}: it {problem}; {_EXPORT}")
         past = cache.past if cache.past in taken else None
         caches.append(replace(cache, past=past, present=present))
-    return replace(layout, caches=caches), later_layout
+    later_layout = replace(later_layout, takes_every_step=False)
+    return replace(layout, caches=caches, takes_every_step=False), later_layout
 
 
 def encoder_layout(model: Model, config: DecoderConfig) -> EncoderLayout:
