@@ -34,7 +34,8 @@ _SPINNING_TURNS = 1 if _IS_SMALL else 10
 def check(folder: Path) -> Iterator[Finding]:
     stages = loading.read(_SCENARIO, installed()).scenario.stage
     for stage in stages:
-        builtin.build(stage.model).save(folder / f"{stage.name}.onnx")
+        (folder / stage.name).mkdir()  # each writes its weights beside it
+        builtin.build(stage.model).save(folder / stage.name / "model.onnx")
     steps = max(stage.repeat for stage in stages)
     for target in "openvino:cpu", "onnxruntime:cpu":
         row = _quick_run(folder, target)

@@ -1,8 +1,8 @@
 """Makes a picture as a user would: `plain_chain.py RUNTIME SAMPLE.npz THREADS STEPS`.
 
-It reads encode.onnx, denoise.onnx and decode.onnx, and writes image.npy. For each line of input,
-it then times at least 50 ms of pictures and prints their milliseconds. Each model is compiled for
-the shapes that it gets. The runtime `spinning` is ONNX Runtime with its threads left to spin.
+It reads model.onnx in the folders encode, denoise and decode, and writes image.npy. For each line
+of input, it then times at least 50 ms of pictures and prints their milliseconds. Each model is
+compiled for its shapes. The runtime `spinning` is ONNX Runtime with its threads left to spin.
 """
 
 import sys
@@ -49,7 +49,7 @@ models: dict[str, Callable[[Arrays], Arrays]] = {}
 def call(name: str, **inputs: Any) -> Arrays:
     if name not in models:
         load = with_openvino if runtime == "openvino" else with_onnxruntime
-        models[name] = load(f"{name}.onnx", inputs)
+        models[name] = load(f"{name}/model.onnx", inputs)
     return models[name](inputs)
 
 

@@ -171,3 +171,11 @@ def test_a_run_gives_the_scripts_outputs_across_runtimes_and_under_load(measure)
     assert (in_flight.status, in_flight.requests) == ("ok", 2), in_flight.reason
     with np.load(single.outputs_file) as saved:
         np.testing.assert_allclose(saved["y"], by_script(saved["prompt"], saved["x"])[1], atol=1e-4)
+
+
+def test_a_stage_is_calibrated_on_other_shapes_than_the_cases(measure):
+    text = "dims.seq = [3, 6]\nshape_mode = 'dynamic'\n" + PIPELINE + "precision = 'int8'"
+    Path("case.toml").write_text(text)
+    (row,) = measure("case.toml")
+    assert (row.precision, row.required) == ("mixed", False)
+    assert 0.99 < row.cosine < 0.999999, row.reason

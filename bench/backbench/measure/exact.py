@@ -5,7 +5,7 @@ every other runtime.
 """
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -18,8 +18,9 @@ from backbench.measure.loadable import Loadable, make_loadable
 from backbench.measure.probe import Probe
 from backbench.models.model import Model
 from backbench.scenario.cases import Case
-from backbench.scenario.parts import part_cases
+from backbench.scenario.parts import extreme_shapes, part_cases
 from backbench.targets import backend_of
+from backbench_runners.protocol import Shapes
 from backbench_runners.worker import Service
 
 if TYPE_CHECKING:
@@ -61,9 +62,18 @@ class ExactRun:
     probe: Probe
 
     @staticmethod
-    def of(case: Case, model: Model, targets: Mapping[str, str], probe: Probe) -> "ExactRun":
-        """Run one of a case's models, with a target for each part."""
+    def of(
+        case: Case,
+        model: Model,
+        targets: Mapping[str, str],
+        probe: Probe,
+        other_shapes: Sequence[Shapes] = (),
+    ) -> "ExactRun":
+        """Run one of a case's models, with a target for each part, at its shape and the others."""
         whole = replace(case.as_reference(case.target, model), source=model)
+        own = case.point.shapes
+        least, most = (extreme_shapes(pick, [own, *other_shapes]) for pick in (min, max))
+        whole = replace(whole, dynamic=least != most, bounds=[least, own, most])
         parts = {
             name: replace(
                 exact_case(part, targets[name], part.model),
@@ -76,13 +86,13 @@ class ExactRun:
         return ExactRun(whole, parts, probe)
 
     @staticmethod
-    def anywhere(case: Case, probe: Probe) -> "ExactRun":
+    def anywhere(case: Case, probe: Probe, other_shapes: Sequence[Shapes] = ()) -> "ExactRun":
         """Run the case's own model. A part that has no reference runs on its own target."""
         targets = {
             name: part_target(part.model, part.target, probe) or part.target
             for name, part in part_cases(case).items()
         }
-        return ExactRun.of(case, case.model, targets, probe)
+        return ExactRun.of(case, case.model, targets, probe, other_shapes)
 
     def loadable(self) -> Loadable:
         loadables = {}

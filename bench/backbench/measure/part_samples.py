@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from backbench.errors import CaseError
+from backbench.errors import BackbenchError, CaseError
 from backbench.files import content_key
 from backbench.measure.exact import ExactRun
 from backbench.measure.probe import Probe
@@ -14,7 +14,7 @@ from backbench.models.assemblies import PartUse
 from backbench.models.model import Model
 from backbench.scenario.cases import Case, Sample
 from backbench.scenario.parts import part_cases
-from backbench_runners.protocol import Tensors
+from backbench_runners.protocol import OPEN_SIZE, Tensors
 from backbench_runners.service import KeptCall
 from backbench_runners.tensor_files import read_tensors
 
@@ -93,8 +93,10 @@ class PartInputs:
 
     def _record(self, folder: Path) -> None:
         workspace = self._probe.workspace
+        # The samples that calibrate need not have the case's shape.
+        shapes = [{n: list(v.shape) for n, v in one.tensors().items()} for one in self._samples]
         try:
-            loadable = ExactRun.anywhere(self._case, self._probe).loadable()
+            loadable = ExactRun.anywhere(self._case, self._probe, shapes).loadable()
             # The helpers stay, since a conversion that asks for these samples may be using one.
             with loadable.start(workspace.limits, preloaded=True) as worker:
                 worker.remote.load(loadable.spec)
@@ -104,6 +106,8 @@ class PartInputs:
         except CaseError as error:
             reason = f"the fp32 run that it is calibrated on failed: {error.reason}"
             raise CaseError(error.code, reason) from error
+        except BackbenchError as error:
+            raise CaseError("error", f"the samples that calibrate don't fit: {error}") from error
 
     def _calls_on(self, index: int, folder: Path) -> list[KeptCall]:
         return [
@@ -115,5 +119,7 @@ class PartInputs:
 
 
 def _call_bytes(model: Model, use: PartUse) -> int:
-    sizes = (math.prod(use.most.get(one.name, ())) * one.dtype.itemsize for one in model.inputs)
+    is_open = any(OPEN_SIZE in shape for shape in use.most.values())
+    shapes = use.shapes if is_open else use.most
+    sizes = (math.prod(shapes.get(one.name, ())) * one.dtype.itemsize for one in model.inputs)
     return max(sum(sizes), 1)

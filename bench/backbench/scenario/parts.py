@@ -34,17 +34,18 @@ def single_cases(case: Case) -> list[Case]:
     return list(part_cases(case).values()) or [case]
 
 
+def extreme_shapes(pick: Callable[[Sequence[int]], int], all_shapes: Sequence[Shapes]) -> Shapes:
+    """Take the `min` or the `max` along each axis of the inputs that the first shapes have."""
+    return {
+        name: list(map(pick, zip(*(one[name] for one in all_shapes if name in one), strict=True)))
+        for name in all_shapes[0]
+    }
+
+
 def _bounds(use: PartUse, ends: list[PartUse]) -> list[Shapes]:
     """Give a part's min, opt and max shapes, from its uses at those of the whole."""
-
-    def extreme(pick: Callable[[Sequence[int]], int], all_shapes: list[Shapes]) -> Shapes:
-        return {
-            name: list(map(pick, zip(*(shapes[name] for shapes in all_shapes), strict=True)))
-            for name in all_shapes[0]
-        }
-
-    least = extreme(min, [one.least for one in (use, *ends)])
-    most = extreme(max, [one.most for one in (use, *ends)])
+    least = extreme_shapes(min, [one.least for one in (use, *ends)])
+    most = extreme_shapes(max, [one.most for one in (use, *ends)])
     return [use.shapes] * 3 if least == most else [least, ends[1].shapes, most]
 
 

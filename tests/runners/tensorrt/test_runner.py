@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import backbench
+import chained_models
 import small_models
 from marks import needs_rtx
 
@@ -122,3 +123,13 @@ def test_each_request_has_its_own_context(double, measure):
     Path("m.toml").write_text(f'model = "{small_models.mlp()}"\nthroughput.requests = 2')
     _, loaded = measure("m.toml", TARGET)
     assert (loaded.status, loaded.requests, loaded.throughput_per_s > 0) == ("ok", 2, True)
+
+
+@needs_rtx
+def test_a_stage_takes_new_values_through_its_pinned_buffers(measure, double):
+    double("tensorrt", "nvidia")
+    chained_models.write()
+    Path("s.toml").write_text("dims.seq = 5\n" + chained_models.PIPELINE)
+    (row,) = measure("s.toml", TARGET)
+    assert (row.status, row.ran_device) == ("ok", "cuda"), row.reason
+    assert row.sqnr_db > 100
