@@ -63,7 +63,8 @@ def test_each_stage_has_its_time_and_its_error_after_each_repeat(cli):
     assert four["min_ms"] <= whole_ms <= four["max_ms"] and four["hand_over_ms"] > 0
 
 
-def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cli):
+def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cli, monkeypatch):
+    monkeypatch.setattr("backbench.report.files._MOST_CHARTED", 0)
     scenario = loop("s.toml", 6, step='target = "npu:emulated"\nprecision = "int16"')
     found = cli("run", scenario, "-p", "fp32", "--report", "report", *ON_CPU).json
     (row,), (encode, step), (emulation,) = found["cases"], found["stages"], found["emulations"]
@@ -83,9 +84,9 @@ def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cl
     for sample in map(np.load, Path("seen").iterdir()):
         x, cond = sample["x"], np.tanh(sample["text"] @ WEIGHTS)
         for _ in range(6):
+            peak = max(peak, np.abs(x + cond).max())
             x = (x + cond) @ WEIGHTS + x
-            peak = max(peak, np.abs(x).max())
-    assert emulation["nodes"][-1]["threshold"] == pytest.approx(peak, rel=0.01)
+    assert emulation["nodes"][0]["threshold"] == pytest.approx(peak, rel=0.01)
 
     nodes = csv.DictReader(Path("report/nodes.csv").read_text("utf-8").splitlines())
     assert {node["stage"] for node in nodes} == {"step"}

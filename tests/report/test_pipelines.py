@@ -9,12 +9,14 @@ from matplotlib.figure import Figure
 from rich.console import Console
 
 import made_up_runs as made_up
-from backbench.analysis import trend
+from backbench.analysis import stage_changes, trend
 from backbench.jobs.compare import compare
 from backbench.records import history
 from backbench.records.metrics import LATENCY, Thresholds
 from backbench.records.stages import Stage
 from backbench.report import comparison, content, files, pipeline_charts, pipelines, terminal
+from backbench.stats.intervals import Estimate
+from backbench_runners.timing import Block
 
 GROWING = [0.99999, 0.9999, 0.9995, 0.998, 0.99]
 
@@ -109,6 +111,22 @@ def latency_between(base, head):
 )
 def test_compare_names_the_stage_behind_a_change(head, words):
     assert words in latency_between(pipeline("fp32"), head)[1]
+
+
+def test_sides_that_took_turns_are_compared_round_by_round():
+    def side(loop_ms, slowdowns):
+        blocks = []
+        for number, slowdown in enumerate(slowdowns):
+            encode_ns, loop_ns, rest_ns = (ms * slowdown * 10**6 for ms in (9, loop_ms, 1))
+            laps_ns = {"stage:encode": [encode_ns], "stage:loop": [loop_ns]}
+            blocks.append(Block(0, number, [encode_ns + loop_ns + rest_ns], laps_ns=laps_ns))
+        return pipeline("fp32").replace(blocks=blocks)
+
+    # The machine slows down within the second round, so the sides' own medians would differ.
+    found = stage_changes.between(side(30, [1, 1, 2]), side(45, [1, 2, 2]), Estimate(1.4))
+    assert found[0].stage == "loop"
+    ratios = {change.stage: change.head_ms / change.base_ms for change in found}
+    assert ratios == pytest.approx({"loop": 1.5, "encode": 1, None: 1})
 
 
 def test_compare_blames_no_stage_for_a_change_within_the_threshold():

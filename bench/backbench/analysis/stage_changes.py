@@ -34,11 +34,10 @@ def between(base: CaseRecord, head: CaseRecord, ratio: Estimate) -> list[StageCh
 
 def _paired(change: StageChange, base: CaseRecord, head: CaseRecord) -> StageChange:
     """Take the two times from the rounds that the verdict rests on, in which drift cancels."""
+    sides = ([laps.typical_call([turn]) for turn in side.blocks] for side in (base, head))
     before, after = (
-        laps.of_stage(side.blocks, change.stage)
-        if change.stage
-        else laps.of_hand_overs(side.blocks)
-        for side in (base, head)
+        laps.of_stage(turns, change.stage) if change.stage else laps.of_hand_overs(turns)
+        for turns in sides
     )
     both = pairs.of_logs(pairs.median_logs(before, after), ALPHA)
     return change.replace(base_ms=both.base, head_ms=both.head)

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from backbench.grouping import group_by
 from backbench.measure.figures import Figures
 from backbench.measure.forms import PreparedPart
 from backbench.records.metrics import LATENCY, PEAK_MEMORY, STEADY_MEMORY, Metric
@@ -24,7 +25,8 @@ class OfPipeline(Figures):
 
     @cached_property
     def _typical(self) -> list[Block]:
-        return laps.typical_calls(self.blocks)
+        by_process = group_by(self.blocks, lambda turn: turn.process)
+        return [laps.typical_call(turns) for turns in by_process.values()]
 
     def estimate(self, metric: Metric, alpha: float | None = None) -> Estimate | None:
         """An emulator has no tails, load time or memory that would say anything of its device."""

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from backbench.grouping import group_by
 from backbench_runners.timing import Block
 
 _STAGE, _EMULATOR = "stage:", "emulator:"
@@ -35,23 +34,20 @@ def of_hand_overs(blocks: Sequence[Block]) -> list[Block]:
     return found
 
 
-def typical_calls(blocks: Sequence[Block]) -> list[Block]:
-    """Give each process one sample: the mean of the fifth of its calls nearest to their median.
+def typical_call(turns: Sequence[Block]) -> Block:
+    """Sum up turns as one sample: the mean of the fifth of their calls nearest to the median.
 
     Its laps add up to it. Each lap's own median would leave out the delays that most calls have,
     but in different stages.
     """
-    found = []
-    for process, own in group_by(blocks, lambda block: block.process).items():
-        samples_ns = np.concatenate([block.samples_ns for block in own])
-        outer = min(math.ceil(0.4 * len(samples_ns)), (len(samples_ns) - 1) // 2)
-        middle = np.argsort(samples_ns)[outer : len(samples_ns) - outer]
-        laps_ns = {
-            name: [int(np.concatenate([(b.laps_ns or {})[name] for b in own])[middle].mean())]
-            for name in own[0].laps_ns or {}
-        }
-        found.append(Block(process, 0, [int(samples_ns[middle].mean())], laps_ns=laps_ns))
-    return found
+    samples_ns = np.concatenate([turn.samples_ns for turn in turns])
+    outer = min(math.ceil(0.4 * len(samples_ns)), (len(samples_ns) - 1) // 2)
+    middle = np.argsort(samples_ns)[outer : len(samples_ns) - outer]
+    laps_ns = {
+        name: [int(np.concatenate([(turn.laps_ns or {})[name] for turn in turns])[middle].mean())]
+        for name in turns[0].laps_ns or {}
+    }
+    return replace(turns[0], samples_ns=[int(samples_ns[middle].mean())], laps_ns=laps_ns)
 
 
 def with_estimates(block: Block, estimates_ns: Mapping[str, int]) -> Block:
