@@ -87,7 +87,8 @@ def test_abs_operators_are_named_by_stage():
 def test_each_stage_is_profiled_alone(cli):
     done = cli("profile", "p.toml", "g.toml", "-p", "fp32", "--no-roofline", *QUICK)
     profiles = done.json["profiles"]
-    assert (done.code, "g: the shapes of its encoder change" in done.stderr) == (0, True)
+    assert (done.code, "g: the shapes of its decoder" in done.stderr) == (0, True)
+    assert done.json["differences"] == []  # one stage is not compared with another
     assert [one["variant"] for one in profiles] == ["part=encode", "part=denoise", "part=decode"]
     has_tanh = [any(op["name"] == "Tanh" for op in one["by_type"]) for one in profiles]
     assert has_tanh == [False, True, False]

@@ -91,7 +91,13 @@ class Preparer:
         planned = {}
         for name, part in sampled_parts(case, self.probe).items():
             with naming_part(name):
-                planned[name] = part, self.artifact(part, to_run)
+                try:
+                    planned[name] = part, self.artifact(part, to_run)
+                except CaseError as error:
+                    if error.code != "no_calibration" or not case.calibration:
+                        raise
+                    reason = "it is not called at this shape, so it has no inputs to calibrate on"
+                    raise CaseError(error.code, reason) from error
         if to_run:
             runtimes = {name: self.probe.runtime(one.target) for name, (one, _) in planned.items()}
             require_one_interpreter(runtimes)

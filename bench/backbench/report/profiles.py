@@ -7,6 +7,7 @@ from backbench.analysis import counterparts, layer_errors, operator_totals
 from backbench.backends.catalog import installed
 from backbench.grouping import group_by
 from backbench.records.profiles import Difference, Layer, Op, OperatorProfile, Total
+from backbench.scenario.parts import part_named_in
 from backbench.wording import UNKNOWN, Column, Table, cosine, count, decibels, listing, number
 
 Pair = tuple[OperatorProfile, OperatorProfile]
@@ -145,7 +146,8 @@ def pairs(heads: Sequence[OperatorProfile], bases: Sequence[OperatorProfile]) ->
         matches, _ = counterparts.match(bases, heads)
         return [(base, head) for base, head in matches if base]
     found = []
-    for first, *others in group_by(heads, group_key).values():
+    alike = group_by(heads, lambda profile: (group_key(profile), part_named_in(profile.variant)))
+    for first, *others in alike.values():
         leads = {(first.target, first.variant): first}
         for profile in others:
             lead = leads.setdefault((profile.target, profile.variant), profile)

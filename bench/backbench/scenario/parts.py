@@ -42,6 +42,12 @@ def extreme_shapes(pick: Callable[[Sequence[int]], int], all_shapes: Sequence[Sh
     }
 
 
+def part_named_in(variant: str) -> str | None:
+    """Find the part's name in the variant of a part's case."""
+    key, _, name = variant.rpartition(",")[2].partition("=")
+    return name if key == "part" else None
+
+
 def _bounds(use: PartUse, ends: list[PartUse]) -> list[Shapes]:
     """Give a part's min, opt and max shapes, from its uses at those of the whole."""
     least = extreme_shapes(min, [one.least for one in (use, *ends)])

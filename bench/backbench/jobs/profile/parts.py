@@ -51,15 +51,21 @@ def _profiled_as(case: Case, probe: Probe) -> list[Case]:
     if not (assembly := case.model.assembly) or case.workload.name != assembly.workload.name:
         return [case]
     parts = sampled_parts(case, probe)
-    for name, part in parts.items():
-        if part.dynamic:
-            raise BackbenchError(
-                f"{case.scenario}: the shapes of its {name} change from call to call, so no one "
-                f"profile is true of it; to profile one call, run `{_command_for(part)}`"
-            )
+    if varying := _varying_parts(case):
+        name = max(varying, key=lambda name: parts[name].model.size_bytes)
+        raise BackbenchError(
+            f"{case.scenario}: the shapes of its {name} change from call to call, so no one "
+            f"profile is true of it; to profile one call, run `{_command_for(parts[name])}`"
+        )
     one_sample = case.definition.accuracy.replace(samples=None)
     definition = case.definition.replace(accuracy=one_sample, task=None)
     return [replace(part, definition=definition) for part in parts.values()]
+
+
+def _varying_parts(case: Case) -> list[str]:
+    """Name the parts whose shapes change within one call of the whole."""
+    uses = case.model.assembly.uses(case.point.shapes) if case.model.assembly else {}
+    return [name for name, use in uses.items() if use.least != use.most]
 
 
 def _command_for(part: Case) -> str:
@@ -84,7 +90,7 @@ def operators_of(sides: Sequence[PreparedCase], workspace: Workspace) -> list[li
     A side has none if any of its parts has no measured profile.
     """
     each = [part for side in sides for part in side.prepared_parts.values()]
-    if any(part.case.dynamic for part in each):
+    if any(_varying_parts(side.case) for side in sides):
         return [[] for _ in sides]
     alone = [_alone(part, workspace) for part in each]
     profiled = iter(operators.profile_together(alone, operators.Brief(), workspace, NO_RUN))
