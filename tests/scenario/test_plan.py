@@ -105,10 +105,15 @@ def test_the_default_suite_has_the_large_cases_and_needs_no_network():
         installed(),
         Cache(),
         SimpleNamespace(
-            usable_targets=lambda: targets, describe=print, start_service=print, activity=print
+            usable_targets=lambda: targets,
+            precisions=lambda target: ["fp32", "int8-weights"],
+            describe=print,
+            start_service=print,
+            activity=print,
         ),
     ).plan(shipped)
-    assert all(plan.scenario.model.startswith("builtin:") for plan in plans)
+    for scenario in (loaded.scenario for loaded in shipped):
+        assert all(one.model.startswith("builtin:") for one in scenario.stage or [scenario])
     assert {case.id for plan in plans for case in plan.cases} >= {
         *(
             f"vae-decoder/openvino:cpu/{precision}/side=64"
@@ -117,4 +122,6 @@ def test_the_default_suite_has_the_large_cases_and_needs_no_network():
         *(f"text-encoder/{target}/fp32/seq=256" for target in targets),
         "text-encoder/npu:emulated/int16/seq=256",
         "action-dit-170m/openvino:cpu/fp32/fixed",
+        *(f"decoder/{target}/fp32/prompt_tokens=32,new_tokens=32" for target in targets),
+        "text-to-image/openvino:cpu/fp32/seq=32,side=8",
     }

@@ -14,7 +14,7 @@ from backbench.models.builtin.timesteps import count_down
 _LATENTS: list[int | str] = [1, 4, "height", "width"]
 
 
-def build(width: int = 64, text_width: int = 768, steps: int = 20) -> Builder:
+def build(width: int = 128, text_width: int = 768, steps: int = 20) -> Builder:
     """Build the step. The U-Net's three levels have 1, 2 and 4 times `width` channels."""
     if width % GROUPS:
         raise ValueError(f"width must be a multiple of {GROUPS}")
