@@ -134,16 +134,12 @@ class RunnerService:
         runner = cast("PipelineRunner", self._runner)
         self._repeats = runner.stage_results(self._read_inputs(inputs))
 
-    def next_repeat(self, outputs: Path, inputs: Path | None = None) -> tuple[str, int] | None:
-        """Run one more repeat, and return its stage and its number, or None after the last.
-
-        Its outputs are written, and so are its inputs if it is the stage's first.
-        """
+    def next_repeat(self, outputs: Path) -> tuple[str, int] | None:
+        """Write one more repeat's outputs. Return its stage and number, or None after the last."""
         if not (repeat := next(self._repeats, None)):
             return None
         write_tensors(outputs, flatten(repeat.outputs))
-        if inputs and repeat.number == 0:
-            write_tensors(inputs, repeat.inputs)
+
         return repeat.part, repeat.number
 
     def _read_inputs(self, path: Path) -> Tensors:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import small_models as models
+from backbench.models.padding_masks import stage_paddings
 
 STEP = """step (float[8, 32] x, float[8, 32] cond) => (float[8, 32] y) {
     both = Add(x, cond)
@@ -91,3 +92,25 @@ def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cl
     nodes = csv.DictReader(Path("report/nodes.csv").read_text("utf-8").splitlines())
     assert {node["stage"] for node in nodes} == {"step"}
     assert "Nodes of the stage step of" in Path("report/index.html").read_text("utf-8")
+
+
+def test_padding_is_left_out_of_a_stage_that_does_not_take_the_mask(plan):
+    embed = """embed (float[1, seq, 32] x, int64[1, seq] attention_mask) => (float[1, seq, 32] y) {
+        mask = Cast<to = 1>(attention_mask)
+        column = Unsqueeze(mask, last)
+        y = Mul(x, column)
+    }"""
+    models.save("embed.onnx", embed, last=np.array([2]))
+    models.save("mix.onnx", "mix (float[1, n, 32] a) => (float[1, n, 32] b) { b = Tanh(a) }")
+    pool = "pool (float[1, n, 32] c) => (float[1, 1, 32] d) { d = ReduceMean<axes = [1]>(c) }"
+    models.save("pool.onnx", pool)
+    (case, *_) = plan("""dims.seq = 4
+        stage = [
+            { name = "embed", model = "embed.onnx" },
+            { name = "mix", model = "mix.onnx", feed = { a = "embed.y" } },
+            { name = "pool", model = "pool.onnx", feed = { c = "mix.b" } },
+        ]""").cases
+    sample = {"x": models.normal(1, 4, 32), "attention_mask": np.array([[1, 1, 1, 0]])}
+    found = stage_paddings(case.source, lambda: sample)
+    assert found["mix"].real("b", (1, 4, 32))[0, :, 0].tolist() == [True, True, True, False]
+    assert found["pool"].real("d", (1, 1, 32)) is None

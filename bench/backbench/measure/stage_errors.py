@@ -13,11 +13,10 @@ from backbench.errors import CaseError
 from backbench.measure.reference import Reference
 from backbench.models.label_outputs import label_outputs
 from backbench.models.model import Model
-from backbench.models.padding_masks import padding_of
+from backbench.models.padding_masks import stage_paddings
 from backbench.scenario.cases import Case, Sample
 from backbench.stats import accuracy
 from backbench.stats.output_errors import Cause, OutputErrors
-from backbench.stats.padding import Padding
 from backbench_runners.service import RunnerService
 from backbench_runners.tensor_files import read_tensors
 
@@ -65,17 +64,17 @@ class _Comparer:
     ) -> None:
         assert source.assembly
         self._source, self._worker, self._exact, self._workspace = source, worker, exact, workspace
+        self._got, self._want = (workspace.scratch / f"{name}.npz" for name in ("got", "want"))
         self._models = {part.name: part.model for part in source.assembly.parts}
         # The last stage's outputs are the pipeline's, and are judged just as the row's figures are.
         self._models[source.assembly.parts[-1].name] = source
         self._labels = {name: label_outputs(model) for name, model in self._models.items()}
-        self._got, self._want, self._inputs = (
-            workspace.scratch / f"stage-{name}.npz" for name in ("got", "want", "inputs")
-        )
+
         self.found: dict[str, list[OutputErrors]] = {name: [] for name in self._models}
 
     def add(self, sample: Sample) -> None:
-        path, padding = self._workspace.sample_file(sample), Padding()
+        path = self._workspace.sample_file(sample)
+        paddings = stage_paddings(self._source, sample.tensors)
         self._worker.start_stages(path)
         with _of_reference():
             self._exact.start_stages(path)
@@ -85,23 +84,17 @@ class _Comparer:
             if number == len(repeats):
                 labels = self._labels[stage]
                 repeats.append(OutputErrors(model.outputs, model.random_outputs, labels))
-            if number == 0:
-                padding = self._padding(model, sample)
+
             got, want = read_tensors(self._got), read_tensors(self._want)
-            repeats[number].add(*padding.select_outputs(got, want))
+            repeats[number].add(*paddings[stage].select_outputs(got, want))
 
     def _advance(self) -> tuple[str, int] | None:
         """Have both sides run one more repeat, and say which it was."""
         ran = self._worker.next_repeat(self._got)
         with _of_reference():
-            if self._exact.next_repeat(self._want, self._inputs) != ran:
+            if self._exact.next_repeat(self._want) != ran:
                 raise _NoReferenceError("the reference has other stages or repeats")
         return ran
-
-    def _padding(self, model: Model, sample: Sample) -> Padding:
-        if model is self._source:
-            return padding_of(model, sample.tensors)
-        return padding_of(model, lambda: read_tensors(self._inputs))
 
 
 def _worst(found: OutputErrors) -> accuracy.Error | None:

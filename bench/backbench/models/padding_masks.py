@@ -27,6 +27,7 @@ _NEUTRAL_WORDS = {
 _SEQUENCE_WORDS = {"ids", "embeds", "features", "values"}
 _ROLE_WORDS = {"input", "inputs", "word", "token", "type", "segment", "position"}
 _found_axes: dict[str, PositionAxes] = {}
+_found_in_stages: dict[str, dict[str, PositionAxes]] = {}
 
 
 def padding_masks(model: Model, sample: Tensors) -> dict[str, NDArray[np.bool_]]:
@@ -64,6 +65,17 @@ def padding_of(model: Model, read_sample: Callable[[], Tensors]) -> Padding:
     return Padding(masks, _found_axes[key])
 
 
+def stage_paddings(model: Model, read_sample: Callable[[], Tensors]) -> dict[str, Padding]:
+    """Find where a sample is padded in each stage of a pipeline, by the stage's name."""
+    pipeline = model.assembly
+    assert isinstance(pipeline, Pipeline)
+    if not (masks := padding_of(model, read_sample).masks):
+        return {part.name: Padding() for part in pipeline.parts}
+    shapes = {name: list(values.shape) for name, values in read_sample().items()}
+    found = _through_stages(model.digest, pipeline, shapes, masks)
+    return {stage: Padding(masks, axes) for stage, axes in found.items()}
+
+
 def _own_name(model: Model, name: str) -> str:
     """Give an input's name without that of its stage."""
     takers = model.assembly.takers(name) if model.assembly else []
@@ -76,15 +88,20 @@ def _words(name: str) -> set[str]:
 
 def _position_axes(model: Model, shapes: Shapes, masks: Collection[str]) -> PositionAxes:
     if isinstance(model.assembly, Pipeline):
-        return _through_stages(model.assembly, shapes, masks)
+        by_stage = _through_stages(model.digest, model.assembly, shapes, masks)
+        return by_stage[model.assembly.last_part.name]
     found = _through_operators(model, shapes, masks) if model.outline else {}
     if len(masks) == 1 and not found.keys() >= set(model.outputs):
         return _through_sizes(model, shapes, *masks) | found
     return found
 
 
-def _through_stages(pipeline: Pipeline, shapes: Shapes, masks: Collection[str]) -> PositionAxes:
-    """Follow each mask's axes from the stages that take it, along the feeds, to the last stage."""
+def _through_stages(
+    digest: str, pipeline: Pipeline, shapes: Shapes, masks: Collection[str]
+) -> dict[str, PositionAxes]:
+    """Follow each mask's axes from the stages that take it, along the feeds, to all outputs."""
+    if known := _found_in_stages.get(key := content_key(digest, shapes, list(masks))):
+        return known
     uses = pipeline.uses(shapes)
     found: dict[str, PositionAxes] = {}
     for part, stage in zip(pipeline.parts, pipeline.stages, strict=True):
@@ -99,8 +116,13 @@ def _through_stages(pipeline: Pipeline, shapes: Shapes, masks: Collection[str]) 
         for tensor, axis in _carried(part.model, use.shapes, fed):
             if axis not in own.setdefault(tensor, []):
                 own[tensor].append(axis)
-    last = pipeline.last_part
-    return {name: axes for name, axes in found[last.name].items() if name in last.model.outputs}
+    _found_in_stages[key] = {
+        part.name: {
+            name: axes for name, axes in found[part.name].items() if name in part.model.outputs
+        }
+        for part in pipeline.parts
+    }
+    return _found_in_stages[key]
 
 
 def _carried(model: Model, shapes: Shapes, fed: PositionAxes) -> Iterator[tuple[str, PositionAxis]]:
