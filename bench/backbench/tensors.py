@@ -1,14 +1,10 @@
 """A model's inputs, as both models and samples know them."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from backbench.errors import BackbenchError
-
-_T = TypeVar("_T")
 Axis = int | str
 Control = float | tuple[float, ...]
 """One value for a whole input, or one for each element along its last axis."""
@@ -40,12 +36,3 @@ class ModelInput:
 def axis_name(input_name: str, axis: int) -> str:
     """Make the name that a dynamic axis goes by when the model gives it none."""
     return f"{input_name}_{axis}"
-
-
-def by_own_name(given: Mapping[str, _T], inputs: Iterable[ModelInput], where: str) -> dict[str, _T]:
-    """Put each input's own name in place of an alias. Unknown names stay as they are."""
-    own = {alias: one.name for one in inputs for alias in one.aliases}
-    for name in given.keys() & own.keys():
-        if own[name] in given:
-            raise BackbenchError(f"{where}: {name!r} and {own[name]!r} are one input; keep one")
-    return {own.get(name, name): value for name, value in given.items()}

@@ -264,10 +264,7 @@ class Runner(ABC):
         return None
 
     def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> BufferedCall | None:
-        """Do as `bind` or `bind_concurrent` does, for a pipeline's stage. It may keep the arrays.
-
-        Without this, a stage is bound again whenever its inputs change, which counts as hand-over.
-        """
+        """Bind a stage, on arrays that it may keep. With None, each hand-over calls `bind`."""
         return None
 
     @abstractmethod

@@ -15,9 +15,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from backbench import file_kinds
+from backbench.data.input_aliases import by_own_name
 from backbench.errors import BackbenchError
 from backbench.files import content_key
-from backbench.tensors import ModelInput, by_own_name
+from backbench.tensors import ModelInput
 from backbench.validation import check_names
 from backbench_runners.output_parts import owner
 from backbench_runners.protocol import Tensors

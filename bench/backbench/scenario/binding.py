@@ -6,13 +6,13 @@ import math
 from collections.abc import Mapping
 from itertools import chain, product
 
+from backbench.data.input_aliases import by_own_name
 from backbench.errors import BackbenchError
 from backbench.models.model import Model
 from backbench.records.schema import Selection
 from backbench.scenario.expressions import Expression, completed, lacking
 from backbench.scenario.schema import Dim, Scenario
 from backbench.scenario.shapes import Point, ShapeProfile, Signature, Sizes, point_at
-from backbench.tensors import by_own_name
 from backbench.wording import listing, shell_word
 from backbench_runners.protocol import Shapes
 

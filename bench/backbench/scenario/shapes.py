@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from backbench.data.input_aliases import by_own_name
 from backbench.data.samples import MAX_SAMPLE_BYTES
 from backbench.errors import BackbenchError
 from backbench.models import builtin, sources
@@ -11,7 +12,7 @@ from backbench.models.model import Model
 from backbench.records.schema import Selection
 from backbench.scenario.expressions import Expression, among, completed
 from backbench.scenario.schema import InputSpec, Scenario
-from backbench.tensors import Axis, ModelInput, axis_name, by_own_name
+from backbench.tensors import Axis, ModelInput, axis_name
 from backbench.validation import check_names
 from backbench.wording import shell_word, toml_key
 from backbench_runners.protocol import Shapes
