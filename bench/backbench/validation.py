@@ -119,7 +119,8 @@ def _explain(details: ErrorDetails, root: type[BaseModel]) -> str:
         name, tables = str(location[-1]), dict(_tables(root, ()))
         beside = next(names for place, names in tables.items() if _fits(place, location[:-1]))
         advice = suggest(name, beside)
-        if homes := [".".join(place) for place, names in tables.items() if name in names]:
+        homes = [".".join(place) for place, names in tables.items() if name in names]
+        if homes and f"{name}s" not in beside:  # a missing plural is the likelier mistake
             where = " or ".join(f"in `{home}`" if home else "at the top" for home in homes[:3])
             return f"unknown key `{key}`: `{name}` belongs {where}; here, {advice}"
         return f"unknown key `{key}`; {advice}"
