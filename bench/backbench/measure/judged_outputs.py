@@ -21,12 +21,14 @@ def judged_outputs(
     loadable = prepared.loadable
     assert loadable
     runs_with = loadable.key, loadable.runtime.python, case.target, case.precision, case.threads
+    shared = workspace.scratch / "judged"  # the scratch folder's own tensors go after each shape
     for sample in samples:
         path = workspace.scratch / "outputs.npz"
         key = content_key(runs_with, case.options.options, sample.key)
-        kept = workspace.scratch / f"judged-{key}.npz" if sample.has_own_shape else None
+        kept = shared / f"{key}.npz" if sample.has_own_shape else None
         if not (kept and kept.exists()):
             service.evaluate(workspace.sample_file(sample), path)
             if kept:
+                shared.mkdir(exist_ok=True)
                 path.replace(kept)
         yield read_tensors(kept or path)
