@@ -41,6 +41,9 @@ class GrowingDecoder(Decoder):
     An I/O binding would do the same, but binding every tensor anew takes twice as long.
     """
 
+    _grown: Any
+    """A vector that starts with the decoder's own keys and values, in the layout's order."""
+
     def __init__(self, session: Any, spec: LoadSpec, layout: DecoderLayout) -> None:
         self._caches, self._logits_name = layout.caches, layout.logits
         self._types = _port_types(session, layout)
