@@ -144,10 +144,10 @@ class Queue:
             requests = len(served.latencies_ns)
             utilization = rate_per_s * served.totals.busy_ns / (requests * servers * _S)
             if served.totals.unserved or utilization >= 1:
-                return RateTrial(rate_per_s, None, requests, is_in_budget=False), served.busy_ns
+                return RateTrial(rate_per_s, None, requests, is_in_budget=False), served.occupied_ns
             tail_ns = rate_search.p99_ns(served.latencies_ns)
             trial = RateTrial(rate_per_s, tail_ns / 1e6, requests, tail_ns <= budget_ns)
-            return trial, served.busy_ns
+            return trial, served.occupied_ns
 
         deadline_ns = clock.now_ns() + _LONGEST_SEARCH_NS
         return rate_search.search(

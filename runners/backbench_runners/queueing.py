@@ -67,8 +67,8 @@ class Served:
     totals: QueueTotals
     backlog_ns: list[int]
     """How long after the last arrival each server was busy."""
-    busy_ns: list[int]
-    """How long each request kept its server busy."""
+    occupied_ns: list[int]
+    """How long each request kept its server from the next, with any stall before its call."""
 
 
 def serve(
@@ -83,7 +83,7 @@ def serve(
     A model's state is reset after each call. That delays the next request only if it is waiting.
     """
     waiting, lock, stop = iter(enumerate(due_ns)), threading.Lock(), threading.Event()
-    done: list[tuple[int, int, int, int]] = []
+    done: list[tuple[int, int, int, int, int]] = []
     for call in calls:
         if isinstance(call, StatefulCall):
             call.reset()
@@ -105,8 +105,9 @@ def serve(
                     reset()
                     busy = clock.now_ns() - start
                 began = max(due, free_ns, start - origin_ns - OVERSHOOT_NS)
+                occupied = began + busy - max(due, free_ns)
                 free_ns = began + busy
-                done.append((number, began - due + service, service, busy))
+                done.append((number, began - due + service, service, busy, occupied))
                 if began - due > longest_wait_ns:
                     break
         finally:
@@ -124,6 +125,6 @@ def serve(
     finally:
         if collecting:
             gc.enable()
-    _, latencies, services, busy = zip(*sorted(done), strict=True)
+    _, latencies, services, busy, occupied = zip(*sorted(done), strict=True)
     totals = QueueTotals(sum(services), sum(busy), max(busy), len(due_ns) - len(done))
-    return Served(list(latencies), totals, left_ns, list(busy))
+    return Served(list(latencies), totals, left_ns, list(occupied))

@@ -62,7 +62,9 @@ def test_latencies_follow_lindleys_recursion_however_late_a_sleep_ends(overshoot
 
 def test_a_stall_while_it_sleeps_counts():
     time = FakeTime([MS], overshoot_ns=1000 * MS)
-    assert serve([time.call], [MS], [0], np.inf, time.clock).latencies_ns[0] > 980 * MS
+    served = serve([time.call], [MS], [0], np.inf, time.clock)
+    assert served.latencies_ns[0] > 980 * MS
+    assert served.occupied_ns == served.latencies_ns  # so a search for the highest rate sees it
 
 
 def test_a_reset_delays_only_a_request_that_waits():
