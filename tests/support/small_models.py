@@ -114,9 +114,8 @@ WORKLOADS = {
     "builtin:text-encoder?width=128&depth=1&vocab=99": ["seq=8"],
     "builtin:text-encoder?width=128&depth=1&vocab=99&layout=ane": ["seq=8"],
     "builtin:action-dit-1b?width=128&depth=2&heads=2&image_tokens=9": [],
-    "builtin:denoiser?width=32&text_width=16": ["side=4"],
 }
-"""Each built-in architecture that needs no cache, at a small size, with dimensions to run it at."""
+"""Every built-in graph with one output, at a small size, with the dimensions to run it at."""
 
 
 def sqnr_db(output, truth):
