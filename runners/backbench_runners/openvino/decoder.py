@@ -17,8 +17,8 @@ from backbench_runners.protocol import Tensors
 
 # The base class's method: the Python wrapper around it adds tens of microseconds.
 _infer = ov.InferRequest.__mro__[1].infer
-_LAST_ROW = {BEAM: np.zeros(1, np.int32), FIRST_ROW: np.array([-1], np.int64)}
-_ALL_ROWS = _LAST_ROW | {FIRST_ROW: np.array([0], np.int64)}
+_LAST_ROW: Tensors = {BEAM: np.zeros(1, np.int32), FIRST_ROW: np.array([-1], np.int64)}
+_ALL_ROWS: Tensors = _LAST_ROW | {FIRST_ROW: np.array([0], np.int64)}
 
 
 class _Request:
@@ -129,10 +129,10 @@ class HandingDecoder(OpenVinoDecoder):
         self._on_cpu = on_cpu
         self._first = _Request(compiled, request)
         self._pair = [_Request(compiled, compiled.create_infer_request()) for _ in range(2)]
-        self._past = [cache.past and compiled.input(cache.past) for cache in layout.caches]
+        self._past = [compiled.input(c.past) if c.past else None for c in layout.caches]
         self._present = [c.present and compiled.output(c.present) for c in layout.caches]
         for cache, port in zip(layout.caches, self._past, strict=True):
-            if cache.past:
+            if port is not None:
                 request.set_tensor(port, ov.Tensor(port.get_element_type(), cache.empty_shape))
         self.reset()
 
