@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from backbench.errors import BackbenchError
 from backbench.models.generation.config import DecoderConfig
@@ -101,7 +102,7 @@ def encoder_layout(model: Model, config: DecoderConfig) -> EncoderLayout:
 
 
 def _layout(model: Model, config: DecoderConfig, takes_prompt: bool) -> DecoderLayout:
-    pasts, roles = cache_inputs(model), dict[str, str]()
+    pasts, roles = cache_inputs(model), dict[str, Any]()
     others = [one for one in model.inputs if one not in pasts]
     if not any(_ROLES.get(one.name) == "tokens" for one in others):
         found = listing(repr(one.name) for one in others)
