@@ -52,6 +52,9 @@ def load(folder, form, convert=None, runner_class=OpenVinoRunner, **fields):
         PartSpec(name=n, runner="", spec=spec_of(m.path, uses[n].shapes, m.outputs, **fields))
         for n, m in models.items()
     ]
+    for index, part in enumerate(parts):
+        bounds = {"min_shapes": uses[part.name].least, "max_shapes": uses[part.name].most}
+        parts[index] = replace(part, spec=replace(part.spec, **bounds))
     if convert:
         convert(folder / parts[-1].spec.model, converted := folder / "converted.xml")
         parts[-1] = replace(parts[-1], spec=replace(parts[-1].spec, model=str(converted)))
