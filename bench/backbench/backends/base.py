@@ -41,6 +41,8 @@ class Backend(BackendTraits):
     """Whether its runner labels a kernel with compressed weights so, such as `int8-weights`."""
     load_template: Path | None = None
     """The Jinja template of the load.py that `optimize` writes; see `load_scripts`."""
+    decoder_template: Path | None = None
+    """Its part of a generation's load.py; see `generation_script`."""
     inspects: tuple[str, ...] = ()
     """The kinds of file that `inspect` reads, as an error message lists them."""
     reporting = Reporting()

@@ -19,6 +19,7 @@ class OnnxRuntimeBackend(Backend):
     runner = "backbench_runners.onnxruntime.runner:OnnxRuntimeRunner"
     libraries = ("onnxruntime",)
     load_template = Path(__file__).with_name("load.py.jinja")
+    decoder_template = Path(__file__).with_name("decoder.py.jinja")
     inspects = ("ONNX",)
     exact_options = {
         # Its fusions of QuantizeLinear and DequantizeLinear compute in int8, or skip a rounding.

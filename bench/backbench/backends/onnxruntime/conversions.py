@@ -12,6 +12,7 @@ from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import usable_cores
+from backbench.models.generation.head import head_layers
 from backbench.scenario.cases import Case, Sample
 from backbench.targets import device_of
 from backbench_runners.worker import Service
@@ -42,6 +43,8 @@ class Choices:
     fused: bool = False
     """Whether attention is fused into one operator before plain int8-dynamic."""
     block_size: int = 32
+    head_bits: int = 0
+    """If set, the bits of a decoder's output projection, in place of the precision's own."""
     float_products: bool = False
     """Whether compressed weights are multiplied with float activations, on a CPU too."""
 
@@ -147,10 +150,19 @@ def _to_blocks(precision: str, choices: Choices, case: Case, workspace: Workspac
     bits, size = WEIGHT_BITS[precision], choices.block_size
     in_int8 = device_of(case.target) == "cpu" and not choices.float_products
     converter, level = workspace.helpers.converter(_CONVERTER), _INT8_LEVEL if in_int8 else 0
+    head = head_layers(case.model, case.decoder.logits) if case.decoder else []
+    own_bits = dict.fromkeys(head, choices.head_bits) if choices.head_bits else {}
     convert = partial(
-        converter.to_blocks, bits=bits, block_size=size, level=level, **_scope(choices, case)
+        converter.to_blocks,
+        bits=bits,
+        own_bits=own_bits,
+        block_size=size,
+        level=level,
+        **_scope(choices, case),
     )
     text = f"int{bits} weights in blocks of {size}, MatMulNBits at accuracy level {level}"
+    if own_bits:
+        text += f", the output projection in int{choices.head_bits}"
     return Conversion(precision, text, 0.5, convert)
 
 

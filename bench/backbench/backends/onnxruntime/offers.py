@@ -8,6 +8,7 @@ from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.onnxruntime.conversions import WEIGHT_BITS, is_convolutional
 from backbench.backends.static_int8 import static_candidates
 from backbench.backends.workspace import Workspace
+from backbench.models import weights
 from backbench.models.model import Model
 from backbench.models.rounding import Rounding
 from backbench.scenario.cases import Case, Recipe
@@ -19,6 +20,8 @@ _LEAST_TABLE_SHARE = 0.1
 
 
 def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
+    if case.decoder:
+        return _for_decoder(case)
     target, static = case.target, static_candidates(case, workspace)
     fp16, bf16 = (Candidate(target=target, precision=p, can_mix=True) for p in ("fp16", "bf16"))
     on_cpu = device_of(target) == "cpu"
@@ -42,6 +45,26 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     in_float = blocks("int8-weights", float_products=True, **small)
     for_memory = (replace(one, only_saves_memory=True) for one in (*with_tables, in_float))
     return [*for_time, blocks("int4-weights", **small), *for_memory]
+
+
+def _for_decoder(case: Case) -> list[Candidate]:
+    """A one-token step is bound by reading the weights, so their size counts most."""
+    blocks, dynamic = partial(_in_blocks, case.target), partial(_dynamic, case.target)
+    # No later layer evens out the error of the logits' product, so it suffers most from 4 bits.
+    int4 = [blocks("int4-weights", head_bits=8), blocks("int4-weights")]
+    if device_of(case.target) != "cpu":
+        fp16 = Candidate(target=case.target, precision="fp16", can_mix=True)
+        return [fp16, *int4, blocks("int8-weights")]
+    # A prompt's first token has far larger activations than the others, so each gets its own range.
+    closest = partial(dynamic, per_row=True, rotation=_ROTATION)
+    for_time = [
+        *(closest(), blocks("int8-weights", block_size=128), *int4),
+        *(blocks("int8-weights"), blocks("int4-weights", block_size=128), dynamic()),
+    ]
+    if not _has_large_tables(case.model):
+        return for_time
+    small = closest(tables=True), blocks("int4-weights", head_bits=8, tables=True)
+    return [*(replace(one, only_saves_memory=True) for one in small), *for_time]
 
 
 def settings(case: Case) -> list[Setting]:
@@ -73,7 +96,8 @@ def _dynamic(target: str, **chosen: str | int | float) -> Candidate:
 
 
 def _in_blocks(target: str, precision: str, **chosen: str | int | float) -> Candidate:
-    rounding = Rounding(activations="float", weight_bits=WEIGHT_BITS[precision], weight_group=32)
+    group = int(chosen.get("block_size", 32))
+    rounding = Rounding(activations="float", weight_bits=WEIGHT_BITS[precision], weight_group=group)
     return _candidate(target, precision, chosen, rounding, effort=1)
 
 
@@ -103,6 +127,6 @@ def _has_large_tables(model: Model) -> bool:
     if not model.outline:
         return False
     graph = model.outline.graph
-    gathered = {node.input[0] for node in graph.node if node.op_type == "Gather"}
+    gathered = {node.input[0] for node in weights.nodes(graph) if node.op_type == "Gather"}
     tables = (one for one in graph.initializer if one.name in gathered and len(one.dims) == 2)
     return sum(4 * math.prod(one.dims) for one in tables) >= _LEAST_TABLE_SHARE * model.size_bytes

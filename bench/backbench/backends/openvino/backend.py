@@ -39,6 +39,7 @@ class OpenVinoBackend(Backend):
     runner = "backbench_runners.openvino.runner:OpenVinoRunner"
     libraries = ("openvino", "nncf")
     load_template = Path(__file__).with_name("load.py.jinja")
+    decoder_template = Path(__file__).with_name("decoder.py.jinja")
     inspects = ("an OpenVINO IR",)
     exact_options = {
         "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",

@@ -35,11 +35,18 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     if case.model.stored_precision != "fp32" or (storage and storage.is_past_quantizing):
         return [bf16, fp16]
     compress = partial(offer, can_mix=True, effort=_COMPRESSING)
-    has_products = _is_mostly_products(case)
-    own, nncf = static_candidates(case, workspace), _nncf(case, has_products)
-    if has_products:
+    has_products, coarse = _is_mostly_products(case), Recipe(settings={"group_size": 128})
+    own = [] if case.decoder else static_candidates(case, workspace)
+    nncf = _nncf(case, has_products)
+    if case.decoder:  # a one-token step is bound by reading the weights
+        dynamic = _dynamic(replace(case, calibration=()))
+        found = [
+            *(*dynamic[:1], compress(precision="int8-weights")),
+            compress(precision="int4-weights", name="group=128", recipe=coarse),
+            *(compress(precision="int4-weights"), bf16, *dynamic[1:], fp16),
+        ]
+    elif has_products:
         dynamic = _dynamic(case)
-        coarse = Recipe(settings={"group_size": 128})
         found = [
             *(*dynamic[:1], *own[:1], bf16, *dynamic[1:2], *own[1:2]),
             compress(precision="int8-weights"),
@@ -139,7 +146,7 @@ def this_cpu() -> Cpu:
 def settings(case: Case) -> list[Setting]:
     device = device_of(case.target)
     if device == "cpu":
-        return cpu_settings(case, this_cpu())
+        return [*_cache_settings(case), *cpu_settings(case, this_cpu())]
     if device.startswith("gpu"):  # the host then waits for the GPU without sleeping
         return [Setting(name="throttle=high", options={"GPU_QUEUE_THROTTLE": "HIGH"})]
     if device.startswith("npu"):
@@ -148,6 +155,17 @@ def settings(case: Case) -> list[Setting]:
             found.append(Setting(name="qdq", options={"NPU_QDQ_OPTIMIZATION": "YES"}))
         return found
     return []
+
+
+def _cache_settings(case: Case) -> list[Setting]:
+    """Offer a narrower cache to a reduced precision. With one, fp32 would be no baseline."""
+    if not case.decoder or case.precision in ("fp32", "int8"):
+        return []
+    # Only a fused attention obeys it, and ONNX's plain products are not fused.
+    outline = case.model.outline
+    if outline and not any("Attention" in node.op_type for node in outline.graph.node):
+        return []
+    return [Setting(name=f"cache={t}", options={"KV_CACHE_PRECISION": t}) for t in ("u8", "f16")]
 
 
 def cpu_settings(case: Case, cpu: Cpu) -> list[Setting]:

@@ -1,6 +1,6 @@
 """Writes matrix products as ONNX Runtime's MatMulNBits, whose weights have a scale per block."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 import numpy as np
 
@@ -14,19 +14,28 @@ _OTHER_LAYERS = ("Conv", "ConvTranspose", "LSTM", "GRU", "RNN")
 
 
 def compress(
-    rewriter: Rewriter, bits: int, block_size: int, level: int, float_layers: Collection[str]
+    rewriter: Rewriter,
+    usual_bits: int,
+    block_size: int,
+    level: int,
+    float_layers: Collection[str],
+    own_bits: Mapping[str, int],
 ) -> None:
-    """`level` is the operator's `accuracy_level`: 4 lets it quantize its input to int8."""
+    """`level` is the operator's `accuracy_level`: 4 lets it quantize its input to int8.
+
+    `own_bits` has the layers that get other bits than the usual ones.
+    """
     # onnxruntime.quantization's MatMulNBitsQuantizer rounds with these two. It needs the package
     # onnx-ir and the whole model in memory, and leaves Gemm and transposed weights in float.
     from onnxruntime.capi._pybind_state import quantize_matmul_4bits, quantize_matmul_8bits
 
     _require_products(rewriter)
-    quantize = quantize_matmul_8bits if bits == 8 else quantize_matmul_4bits
-    per_byte, is_symmetric = 8 // bits, bits == 8
     shapes: dict[str, tuple[int, ...]] = {}
 
     def write(product: Product) -> None:
+        bits = own_bits.get(product.node.output[0], usual_bits)
+        quantize = quantize_matmul_8bits if bits == 8 else quantize_matmul_4bits
+        per_byte, is_symmetric = 8 // bits, bits == 8
         stem = f"{product.matrix.label}/int{bits}"
         names = [stem, f"{stem}/scales", *([] if is_symmetric else [f"{stem}/zeros"])]
         if stem not in shapes:

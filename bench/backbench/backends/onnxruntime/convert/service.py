@@ -72,9 +72,10 @@ class OnnxRuntimeService:
         level: int,
         tables: bool,
         float_layers: list[str],
+        own_bits: dict[str, int] | None = None,
     ) -> None:
         rewriter = Rewriter(source, destination, blocks.OPSET)
-        blocks.compress(rewriter, bits, block_size, level, float_layers)
+        blocks.compress(rewriter, bits, block_size, level, float_layers, own_bits or {})
         _save(rewriter, tables, float_layers)
 
 
