@@ -1,6 +1,7 @@
 """Fills a backend's template of load.py, which runs a model as it was measured."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -30,13 +31,6 @@ def render(
     Every `{{ value }}` becomes a Python literal, so a user's text stays data. A template must
     therefore not put one within a string or a comment.
     """
-    environment = jinja2.Environment(
-        finalize=literal,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
     inputs = (case.source if case.model.is_native else case.model).inputs
     fixed_axes = {
         axis: (one.name, at)
@@ -45,7 +39,8 @@ def render(
         if axis in spec.fixed_dims
     }
     checked = [case.point.shapes, *other_shapes]
-    return environment.from_string(template.read_text(encoding="utf-8")).render(
+    return filled(
+        template,
         model=model,
         settings=settings,
         spec=spec,
@@ -57,6 +52,28 @@ def render(
         fixed_shapes=[[shapes[one.name] for one in inputs] for shapes in checked],
         outputs=spec.output_names,
     )
+
+
+def filled(template: Path, **values: object) -> str:
+    """Fill a template, in which every `{{ value }}` becomes a Python literal."""
+    environment = jinja2.Environment(
+        finalize=literal,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return environment.from_string(template.read_text(encoding="utf-8")).render(values)
+
+
+def as_function(name: str, script: str) -> str:
+    """Wrap a rendered script in a function that gives what its `load()` does.
+
+    Several scripts then share one file, and each keeps its names to itself.
+    """
+    code = script.split('"""', 2)[2].strip() if script.startswith('"""') else script.strip()
+    body = textwrap.indent(code.replace("\n\n\n", "\n\n") + "\n\nreturn load()", _INDENT)
+    return f"def {name}():\n{body}\n"
 
 
 def literal(value: object, depth: int = 0) -> str:

@@ -6,8 +6,12 @@ from backbench.records.row import Record
 from backbench.records.schema import CaseRecord, Header
 
 Goal = Literal["latency", "memory"]
-Outcome = Literal["passed", "missed", "hopeless", "untried", "unusable"]
-"""A hopeless candidate was no better than one that passed. For an untried one, time ran out."""
+Outcome = Literal["passed", "missed", "hopeless", "untried", "unusable", "overloaded"]
+"""A hopeless candidate was no better than one that passed. For an untried one, time ran out.
+
+An overloaded one did not keep up with the scenario's load, or not within its `max_latency_ms`.
+"""
+Figure = Literal["latency_ms", "throughput_per_s", "p99_ms", "max_rate_per_s"]
 
 
 class FloatLayer(Record):
@@ -22,6 +26,18 @@ class FloatLayer(Record):
     reason: str
 
 
+class PartResult(Record):
+    """What a search has given one part of an assembly, such as a pipeline's stage, and why."""
+
+    part: str
+    target: str
+    precision: str
+    variant: str
+    share: float | None
+    """Its share of the baseline's time, or of its size if the goal is memory."""
+    reason: str
+
+
 class Result(Record):
     """A candidate's measurement, and its speed-up over the fastest fp32 case."""
 
@@ -31,11 +47,20 @@ class Result(Record):
     speedup_hi: float | None = None
     outcome: Outcome
     float_layers: list[FloatLayer] = []
+    parts: list[PartResult] = []
+    screened_as: str | None = None
+    """For a finalist under load, the id of its candidate, which was timed in single calls."""
+
+    @property
+    def candidate_id(self) -> str:
+        return self.screened_as or self.case.row.case_id
 
 
 class Search(Record):
     header: Header
     goal: Goal
+    speedup_of: Figure = "latency_ms"
+    """The column of the finalists' rows that their speed-ups compare."""
     tried: list[Result]
     """Every candidate, as one process measured it on the search's samples."""
     finalists: list[Result]

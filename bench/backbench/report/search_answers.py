@@ -9,10 +9,13 @@ from backbench.records.searches import Result, Search
 from backbench.report import search_notes, task_answers
 from backbench.report.search_tables import (
     case_label,
+    figure_name,
+    figure_text,
     flat_settings,
     gain_text,
     is_plain,
     is_same,
+    is_under_load,
     plain_name,
     time_text,
 )
@@ -64,11 +67,33 @@ def _lead(search: Search) -> list[str]:
 
 def _speed(search: Search) -> str:
     row, baseline = search.winner.case.row, search.baseline.case.row
+    if is_under_load(search):
+        return _speed_under_load(search)
     if is_same(search.winner, search.baseline):
         return f"It takes {time_text(row)}, and is the fastest {plain_name(search)} case."
     return (
         f"It is {gain_text(search.winner)} as fast as the fastest {plain_name(search)} case: "
         f"it takes {time_text(row)}, and {case_label(baseline)} takes {time_text(baseline)}."
+    )
+
+
+def _speed_under_load(search: Search) -> str:
+    row, baseline, plain = search.winner.case.row, search.baseline.case.row, plain_name(search)
+    load = f"With {count(row.requests or 1, 'call')} in flight"
+    if search.speedup_of == "max_rate_per_s":
+        load = f"Within a p99 of {number(row.latency_budget_ms)} ms"
+    elif row.rate_per_s:
+        load = f"At {row.rate_per_s:,g} requests per s"
+    text = f"{load}, its {figure_name(search)} is {figure_text(row, search)}"
+    if search.speedup_of == "latency_ms":
+        text += " (too few requests arrived for a p99)"
+    if is_same(search.winner, search.baseline):
+        return f"{text}, the best of the {plain} cases."
+    if search.winner.speedup is None:
+        return f"{text}. There is no speed-up, since {plain} has no such figure: {baseline.reason}."
+    return (
+        f"{text}. In that figure it is {gain_text(search.winner)} as good as the best {plain} "
+        f"case: {case_label(baseline)} has {figure_text(baseline, search)}."
     )
 
 
@@ -115,6 +140,12 @@ def _memory(search: Search) -> str:
 def _making(winner: Result) -> list[str]:
     row = winner.case.row
     found = [f"Recipe: {row.recipe}."] if row.recipe else []
+    for part in winner.parts:
+        recipe = f" [{part.variant}]" if part.variant else ""
+        share = "" if part.share is None else f" (a share of {part.share:.0%})"
+        found.append(
+            f"{part.part}{share} gets {part.target} {part.precision}{recipe}: {part.reason}."
+        )
     if layers := [layer.node for layer in winner.float_layers]:
         stay = "stays" if len(layers) == 1 else "stay"
         found.append(f"{count(len(layers), 'layer')} {stay} in float: {listing(layers, 3)}.")
@@ -129,7 +160,8 @@ def _settings(search: Search) -> list[str]:
     found = [count(winner.row.threads, "thread")] if winner.row.threads else []
     for path, value in flat_settings(winner.settings).items():
         if usual.get(path) != value and not path[-1].casefold().endswith("num_threads"):
-            found.append(f"{path[-1]}={value}")
+            part = f"{path[0]}: " if search.winner.parts else ""
+            found.append(f"{part}{path[-1]}={value}")
     return [f"Settings: {listing(found, 6)}."] if found else []
 
 

@@ -8,6 +8,7 @@ from backbench.records.searches import Result, Search
 
 _FACTS = {
     "goal",
+    "speedup_of",
     "rejected",
     "calibration_samples",
     "search_samples",

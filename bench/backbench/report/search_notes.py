@@ -62,6 +62,8 @@ def _turned_down(search: Search) -> list[str]:
         elif result.outcome == "missed":
             verdict = f"{lead} on the held-out samples {fault(row)}"
             found.append(task_answers.with_figures(verdict, row))
+        elif result.outcome == "overloaded":
+            found.append(f"{lead} it fails the load: {row.reason}.")
         else:
             found.append(f"{lead} it did not run again: {row.reason}.")
     has_missed = any(by_id[case_id].outcome == "missed" for case_id in search.rejected)
@@ -82,7 +84,7 @@ def _for_a_looser_gate(search: Search) -> list[str]:
     found = [_offer(one, search) for one in better(search.finalists)]
     if any(found) or not is_fp32:
         return list(filter(None, found))
-    finalists = {one.case.row.case_id for one in search.finalists}
+    finalists = {one.candidate_id for one in search.finalists}
     if unchecked := [one for one in better(search.tried) if one.case.row.case_id not in finalists]:
         best = unchecked[-1]
         if best.outcome == "passed":  # the gate did not keep it out
@@ -103,6 +105,8 @@ def _for_a_looser_gate(search: Search) -> list[str]:
 
 
 def _offer(result: Result, search: Search) -> str | None:
+    if result.outcome == "overloaded":
+        return None
     row = result.case.row
     searched = [one.case.row for one in search.tried if is_same(one, result)]
     if not (flags := _flags([row, *searched])):

@@ -8,9 +8,10 @@ from typing import Any
 
 from backbench.analysis import settling
 from backbench.analysis.looser_gates import NO_COSINE
+from backbench.precisions import MIXED
 from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import OfCase, Row
-from backbench.records.searches import FloatLayer, Result, Search
+from backbench.records.searches import FloatLayer, PartResult, Result, Search
 from backbench.report import task_figures
 from backbench.report.tables import latency_text
 from backbench.wording import UNKNOWN, Column, Table, cosine, decibels, number, whole
@@ -21,7 +22,22 @@ _OUTCOMES = {
     "hopeless": "dropped early",
     "untried": "out of time",
     "unusable": "did not run",
+    "overloaded": "overloaded",
 }
+_FIGURES = {
+    "latency_ms": ("median latency", "ms"),
+    "throughput_per_s": ("throughput", "items per s"),
+    "p99_ms": ("p99 latency", "ms"),
+    "max_rate_per_s": ("highest rate", "requests per s"),
+}
+_PARTS: tuple[Column[PartResult], ...] = (
+    Column("Part", lambda part: part.part, numeric=False),
+    Column("Share", lambda part: task_figures.percent(part.share)),
+    Column("Target", lambda part: part.target, numeric=False),
+    Column("Precision", lambda part: part.precision, numeric=False),
+    Column("Recipe", lambda part: part.variant, numeric=False),
+    Column("Reason", lambda part: part.reason, numeric=False),
+)
 _FLOAT_LAYERS: tuple[Column[FloatLayer], ...] = (
     Column("Layer", lambda layer: layer.node, numeric=False),
     Column("Operator", lambda layer: layer.op_type, numeric=False),
@@ -51,6 +67,20 @@ def time_text(row: Row) -> str:
     return latency_text(row, "no interval" if row.latency_lo_ms is None else "noisy timing")
 
 
+def is_under_load(search: Search) -> bool:
+    return bool(search.winner.screened_as)
+
+
+def figure_name(search: Search) -> str:
+    """Name the figure that the finalists' speed-ups are of."""
+    return _FIGURES[search.speedup_of][0]
+
+
+def figure_text(row: Row, search: Search) -> str:
+    value = getattr(row, search.speedup_of)
+    return UNKNOWN if value is None else f"{number(value)} {_FIGURES[search.speedup_of][1]}"
+
+
 def flat_settings(settings: Mapping[str, Any] | None) -> dict[tuple[str, ...], str]:
     """Write each of a runtime's settings as text, by the keys that lead to it."""
     found: dict[tuple[str, ...], str] = {}
@@ -63,22 +93,30 @@ def flat_settings(settings: Mapping[str, Any] | None) -> dict[tuple[str, ...], s
 
 
 def is_same(one: Result, other: Result) -> bool:
-    return one.case.row.case_id == other.case.row.case_id
+    return one.candidate_id == other.candidate_id
 
 
 def plain_name(search: Search) -> str:
-    """Name the baseline's precision, which is that of the model as it is stored."""
-    return search.baseline.case.row.precision
+    """Name the baseline's precision, which is that of the model as it is stored.
+
+    It is mixed only where the scenario sets the precisions of a pipeline's stages.
+    """
+    precision = search.baseline.case.row.precision
+    return "as-written" if precision == MIXED else precision
 
 
 def is_plain(result: Result, search: Search) -> bool:
-    return result.case.row.precision == plain_name(search)
+    def precisions(one: Result) -> list[str]:
+        return [one.case.row.precision, *(part.precision for part in one.parts)]
+
+    return precisions(result) == precisions(search.baseline)
 
 
 def numbers(search: Search) -> dict[str, int]:
     """Number the candidates by their ids, in the order in which they were tried."""
-    ids = dict.fromkeys(one.case.row.case_id for one in (*search.tried, *search.finalists))
-    return {case_id: at for at, case_id in enumerate(ids, start=1)}
+    results = [*search.tried, *search.finalists]
+    ids = list(dict.fromkeys(one.candidate_id for one in results))
+    return {one.case.row.case_id: ids.index(one.candidate_id) + 1 for one in results}
 
 
 @dataclass(frozen=True)
@@ -99,8 +137,11 @@ class Tables:
         def on_front(result: Result) -> str:
             return "yes" if any(is_same(one, result) for one in self.search.front) else ""
 
+        figure = _of_row("Latency", time_text)
+        if is_under_load(search := self.search):
+            figure = _of_row(figure_name(search).capitalize(), lambda row: figure_text(row, search))
         columns = [
-            *(self._number, _CASE, _of_row("Latency", time_text), self._speedup),
+            *(self._number, _CASE, figure, self._speedup),
             *(*self._quality(), _PEAK, _FILE, self._verdict),
             Column("Front", on_front, numeric=False),
         ]
@@ -134,12 +175,15 @@ class Tables:
             Column[Result]("Reason", lambda result: result.case.row.reason or "", numeric=False),
         ]
         title = "All that was tried (provisional: one process, and the search's own samples)"
+        if is_under_load(self.search):
+            title += ", timed in single calls"
         return Table(title, columns, self.search.tried, _row_style, is_open=True)
 
     @property
     def shown(self) -> list[Table]:
         """Those of a report's pages."""
-        every = self.finalists, self.float_layers, self.settings, self.tried
+        parts = Table("The winner's parts", _PARTS, self.search.winner.parts, is_open=True)
+        every = self.finalists, parts, self.float_layers, self.settings, self.tried
         return [table for table in every if table.rows]
 
     @property

@@ -55,6 +55,12 @@ class PartChoice:
     recipe: Recipe | None = None
     setup: Setup | None = None
     converted: Converted = False
+    model: Model | None = None
+    """The file that runs in place of the part's, which still gives the reference."""
+
+    @property
+    def has_float_layers(self) -> bool:
+        return bool(self.recipe and self.recipe.float_layers) or self.converted == MIXED
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -116,6 +122,8 @@ class Case:
     @property
     def is_mixed(self) -> bool:
         """Whether some layers are left in float on purpose, or its parts' precisions differ."""
+        if any(choice.has_float_layers for choice in self.part_choices.values()):
+            return True
         return bool(self.recipe.float_layers or self._other_precisions) or self.converted == MIXED
 
     @property

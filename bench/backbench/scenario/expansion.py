@@ -82,7 +82,10 @@ class Expander:
         if not opened.scenario.stage:
             return cases
         check_feeds(opened, profile)
-        return StagePlacer(opened, self.selection, self.catalog, self._own_precision).placed(cases)
+        placer = StagePlacer(
+            opened, self.selection, self.catalog, self._own_precision, self.open_model
+        )
+        return placer.placed(cases)
 
     def _multiplied(self, opened: OpenedScenario, profile: ShapeProfile) -> Iterator[Case]:
         scenario, source, selection = opened.scenario, opened.model, self.selection

@@ -30,7 +30,7 @@ _BLANK = re.compile(rf'\w+ = "{BLANK}"')
 _PACKAGE = Path(__file__).parents[1]
 _IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "shipped", _PACKAGE.parents[1] / "scenarios"
 SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
-_PATH_KEYS = ("model", "data", "calibration", "shape_ranges", "processor")
+_PATH_KEYS = ("own_model", "model", "data", "calibration", "shape_ranges", "processor")
 _T = TypeVar("_T", bound=StrictTable)
 
 

@@ -60,7 +60,8 @@ def _part_case(case: Case, part: Part, use: PartUse, ends: list[PartUse]) -> Cas
     target = choice.target or case.target
     own_options = case.options if target == case.target else case.definition.options_of(target)
     options, converted = choice.options or own_options, choice.converted or case.converted
-    precision, is_as_stored = _precision(case, choice, part.model)
+    model = choice.model or part.model
+    precision, is_as_stored = _precision(case, choice, model)
     is_as_the_whole = (target, precision) == (case.target, case.precision)
     bounds = _bounds(use, ends)
     return Case(
@@ -71,7 +72,7 @@ def _part_case(case: Case, part: Part, use: PartUse, ends: list[PartUse]) -> Cas
         variant=case.labelled(part=part.name).variant,
         definition=case.definition,
         source=_source(case, part),
-        model=part.model,
+        model=model,
         dynamic=bounds[0] != bounds[2],
         bounds=bounds,
         options=options,

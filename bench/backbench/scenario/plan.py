@@ -136,6 +136,8 @@ class Planner(Expander):
 
         cases = [case for group in groups for case in group.cases]
         models = [opened.model.digest, *(case.model.digest for case in cases)]
+        choices = (choice for case in cases for choice in case.part_choices.values())
+        models += [choice.model.digest for choice in choices if choice.model]
         setups = [setup.digest for case in cases for setup in _setups(case)]
         scoring = replace(task, why_no_kind="") if task else None  # that message may hold a path
         digest = content_key(scenario.model_dump(), models, _sample_keys(groups), setups, scoring)

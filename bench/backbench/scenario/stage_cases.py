@@ -4,12 +4,14 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from backbench.errors import BackbenchError
 from backbench.machine import usable_cores
 from backbench.models.model import Model
 from backbench.precisions import QUANTIZED
 from backbench.records.schema import Selection
+from backbench.scenario import interfaces
 from backbench.scenario.backend import AnyCatalog, FindSetup
 from backbench.scenario.cases import Case, PartChoice
 from backbench.scenario.opening import OpenedScenario
@@ -42,6 +44,7 @@ class StagePlacer:
     catalog: AnyCatalog
     stored_precision: Callable[[str, Model], str]
     """Names the one precision in which a target runs a file as it is."""
+    open_model: Callable[[str, Path, list[str]], Model]
 
     def placed(self, cases: Iterable[Case]) -> Iterator[Case]:
         """Yield one case for each way to run the stages. Cases that differ only in name are one."""
@@ -56,7 +59,17 @@ class StagePlacer:
     @cached_property
     def _models(self) -> dict[str, Model]:
         assert self.opened.model.assembly
-        return {part.name: part.model for part in self.opened.model.assembly.parts}
+        models = {part.name: part.model for part in self.opened.model.assembly.parts}
+        for stage in self.opened.scenario.stage:
+            if stage.own_model:
+                readers = [stage.target] if stage.target else self.selection.targets
+                try:
+                    own = self.open_model(stage.own_model, self.opened.folder, readers)
+                    interfaces.check_same(models[stage.name], own)
+                except BackbenchError as error:
+                    raise BackbenchError(f"stage {stage.name!r}: {error}") from error
+                models[stage.name] = own
+        return models
 
     @cached_property
     def _stages(self) -> list[Stage]:
@@ -102,11 +115,14 @@ class StagePlacer:
             if target not in self._setups:
                 backend, folder = self.catalog.backend(target), self.opened.folder
                 self._setups[target] = backend.setups(options, folder, self.selection)
+            with_own = options.replace(options=options.options | stage.options)
             is_own = stage.precision or precision != case.precision
             choices[stage.name] = PartChoice(
                 target=stage.target,
                 precision=precision if is_own else None,
-                options=options if stage.target else None,
+                options=with_own if stage.target else None,
+                model=self._models[stage.name] if stage.own_model else None,
+                converted=stage.converted,
                 setup=self._setups[target](self._models[stage.name], precision),
             )
             own = [one for one in (target, precision) if one not in (case.target, case.precision)]

@@ -5,7 +5,7 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -66,6 +66,12 @@ class Stage(StrictTable):
     """By default, the case's."""
     precision: PrecisionName | None = None
     """By default, the case's."""
+    own_model: Annotated[str, Field(min_length=1)] | None = None
+    """A file that runs in place of `model`, which still gives the reference."""
+    converted: bool | Literal["mixed"] = False
+    """Whether `own_model` is converted to `precision` already. "mixed" says: in part."""
+    options: dict[str, str] = {}
+    """Passed to this stage's runtime, beside its target's."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -105,6 +111,10 @@ def check_model_or_stages(scenario: "Scenario") -> None:
 
 def _check_stage(stage: Stage) -> None:
     where = f"stage {stage.name!r}"
+    if stage.converted and not (stage.own_model and stage.precision):
+        raise ValueError(f"{where}: `converted` needs `own_model` and `precision`")
+    if stage.options and not stage.target:
+        raise ValueError(f"{where}: `options` are for one runtime, so they need a `target`")
     for name, values in stage.schedule.items():
         if name in stage.feed:
             raise ValueError(f"{where}: input {name!r} is in both `feed` and `schedule`")

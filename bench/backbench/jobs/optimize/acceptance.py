@@ -1,12 +1,12 @@
 """Times the search's favourites afresh, and accepts one on samples that the search never saw."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from backbench.analysis.gate_use import loss
-from backbench.analysis.rankings import speedup
-from backbench.errors import nothing_could
-from backbench.jobs.optimize import reserve, shortlist
+from backbench.errors import BackbenchError, nothing_could
+from backbench.jobs.optimize import loads, reserve, shortlist
+from backbench.jobs.optimize.loads import Load
 from backbench.jobs.optimize.search import Searcher
 from backbench.jobs.optimize.trials import Trial
 from backbench.measure.forms import Measurement, PreparedCase
@@ -16,12 +16,14 @@ from backbench.measure.stop_rules import StopRule
 from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import OfRun, Row
 from backbench.records.schema import CaseRecord
-from backbench.records.searches import Goal, Result
+from backbench.records.searches import Figure, Goal, Result
 from backbench.scenario.cases import Case, Sample
 from backbench.stats.looks import MIN_PROCESSES
 
 _MOST_PROCESSES = 6
 _CLEAR_SAVING = 0.97
+_FOR_FINALISTS = 0.7
+"""The share of the time that choosing the finalists' settings under a load must leave."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Accepted:
     baseline: Result
     rejected: list[str]
     other_shapes: list[CaseRecord]
+    figure: Figure
+    """What the speed-ups are of."""
 
 
 @dataclass(eq=False)
@@ -67,10 +71,14 @@ def accept(
     held_out: Sequence[Sample],
     at_other_shapes: Callable[[Trial], list[Case]],
     run: OfRun,
+    load: Load | None = None,
 ) -> Accepted:
-    """Take the first favourite that passes at every shape and beats fp32, or else fp32."""
+    """Take the first favourite that passes at every shape and beats fp32, or else fp32.
+
+    With a `load`, all are measured under it, and one that fails it can't win.
+    """
     trials, clock = searcher.trials, searcher.trials.clock
-    floats, preferred = shortlist.best_floats(searcher), shortlist.favourites(searcher)
+    floats, preferred = shortlist.best_floats(searcher, bool(load)), shortlist.favourites(searcher)
     later_s = reserve.later_s(len(at_other_shapes(floats[0])), searcher)
 
     def left_s() -> float:
@@ -81,25 +89,35 @@ def accept(
     for trial in [*preferred[1:2], *reversed(misses), *preferred[2:]]:
         if left_s() > reserve.finalists_s(len(chosen) + 1, searcher):
             chosen.append(trial)
-    prepared = [trials.preparer.prepare(trials.case(one.candidate, held_out)) for one in chosen]
+    cases = [trials.case(one.candidate) for one in chosen]
+    if load:
+        kept_s = left_s() * _FOR_FINALISTS
+        cases = load.at_best_settings(cases, trials.preparer, lambda: left_s() > kept_s)
+    prepared = [trials.preparer.prepare(replace(case, samples=held_out)) for case in cases]
     brief = [one for trial, one in zip(chosen, prepared, strict=True) if trial in misses]
     ends = measure_each(prepared, Afresh(left_s, brief), trials.workspace)
     records = [to_record(end, run) for end in ends]
     if not (timed := [record for record in records[: len(floats)] if record.blocks]):
         raise nothing_could("run", (f"{one.row.target}: {one.row.reason}" for one in records))
-    fastest = min(timed, key=lambda record: record.row.latency_ms or 0)
+    figure: Figure = load.figure([record.row for record in records]) if load else "latency_ms"
+    fastest = min(timed, key=lambda record: loads.cost(record.row, figure))
+    if load:
+        fastest = timed[load.best([record.row for record in timed])]
     finalists = [
-        _Finalist(trial, one, _result(trial, record, fastest))
+        _Finalist(trial, one, _result(trial, record, fastest, figure, load))
         for trial, one, record in zip(chosen, prepared, records, strict=True)
     ]
+    for one in finalists:
+        one.result = one.result.replace(parts=searcher.explained(one.trial.candidate))
     baseline = finalists[records.index(fastest)]
     sound = [one for one in finalists[: len(floats)] if one.result.case.row.status == "ok"]
-    fp32 = min(sound or [baseline], key=lambda one: _cost(one.result, searcher.goal))
+    sound = [one for one in sound if one.result.outcome != "overloaded"]
+    fp32 = min(sound or [baseline], key=lambda one: _cost(one.result, searcher.goal, figure))
 
     rejected = []
     in_order = (one for trial in preferred for one in finalists if one.trial is trial)
     for winner in [*in_order, fp32]:
-        if winner is fp32 or _is_better(winner.result, fp32.result, searcher.goal):
+        if winner is fp32 or _is_better(winner.result, fp32.result, searcher.goal, figure):
             others = map(trials.preparer.prepare, at_other_shapes(winner.trial))
             checks = (check_untimed(one, trials.workspace) for one in others)
             winner.other_shapes = [to_record(check, run) for check in checks]
@@ -108,9 +126,13 @@ def accept(
                 break
             winner.result = _as_missed(winner.result, missed[0])
         rejected.append(winner.result.case.row.case_id)
-    results = [one.result for one in finalists]
+    if winner.result.outcome == "overloaded":
+        row = winner.result.case.row
+        problem = f"nothing within the gate meets `[throughput]`; {row.case_id}: {row.reason}"
+        raise BackbenchError(f"{problem}. Lower the load, or raise `max_latency_ms`")
+    results, shapes = [one.result for one in finalists], winner.other_shapes
     return Accepted(
-        results, winner.result, winner.prepared, baseline.result, rejected, winner.other_shapes
+        results, winner.result, winner.prepared, baseline.result, rejected, shapes, figure
     )
 
 
@@ -121,39 +143,51 @@ def _as_missed(result: Result, elsewhere: Row) -> Result:
     return result.replace(case=result.case.replace(row=row), outcome="missed")
 
 
-def front(finalists: Sequence[Result], goal: Goal) -> list[Result]:
+def front(finalists: Sequence[Result], goal: Goal, figure: Figure = "latency_ms") -> list[Result]:
     """Keep the finalists that no other beats in both the goal and the quality, the best first.
 
     Speed is judged by the paired speed-up that the chart draws. Close medians may rank otherwise.
     """
 
     def shown_cost(result: Result) -> float:
-        return -(result.speedup or 0) if goal == "latency" else _cost(result, goal)
+        has_speedup = goal == "latency" and result.speedup
+        return -(result.speedup or 0) if has_speedup else _cost(result, goal, figure)
 
-    usable = [one for one in finalists if one.outcome != "unusable"]
+    usable = [one for one in finalists if one.outcome not in ("unusable", "overloaded")]
     return shortlist.front(usable, shown_cost, lambda one: loss(one.case.row))
 
 
-def _cost(result: Result, goal: Goal) -> float:
+def _cost(result: Result, goal: Goal, figure: Figure) -> float:
     row = result.case.row
-    return (row.latency_ms if goal == "latency" else highest_peak_mib(row)) or float("inf")
+    return loads.cost(row, figure) if goal == "latency" else highest_peak_mib(row) or float("inf")
 
 
-def _result(trial: Trial, record: CaseRecord, baseline: CaseRecord) -> Result:
+def _result(
+    trial: Trial, record: CaseRecord, baseline: CaseRecord, figure: Figure, load: Load | None
+) -> Result:
     result = Result(case=record, outcome="unusable", float_layers=list(trial.float_layers))
+    if load:
+        result = result.replace(screened_as=trial.row.case_id)
     if not record.blocks:
         return result
     result = result.replace(outcome="passed" if record.row.is_trusted else "missed")
-    if record is baseline:
+    if load and record.row.status == "ok" and (reason := load.breach(record.row)):
+        told = record.replace(row=record.row.replace(reason=reason))
+        result = result.replace(case=told, outcome="overloaded")
+    if record is baseline and record.row.latency_ms:
         return result.replace(speedup=1.0, speedup_lo=1.0, speedup_hi=1.0)
-    ratio = speedup(record, baseline).ratio
+    if not (ratio := loads.gain(record, baseline, figure)):
+        return result
     return result.replace(speedup=ratio.value, speedup_lo=ratio.lo, speedup_hi=ratio.hi)
 
 
-def _is_better(result: Result, fp32: Result, goal: Goal) -> bool:
+def _is_better(result: Result, fp32: Result, goal: Goal, figure: Figure) -> bool:
     """Say whether a finalist has passed, and beats fp32 by more than chance."""
     if result.outcome != "passed":
         return False
+    if fp32.outcome == "overloaded":
+        return True
     if goal == "memory":
-        return _cost(result, goal) < _cost(fp32, goal) * _CLEAR_SAVING
-    return (speedup(result.case, fp32.case).ratio.lo or 0) > 1
+        return _cost(result, goal, figure) < _cost(fp32, goal, figure) * _CLEAR_SAVING
+    ratio = loads.gain(result.case, fp32.case, figure)
+    return not ratio or (ratio.lo or 0) > 1  # without a ratio, fp32 has no figure to beat

@@ -13,6 +13,7 @@ class Clock:
         """What the acceptance will need, and the search must leave."""
         self.ran_out = False
         """Whether some step was left out for lack of time."""
+        self._is_putting_off = False
         self._now_s, self._started_s = now_s, now_s()
         self._rates: dict[str, list[float]] = defaultdict(list)
 
@@ -25,8 +26,21 @@ class Clock:
         return share * (self.budget_s - self.reserved_s) - self.spent_s
 
     def allows(self, seconds: float, share: float = 1.0) -> bool:
-        self.ran_out |= not (fits := seconds <= self.left_s(share))
+        if not (fits := seconds <= self.left_s(share)):
+            self.note_left_out()
         return fits
+
+    def note_left_out(self) -> None:
+        self.ran_out |= not self._is_putting_off
+
+    @contextlib.contextmanager
+    def putting_off(self) -> Iterator[None]:
+        """Run steps that get another chance later, so that leaving one out loses nothing yet."""
+        self._is_putting_off = True
+        try:
+            yield
+        finally:
+            self._is_putting_off = False
 
     @contextlib.contextmanager
     def timing(self, step: str, amount: float = 1.0) -> Iterator[None]:

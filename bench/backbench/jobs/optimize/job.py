@@ -8,6 +8,7 @@ from backbench.files import content_key
 from backbench.jobs.optimize import acceptance, holdout, journal, reserve, shipping
 from backbench.jobs.optimize.acceptance import Accepted
 from backbench.jobs.optimize.clock import Clock
+from backbench.jobs.optimize.part_search import PartSearcher
 from backbench.jobs.optimize.search import Searcher
 from backbench.jobs.optimize.subject import Subject, subject_of
 from backbench.jobs.optimize.trials import Trial, Trials
@@ -57,19 +58,23 @@ def optimize(
             trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run)
 
             def announce(best: Trial, baseline: Trial) -> None:
-                reserve.reserve_time(searcher, len(subject.other_shapes))
+                reserve.reserve_time(searcher, len(subject.other_shapes), bool(subject.load))
                 gain = baseline.cost("latency") / best.cost("latency")
                 peak_mib = best.timed.row.peak_rss_mib if best.timed else None
                 progress.best(best.row.case_id, gain, peak_mib, clock.spent_s)
 
             named = [] if "all" in selection.precisions else selection.precisions
-            searcher = Searcher(trials, options.goal, named, selection.threads is None, announce)
+            # The threads that suit a single call say nothing of those that suit a load.
+            may_set_threads = selection.threads is None and not subject.load
+            kind = PartSearcher if subject.plan.cases[0].model.assembly else Searcher
+            searcher = kind(trials, options.goal, named, may_set_threads, announce)
             searcher.run()
             accepted = acceptance.accept(
                 searcher,
                 subject.samples.held_out,
                 lambda trial: subject.at_other_shapes(trial.candidate),
                 header.of_run,
+                subject.load,
             )
             search = _summed_up(header, subject, searcher, accepted, kept.earlier_trials)
             progress.activity(f"writing {options.output}")
@@ -86,11 +91,12 @@ def _summed_up(
     return Search(
         header=header.replace(case_ids=[one.case.row.case_id for one in accepted.finalists]),
         goal=goal,
+        speedup_of=accepted.figure,
         tried=[_result(trial, searcher) for trial in searcher.trials],
         finalists=accepted.finalists,
         winner=accepted.winner,
         baseline=accepted.baseline,
-        front=acceptance.front(accepted.finalists, goal),
+        front=acceptance.front(accepted.finalists, goal, accepted.figure),
         rejected=accepted.rejected,
         other_shapes=accepted.other_shapes,
         calibration_samples=holdout.count(accepted.prepared.case.calibration),
@@ -123,4 +129,10 @@ def _result(trial: Trial, searcher: Searcher) -> Result:
     elif trial.candidate.precision == "fp32":
         outcome = "passed" if trial.row.is_trusted else "missed"
     gain = trial.relative_time and searcher.baseline.cost("latency") / trial.relative_time
-    return Result(case=record, speedup=gain, outcome=outcome, float_layers=list(trial.float_layers))
+    return Result(
+        case=record,
+        speedup=gain,
+        outcome=outcome,
+        float_layers=list(trial.float_layers),
+        parts=searcher.explained(trial.candidate),
+    )

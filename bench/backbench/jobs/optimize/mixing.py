@@ -72,11 +72,13 @@ def mixes(
 ) -> list[Trial]:
     """Return the few mixes of a recipe that pass and are worth timing, the cheapest first.
 
-    `plain` is its target's fp32 trial. The work ends by `share` of the search's time. There are no
-    mixes if the device or the model's file has no fp32, or if no gate can judge the outputs.
+    `plain` is the trial without that recipe. The work ends by `share` of the search's time.
+    There are no mixes if the device or the model's file has no fp32, or if no gate can judge the
+    outputs.
     """
     clock, candidate = trials.clock, trial.candidate
-    has_fp32 = plain.is_eligible and trials.case(candidate).model.stored_precision == "fp32"
+    stored = trials.converted_case(candidate).model.stored_precision
+    has_fp32 = plain.is_eligible and stored == "fp32"
     if not (has_fp32 and trial.row.is_judged):
         return []
     build_s = trials.building_s(candidate) + clock.estimate_s("judge")
@@ -100,6 +102,9 @@ def mixes(
         forecast.add(plan, _error(mixed.row), mixed.passes)
         floats = sorted((x for x in found.layers if x.name in plan), key=lambda x: -shares[x.name])
         mixed.float_layers = [found.explained(x, search.cost_within(plan, x.name)) for x in floats]
+        if part := candidate.last_part:
+            own = (one.replace(node=f"{part}: {one.node}") for one in mixed.float_layers)
+            mixed.float_layers = [*plain.float_layers, *own]
         if mixed.passes:
             passed.insert(0, mixed)
             to_beat = cost * _WORTH_A_BUILD
@@ -109,8 +114,8 @@ def mixes(
 def _examined(
     trial: Trial, plain: Trial, trials: Trials, goal: Goal, share: float
 ) -> _Findings | None:
-    case = trials.case(trial.candidate)
-    rounding = trial.candidate.rounding or BY_PRECISION.get(trial.candidate.precision)
+    case = trials.converted_case(trial.candidate)
+    rounding = trial.candidate.rounding or BY_PRECISION.get(trial.candidate.latest.precision)
     if not rounding or not (graph := case.model.graph(case.point.shapes)):
         return None
     layers = layer_costs.convertible(graph, rounding, is_onnx=case.model.format == "onnx")
@@ -119,7 +124,9 @@ def _examined(
     errors = sensitivity.error_shares(layers, rounding, trial, trials, share)
     if goal == "memory":
         return _Findings(layers, errors, layer_costs.in_memory(layers, rounding), goal)
-    times = layer_costs.profiled_times(layers, plain, trial, trials, share)
+    times: Figures = {}
+    if not trial.candidate.parts:  # a profile is of one file
+        times = layer_costs.profiled_times(layers, plain, trial, trials, share)
     saved_ms = _latency_ms(plain) * (1 - trial.cost(goal) / plain.cost(goal))
     costs = layer_costs.in_time(layers, graph, times, saved_ms, rounding.activations == "static")
     return _Findings(layers, errors, costs, goal)

@@ -5,14 +5,17 @@ from backbench.jobs.optimize.search import Searcher
 _PLANNED_PROCESSES = 4
 _PLANNED_FINALISTS = 4
 _MOST_RESERVED = 0.4
+_RESERVED_FOR_LOAD = 0.5
 _WRITING_S = 5.0
 """Writing the folder and the report takes about 4 s for a real model."""
 
 
-def reserve_time(searcher: Searcher, other_shapes: int) -> None:
+def reserve_time(searcher: Searcher, other_shapes: int, has_load: bool = False) -> None:
     """Keep the search from using the time that the acceptance is likely to need."""
     clock = searcher.trials.clock
     timing_s = min(finalists_s(_PLANNED_FINALISTS, searcher), _MOST_RESERVED * clock.budget_s)
+    if has_load:
+        timing_s = _RESERVED_FOR_LOAD * clock.budget_s
     clock.reserved_s = timing_s + later_s(other_shapes, searcher)
 
 

@@ -13,7 +13,8 @@ from backbench.errors import CaseError, nothing_could
 from backbench.grouping import group_by
 from backbench.jobs.optimize import hopeless, mixing
 from backbench.jobs.optimize.trials import Trial, Trials
-from backbench.records.searches import Goal
+from backbench.records.searches import Goal, PartResult
+from backbench.scenario.cases import Case
 from backbench.targets import device_of
 
 _BATCH = 4
@@ -44,13 +45,12 @@ class Searcher:
         """Try whole recipes, then mixes, then settings, and then the recipes that were put off."""
         self._time_floats()
         offered = list(self._offered())
-        self._try_recipes(offered, _FIRST_RECIPES)
-        self.trials.clock.ran_out = False  # what was put off gets another chance below
+        with self.trials.clock.putting_off():
+            self._try_recipes(offered, _FIRST_RECIPES)
         self._settle_close_rivals(before_mixing=True)
         self._mix()
-        cut_mixing_short = self.trials.clock.ran_out
-        self._try_recipes(offered, _MIXING)
-        self.trials.clock.ran_out = cut_mixing_short  # the recipes, but no mix, get a last chance
+        with self.trials.clock.putting_off():
+            self._try_recipes(offered, _MIXING)
         self._settle_close_rivals()
         self._try_settings(self.best)
         if self.best.candidate.precision != "fp32":
@@ -60,6 +60,10 @@ class Searcher:
         self._try_recipes(offered, _LAST_RECIPES)
         if self.best is not best:
             self._try_settings(self.best)
+
+    def explained(self, candidate: Candidate) -> list[PartResult]:
+        """Say what each part gets in a candidate, and why. A single file has no parts."""
+        return []
 
     @property
     def floats(self) -> list[Trial]:
@@ -102,11 +106,11 @@ class Searcher:
         return filter(None, itertools.chain(*itertools.zip_longest(*by_target)))
 
     def _is_possible(self, candidate: Candidate) -> bool:
-        is_asked = not self.precisions or candidate.precision in self.precisions
+        is_asked = not self.precisions or candidate.latest.precision in self.precisions
         if not (is_asked and self._serves_goal(candidate)):
             return False
         with contextlib.suppress(CaseError):
-            return bool(self.trials.preparer.artifact(self.trials.case(candidate)))
+            return bool(self.trials.artifacts(self.trials.case(candidate)))
         return False
 
     def _serves_goal(self, offer: Candidate | Setting) -> bool:
@@ -180,7 +184,7 @@ class Searcher:
     def _mixable(self, trials: Iterable[Trial]) -> list[Trial]:
         """Take the most promising miss of each target and precision, the best first."""
         missed = (t for t in trials if t.candidate.can_mix and t.is_settled and not t.passes)
-        whole = (trial for trial in missed if not trial.candidate.recipe.float_layers)
+        whole = (trial for trial in missed if not trial.candidate.latest.recipe.float_layers)
         by_kind = group_by(sorted(whole, key=self._cost_if_mixed), lambda t: t.candidate.kind)
         return [alike[0] for alike in by_kind.values()]
 
@@ -190,7 +194,7 @@ class Searcher:
         return kept * self.cost(trial) + (1 - kept) * self.cost(self.baseline)
 
     def _try_settings(self, trial: Trial) -> None:
-        tried = [trial.candidate.with_setting(one) for one in self._settings(trial)]
+        tried = self._with_settings(trial)
         self.trials.time(tried, trial)
         others, to_beat = list(map(self.trials.of, tried)), self.cost(trial) * _CLEAR_GAIN
         if self.goal == "latency":  # of several settings without effect, one tends to be lucky
@@ -202,11 +206,17 @@ class Searcher:
             other.is_needless = spoils_fp32 or self.cost(other) > to_beat
         self._judge_contenders()
 
-    def _settings(self, trial: Trial) -> Iterable[Setting]:
-        case = self.trials.case(trial.candidate)
+    def _with_settings(self, trial: Trial) -> list[Candidate]:
+        return [trial.candidate.with_setting(one) for one in self._settings(trial)]
+
+    def _runtime_settings(self, case: Case) -> list[Setting]:
         own = installed().backend(case.target).settings(case)
         free = (one for one in own if not one.options.keys() & case.options.options.keys())
-        found = list(filter(self._serves_goal, free))
+        return list(filter(self._serves_goal, free))
+
+    def _settings(self, trial: Trial) -> Iterable[Setting]:
+        case = self.trials.case(trial.candidate)
+        found = self._runtime_settings(case)
         if not self.may_set_threads or case.options.threads:
             return [one for one in found if not one.threads]
         if device_of(case.target) == "cpu":

@@ -35,7 +35,7 @@ def error_shares(
 
     There are no figures for a model that is not ONNX, or if the measurement fails.
     """
-    case, row = trials.case(trial.candidate), trial.row
+    case, row = trials.converted_case(trial.candidate), trial.row
     if case.model.format != "onnx":
         return {}
     is_by_task = gate_use(row) > gate_use(row, with_task=False)
@@ -54,7 +54,7 @@ def error_shares(
         finally:
             helpers.stop()  # it holds a copy of the weights
 
-    key = content_key(repr(rounding), scored, by_cosine)
+    key = content_key(repr(rounding), scored, by_cosine, trial.candidate.last_part)
     return trials.remembered(f"errors of {key}", measure)
 
 
@@ -64,7 +64,7 @@ def _is_by_cosine(row: Row) -> bool:
 
 class _Ranking:
     def __init__(self, trial: Trial, trials: Trials, budget_s: float) -> None:
-        self._case, self._workspace = trials.case(trial.candidate), trials.workspace
+        self._case, self._workspace = trials.converted_case(trial.candidate), trials.workspace
         self._service = trials.workspace.helpers.converter(_SERVICE)
         self._clock, self._started_s = trials.clock, trials.clock.spent_s
         self._budget_s = max(budget_s, 1e-3)

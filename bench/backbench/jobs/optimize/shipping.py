@@ -3,15 +3,17 @@
 import itertools
 import logging
 import os
+import posixpath
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backbench.backends import load_scripts
 from backbench.backends.catalog import installed
+from backbench.backends.workspace import Artifact
 from backbench.errors import BackbenchError
 from backbench.files import require_writable, write_text
-from backbench.jobs.optimize import destination, guard_scenario
+from backbench.jobs.optimize import destination, guard_scenario, pipeline_files
 from backbench.jobs.optimize.destination import LOADER, MODEL_STEM, REPORT, SCENARIO, ClashError
 from backbench.measure.forms import PreparedCase
 from backbench.measure.loadable import Loadable, as_prepared
@@ -19,7 +21,10 @@ from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe
 from backbench.models.model import Model, OnnxFormat, format_of
 from backbench.records.searches import Search
+from backbench.scenario.cases import Case
 from backbench.scenario.loading import LoadedScenario
+from backbench_runners.assemblies import AssemblySpec
+from backbench_runners.protocol import Settings, Shapes
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +46,10 @@ def check_apart(output: Path, loaded: LoadedScenario, source: Model) -> None:
         if is_part or (key == "model" and folder in (real, real / "onnx")):
             problem = f"the result would be read as part of `{key}`, which is {path}"
             raise BackbenchError(f"{output}: {problem}; name another folder with -o")
-    destination.check(folder, _likely_files(folder), True, _inputs(loaded, source))
+    names = _likely_files(folder)
+    if source.assembly:
+        names += destination.likely_files(folder, [""])
+    destination.check(folder, names, True, _inputs(loaded, source))
 
 
 def write(
@@ -83,28 +91,76 @@ def _fill(
     """Write into the draft what `folder` is to hold, and return the model's name."""
     from backbench.report import searches  # pandas and matplotlib take a second to import
 
-    case, loadable, settings = prepared.case, prepared.loadable, search.winner.case.settings
-    backend = installed().backend(case.target)
-    assert loadable
-    # What is compiled fits one device and one range of shapes, so load.py compiles it anew.
-    if loadable.spec.built_from and (backend.load_template or not backend.ships_compiled):
-        artifact = Preparer(probe).artifact(case)
-        loadable = as_prepared(case, artifact, loadable.runtime, probe.workspace.cache)
-    model = _copy_model(loadable, draft)
-    if backend.converts_per_shape and case.point.sizes:
-        message = "%s takes only %s, since %s converts a model for one shape at a time"
-        _log.warning(message, model, case.shape, backend.name)
-    if backend.load_template and settings is not None:
-        others = [record.input_shapes for record in search.other_shapes]
-        script = load_scripts.render(
-            backend.load_template, model, case, loadable.spec, settings, others
-        )
-        write_text(draft / LOADER, script)
+    case = prepared.case
+    if case.model.assembly:
+        files, script = _ship_parts(draft, search, prepared, probe)
+        model, scenario = MODEL_STEM, guard_scenario.of_stages(search, case, loaded, files, folder)
     else:
-        _log.warning("there is no %s: the backend %s has no template of one", LOADER, backend.name)
-    write_text(draft / SCENARIO, guard_scenario.text(search, case, loaded, model, folder))
+        assert prepared.loadable
+        shipped = _Shipped(case, prepared.loadable, Preparer(probe).artifact(case))
+        others = [record.input_shapes for record in search.other_shapes]
+        model, script = shipped.write(draft, "", search.winner.case.settings, others, probe)
+        scenario = guard_scenario.text(search, case, loaded, model, folder)
+    if script:
+        write_text(draft / LOADER, script)
+    write_text(draft / SCENARIO, scenario)
     searches.write(search, draft / REPORT)
     return model
+
+
+@dataclass(frozen=True)
+class _Shipped:
+    """One model file of the result: the winner's, or that of one of its parts."""
+
+    case: Case
+    loadable: Loadable
+    artifact: Artifact
+
+    def write(
+        self,
+        draft: Path,
+        within: str,
+        settings: Settings | None,
+        other_shapes: list[Shapes],
+        probe: Probe,
+    ) -> tuple[str, str | None]:
+        """Copy it to a folder within the draft. Return its path there, and a script to run it."""
+        case, loadable, backend = self.case, self.loadable, installed().backend(self.case.target)
+        # What is compiled fits one device and one range of shapes, so load.py compiles it anew.
+        if loadable.spec.built_from and (backend.load_template or not backend.ships_compiled):
+            loadable = as_prepared(case, self.artifact, loadable.runtime, probe.workspace.cache)
+        model = posixpath.join(within, _copy_model(loadable, draft / within))
+        if backend.converts_per_shape and case.point.sizes:
+            message = "%s takes only %s, since %s converts a model for one shape at a time"
+            _log.warning(message, model, case.shape, backend.name)
+        if not backend.load_template or settings is None:
+            message = "there is no %s: the backend %s has no template of one"
+            _log.warning(message, LOADER, backend.name)
+            return model, None
+        spec = replace(loadable.spec, requests=self.loadable.spec.requests)
+        template = backend.load_template
+        return model, load_scripts.render(template, model, case, spec, settings, other_shapes)
+
+
+def _ship_parts(
+    draft: Path, search: Search, prepared: PreparedCase, probe: Probe
+) -> tuple[dict[str, str], str | None]:
+    """Give each part a folder of its own. Return the parts' paths, and the script for the whole."""
+    assembly, spec = prepared.case.model.assembly, prepared.loadable and prepared.loadable.spec
+    assert assembly and isinstance(spec, AssemblySpec)
+    settings, files, scripts = search.winner.case.settings or {}, {}, {}
+    uses = [assembly.uses(record.input_shapes) for record in search.other_shapes]
+    for name, (case, artifact) in Preparer(probe).part_artifacts(prepared.case).items():
+        own = prepared.prepared_parts[name].loadable
+        own = replace(own, spec=replace(own.spec, requests=spec.requests))
+        others = [one[name].shapes for one in uses]
+        files[name], script = _Shipped(case, own, artifact).write(
+            draft, f"{MODEL_STEM}/{name}", settings.get(name), others, probe
+        )
+        if script:
+            scripts[name] = script
+    is_whole = scripts.keys() == files.keys()
+    return files, pipeline_files.script(spec, scripts, settings) if is_whole else None
 
 
 def _copy_model(loadable: Loadable, draft: Path) -> str:

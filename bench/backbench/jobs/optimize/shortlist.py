@@ -1,5 +1,6 @@
 """Chooses which of a search's candidates the acceptance measures."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -16,12 +17,12 @@ _SAFE_USE = 0.1
 """An fp32 that uses no more than this share of the gate will pass on the held-out samples too."""
 
 
-def best_floats(searcher: Searcher) -> list[Trial]:
+def best_floats(searcher: Searcher, of_every_target: bool = False) -> list[Trial]:
     """Take each target's fastest fp32 that may be the fastest of all, and the best for the goal.
 
     A runtime or a setting may approximate, so one that is sure to pass is added if none of them is.
     """
-    limit = searcher.baseline.cost("latency") * _RIVAL_FLOAT
+    limit = searcher.baseline.cost("latency") * (math.inf if of_every_target else _RIVAL_FLOAT)
     by_time = sorted(searcher.floats, key=lambda trial: -trial.cost("latency"))
     found = {t.candidate.target: t for t in by_time if t.cost("latency") <= limit}.values()
     best = min(searcher.floats, key=searcher.cost)

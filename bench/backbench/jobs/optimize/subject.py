@@ -9,14 +9,18 @@ from backbench.errors import BackbenchError
 from backbench.grouping import group_by
 from backbench.jobs.optimize import holdout
 from backbench.jobs.optimize.holdout import Holdout
+from backbench.jobs.optimize.loads import Load
 from backbench.jobs.run import find_scenarios
+from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe
 from backbench.precisions import QUANTIZED
 from backbench.records.schema import Selection
 from backbench.scenario.cases import Case
+from backbench.scenario.expressions import computable
 from backbench.scenario.loading import LoadedScenario
+from backbench.scenario.parts import single_cases
 from backbench.scenario.plan import Plan
-from backbench.scenario.workloads import WORKLOAD_TABLES
+from backbench.scenario.workloads import Throughput, tables_of
 from backbench.wording import listing
 
 _log = logging.getLogger(__name__)
@@ -32,10 +36,13 @@ class Subject:
     samples: Holdout
     other_shapes: list[dict[str, Case]]
     """Likewise, with the samples that hold any held-out example."""
+    load: Load | None = None
+    """What the finalists are measured under, if not single calls."""
 
     def at_other_shapes(self, candidate: Candidate) -> list[Case]:
         """Make the cases that run a candidate's one file at the shapes that are not timed."""
-        if installed().backend(candidate.target).converts_per_shape:
+        files = single_cases(candidate.case(self.plain[candidate.target]))
+        if any(installed().backend(one.target).converts_per_shape for one in files):
             return []
         calibration = self.plain[candidate.target].calibration
         cases = (one[candidate.target] for one in self.other_shapes if candidate.target in one)
@@ -47,12 +54,9 @@ def subject_of(selection: Selection, probe: Probe) -> Subject:
     scenario = loaded.scenario
     if emulated := [t for t in selection.targets if not installed().backend(t).is_timed]:
         raise BackbenchError(f"--target: {emulated[0]} is emulated; `backbench tune` searches it")
-    for key in WORKLOAD_TABLES:
-        if getattr(scenario, key):
-            _log.warning("optimize times single calls, and leaves out the scenario's [%s]", key)
+    _check_stages(loaded)
     count = scenario.accuracy.samples or (None if scenario.data else _GENERATED_SAMPLES)
     searched = scenario.replace(
-        **dict.fromkeys(WORKLOAD_TABLES),
         variant={},
         suite={},
         shape_mode="dynamic" if scenario.shape_mode == "dynamic" else "static",
@@ -62,7 +66,8 @@ def subject_of(selection: Selection, probe: Probe) -> Subject:
     # The int8 cases bring the calibration samples, and are judged on none of them.
     both = selection.replace(precisions=["fp32", "int8"])
     (plan,) = probe.plan(both, [replace(loaded, scenario=searched)])
-    by_shape = [cases for group in plan.groups if (cases := _plain_cases(group.cases))]
+    unloaded = (group for group in plan.groups if not group.cases[0].of_workload.requests)
+    by_shape = [cases for group in unloaded if (cases := _plain_cases(group.cases))]
     if not by_shape:
         raise BackbenchError(f"{loaded.origin}: no target is real hardware; name one with -t")
 
@@ -71,8 +76,12 @@ def subject_of(selection: Selection, probe: Probe) -> Subject:
         return sum(abs(size - plan.profile.opt.get(dim, size)) for dim, size in sizes.items())
 
     timed = min(by_shape, key=distance)
+    _check_model(next(iter(timed.values())), loaded.origin)
+    tables = (table for table in tables_of(plan.scenario) if isinstance(table, Throughput))
+    load = next((Load.of(table, selection) for table in tables), None)
+    if load and not load.table.rate_per_s:
+        timed = _best_batch(timed, by_shape, load, probe)
     case = next(iter(timed.values()))
-    _check_model(case, loaded.origin)
     halves = holdout.halved(case.samples, scenario.seed)
     if not halves.searched:
         raise BackbenchError(
@@ -83,7 +92,35 @@ def subject_of(selection: Selection, probe: Probe) -> Subject:
         message = "%s: the inputs are generated, so the accuracy is only indicative; give --data"
         _log.warning(message, loaded.origin)
     others = [_unseen(cases, halves) for cases in by_shape if cases is not timed]
-    return Subject(loaded, plan, timed, halves, [cases for cases in others if cases])
+    return Subject(loaded, plan, timed, halves, [cases for cases in others if cases], load)
+
+
+def _best_batch(
+    nearest: dict[str, Case], by_shape: list[dict[str, Case]], load: Load, probe: Probe
+) -> dict[str, Case]:
+    """Of the shapes that differ only in their batch, take fp32's most items per second."""
+
+    def other_sizes(cases: dict[str, Case]) -> dict[str, int]:
+        sizes = next(iter(cases.values())).point.sizes
+        following = {load.table.batch_dim, *computable(sizes)}
+        return {dim: size for dim, size in sizes.items() if dim not in following}
+
+    alike = [cases for cases in by_shape if other_sizes(cases) == other_sizes(nearest)]
+    if len(alike) == 1:
+        return nearest
+    tried = [(cases, one) for cases in alike for c in cases.values() for one in load.settings(c)]
+    return tried[load.screened([one for _, one in tried], Preparer(probe))][0]
+
+
+def _check_stages(loaded: LoadedScenario) -> None:
+    for stage in loaded.scenario.stage:
+        where = f"{loaded.origin}: stage {stage.name!r}"
+        if stage.target and not installed().backend(stage.target).is_timed:
+            problem = f"{stage.target} is emulated, and no estimate may choose a winner"
+            advice = "give it a real target, or search its model alone with `backbench tune`"
+            raise BackbenchError(f"{where}: {problem}; {advice}")
+        if stage.own_model:
+            raise BackbenchError(f"{where} has an `own_model`; search the original scenario")
 
 
 def _one_scenario(selection: Selection) -> LoadedScenario:

@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 from backbench.analysis.gate_use import gate_use
 from backbench.analysis.rankings import speedup
 from backbench.backends.candidates import Candidate
+from backbench.backends.workspace import Artifact
 from backbench.errors import CaseError
 from backbench.jobs.optimize.clock import Clock
 from backbench.jobs.optimize.journal import Entry, Figures, Journal
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.loadable import make_loadable
+from backbench.measure.part_samples import PartInputs, sampled_parts
 from backbench.measure.preparation import Preparer
 from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import to_record
@@ -24,6 +26,7 @@ from backbench.records.searches import FloatLayer, Goal
 from backbench.scenario.cases import Case, Sample
 
 _SCREENED_SAMPLES = 24
+_PART_SAMPLES = 12
 MARGIN = 0.8
 """The share of a cosine's or an SQNR's allowed error that the search uses, so that unseen samples
 fit too."""
@@ -142,6 +145,21 @@ class Trials:
             candidate.case(self.plain[candidate.target]), samples=samples or self.samples
         )
 
+    def converted_case(self, candidate: Candidate) -> Case:
+        """Give the case whose layers a mix chooses from. A part's has its inputs in fp32."""
+        case, name = self.case(candidate), candidate.last_part
+        if not name:
+            return case
+        probe = self.preparer.probe
+        inputs = PartInputs(case, case.samples[:_PART_SAMPLES], probe, most=_PART_SAMPLES)
+        return replace(sampled_parts(case, probe)[name], samples=inputs.samples(name))
+
+    def artifacts(self, case: Case) -> list[tuple[Case, Artifact]]:
+        """Plan each file that a case loads, or raise a CaseError."""
+        if case.model.assembly:
+            return list(self.preparer.part_artifacts(case).values())
+        return [(case, self.preparer.artifact(case))]
+
     def of(self, candidate: Candidate) -> Trial:
         """Return a candidate's trial, with whatever an earlier search has measured of it."""
         if (key := self.case(candidate).id) not in self._known:
@@ -210,7 +228,7 @@ class Trials:
 
     def building_s(self, candidate: Candidate) -> float:
         """Estimate the time to convert a candidate, and to compile it if its runtime does."""
-        compiling_s = self.clock.estimate_s(f"compile for {candidate.target}")
+        compiling_s = self.clock.estimate_s(f"compile for {candidate.latest.target}")
         return self.clock.estimate_s("convert", candidate.effort) + compiling_s
 
     def remembered(self, key: str, measure: Callable[[], Figures]) -> Figures:
@@ -228,14 +246,14 @@ class Trials:
         # A conversion is ended before it takes the time that the acceptance needs.
         limit = self.workspace.helpers.limited(self.clock.left_s() if is_limited else None)
         with contextlib.suppress(CaseError), limit:  # preparing the case keeps the failure
-            artifact, probe = self.preparer.artifact(case), self.preparer.probe
-            if artifact.new_bytes:
-                self.workspace.cache.require_space(sum(artifact.new_bytes.values()))
-                with self.clock.timing("convert", candidate.effort or 1):
-                    artifact.make()
-            if probe.runtime(case.target).facts.compiles:
-                with self.clock.timing(f"compile for {case.target}"):
-                    make_loadable(case, artifact, probe)
+            for one, artifact in self.artifacts(case):
+                if artifact.new_bytes:
+                    self.workspace.cache.require_space(sum(artifact.new_bytes.values()))
+                    with self.clock.timing("convert", candidate.effort or 1):
+                        artifact.make()
+                if self.preparer.probe.runtime(one.target).facts.compiles:
+                    with self.clock.timing(f"compile for {one.target}"):
+                        make_loadable(one, artifact, self.preparer.probe)
         return self.preparer.prepare(case)
 
     def _prepare_again(self, trial: Trial) -> PreparedCase:
@@ -246,7 +264,8 @@ class Trials:
 
     def _keep(self, trial: Trial) -> None:
         # With time left, it is the user's --timeout that has ended it.
-        self.clock.ran_out |= trial.row.reason_code == "timeout" and self.clock.left_s() <= 0
+        if trial.row.reason_code == "timeout" and self.clock.left_s() <= 0:
+            self.clock.note_left_out()
         if not trial.is_usable:  # the next search may have the time, the memory or the device
             return
         key = self.case(trial.candidate).id
