@@ -49,7 +49,7 @@ class Result(Record):
     float_layers: list[FloatLayer] = []
     parts: list[PartResult] = []
     screened_as: str | None = None
-    """For a finalist under load, the id of its candidate, which was timed in single calls."""
+    """Its candidate's id, if its row has another: under load, or in a generation cut short."""
 
     @property
     def candidate_id(self) -> str:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from backbench.analysis import looser_gates, settling
-from backbench.records.metrics import highest_peak_mib
+from backbench.records.metrics import FIRST_TOKEN, PER_TOKEN, highest_peak_mib
 from backbench.records.row import Row
 from backbench.records.searches import Result, Search
 from backbench.report import search_notes, task_answers
@@ -41,7 +41,7 @@ def answer(search: Search) -> SearchAnswer:
         subject=f"{row.scenario}, {row.shape}",
         verdict=f"use {case_label(row)}" if passes else "nothing passes the gate",
         passes=passes,
-        findings=[*_lead(search), goal, *_quality(search), other],
+        findings=[*_lead(search), goal, *_tokens(search), *_quality(search), other],
         details=[*_making(search.winner), *_settings(search), *_effort(search)],
         notes=search_notes.notes(search),
     )
@@ -95,6 +95,17 @@ def _speed_under_load(search: Search) -> str:
         f"{text}. In that figure it is {gain_text(search.winner)} as good as the best {plain} "
         f"case: {case_label(baseline)} has {figure_text(baseline, search)}."
     )
+
+
+def _tokens(search: Search) -> list[str]:
+    """Give a generation's two times, each beside the baseline's."""
+    row, baseline, found = search.winner.case.row, search.baseline.case.row, []
+    for metric, lead in (FIRST_TOKEN, "Its first token takes"), (PER_TOKEN, "each later one"):
+        if (own := metric.value(row)) is not None:
+            found.append(f"{lead} {number(own)} ms")
+            if not is_same(search.winner, search.baseline):
+                found[-1] += f" ({plain_name(search)}: {number(metric.value(baseline))})"
+    return [f"{', and '.join(found)}."] if found else []
 
 
 def _quality(search: Search) -> list[str]:

@@ -85,7 +85,7 @@ def _for_a_looser_gate(search: Search) -> list[str]:
     if any(found) or not is_fp32:
         return list(filter(None, found))
     finalists = {one.candidate_id for one in search.finalists}
-    if unchecked := [one for one in better(search.tried) if one.case.row.case_id not in finalists]:
+    if unchecked := [one for one in better(search.tried) if one.candidate_id not in finalists]:
         best = unchecked[-1]
         if best.outcome == "passed":  # the gate did not keep it out
             label = case_label(best.case.row)

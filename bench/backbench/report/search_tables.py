@@ -3,16 +3,17 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 from backbench.analysis import settling
 from backbench.analysis.looser_gates import NO_COSINE
 from backbench.precisions import MIXED
-from backbench.records.metrics import highest_peak_mib
+from backbench.records.metrics import FIRST_TOKEN, PER_TOKEN, highest_peak_mib
 from backbench.records.row import OfCase, Row
 from backbench.records.searches import FloatLayer, PartResult, Result, Search
-from backbench.report import task_figures
+from backbench.report import tables, task_figures
 from backbench.report.tables import latency_text
 from backbench.wording import UNKNOWN, Column, Table, cosine, decibels, number, whole
 
@@ -142,7 +143,7 @@ class Tables:
             figure = _of_row(figure_name(search).capitalize(), lambda row: figure_text(row, search))
         columns = [
             *(self._number, _CASE, figure, self._speedup),
-            *(*self._quality(), _PEAK, _FILE, self._verdict),
+            *(*self._of_tokens, *self._quality(), _PEAK, _FILE, self._verdict),
             Column("Front", on_front, numeric=False),
         ]
         title = "The finalists: timed afresh, and judged on the held-out samples"
@@ -177,6 +178,9 @@ class Tables:
         title = "All that was tried (provisional: one process, and the search's own samples)"
         if is_under_load(self.search):
             title += ", timed in single calls"
+        real = self.search.winner.case.row.new_tokens
+        if fewer := {one.case.row.new_tokens for one in self.search.tried} - {real, None}:
+            title += f", with speed-ups estimated from {min(filter(None, fewer))} new tokens"
         return Table(title, columns, self.search.tried, _row_style, is_open=True)
 
     @property
@@ -185,6 +189,13 @@ class Tables:
         parts = Table("The winner's parts", _PARTS, self.search.winner.parts, is_open=True)
         every = self.finalists, parts, self.float_layers, self.settings, self.tried
         return [table for table in every if table.rows]
+
+    @property
+    def _of_tokens(self) -> list[Column[Result]]:
+        if self.search.winner.case.row.ttft_ms is None:
+            return []
+        metrics = FIRST_TOKEN, PER_TOKEN
+        return [_of_row(one.title, partial(tables.figure_text, one)) for one in metrics]
 
     @property
     def _number(self) -> Column[Result]:

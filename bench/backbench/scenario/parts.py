@@ -1,6 +1,7 @@
 """Derives a plain case of single calls for each part of an assembly."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from backbench.machine import usable_cores
 from backbench.models.assemblies import Part, PartUse
@@ -80,12 +81,22 @@ def _part_case(case: Case, part: Part, use: PartUse, ends: list[PartUse]) -> Cas
         is_as_stored=is_as_stored and not converted,
         converted=converted,
         file_role=case.file_role,
-        recipe=choice.recipe or (case.recipe if is_as_the_whole else Recipe()),
+        recipe=choice.recipe
+        or (_share_of(case.recipe, model, use) if is_as_the_whole else Recipe()),
         setup=choice.setup or (case.setup if is_as_the_whole else None),
         decoder=use.decoder,
         workload=Workload(),
         of_workload=OfWorkload(),
     )
+
+
+def _share_of(recipe: Recipe, model: Model, use: PartUse) -> Recipe:
+    """Keep the whole's float layers that a part has. They name a decoder's, and no encoder's."""
+    if not recipe.float_layers:
+        return recipe
+    graph = model.graph(use.shapes) if use.decoder else None
+    own = {name for node in (graph.nodes if graph else ()) for name in (node.name, *node.outputs)}
+    return replace(recipe, float_layers=tuple(one for one in recipe.float_layers if one in own))
 
 
 def _precision(case: Case, choice: PartChoice, model: Model) -> tuple[str, bool]:

@@ -72,6 +72,9 @@ def _document(search: Search, case: Case, loaded: LoadedScenario, folder: Path) 
         "accuracy": accuracy,
     }
     _add_shape_flags(document, search, case)
+    if scenario.generate:  # it has no `dims`, though --dim may give its lengths
+        flagged = {dim: one["measure"] for dim, one in document.pop("dims", {}).items()}
+        document["generate"] = scenario.generate.model_dump() | flagged
     if "measure" in document.get("dims", {}).get(case.of_workload.batch_dim, ()):
         document["throughput"].pop("batch", None)  # only one of the two may give the sizes
     return document

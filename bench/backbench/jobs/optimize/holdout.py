@@ -17,7 +17,18 @@ class Holdout:
 
 
 def halved(samples: Sequence[Sample], seed: int) -> Holdout:
-    """Split each label's samples in two by a seeded shuffle, which no sequence length changes."""
+    """Split each label's samples in two by a seeded shuffle, which no sequence length changes.
+
+    Where the judged samples have shapes of their own, both halves start with the timed one.
+    """
+    if own := [sample for sample in samples if sample.has_own_shape]:
+        halves = _halved(own, seed)
+        searched = [samples[0], *halves.searched] if halves.searched else []
+        return Holdout(searched, [samples[0], *halves.held_out])
+    return _halved(samples, seed)
+
+
+def _halved(samples: Sequence[Sample], seed: int) -> Holdout:
     distinct = {sample.key: sample for sample in samples}.values()
     shuffled = sorted(distinct, key=lambda one: content_key(seed, one.example_keys or one.key))
     by_label = group_by(shuffled, lambda one: one.examples[0].class_index if one.examples else None)
@@ -39,4 +50,5 @@ def unseen(samples: Sequence[Sample], searched: Sequence[Sample]) -> list[Sample
 
 
 def count(samples: Sequence[Sample]) -> int:
-    return sum(len(sample.examples) or 1 for sample in samples)
+    judged = [sample for sample in samples if sample.has_own_shape] or samples
+    return sum(len(sample.examples) or 1 for sample in judged)

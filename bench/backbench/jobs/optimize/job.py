@@ -8,7 +8,9 @@ from backbench.files import content_key
 from backbench.jobs.optimize import acceptance, holdout, journal, reserve, shipping
 from backbench.jobs.optimize.acceptance import Accepted
 from backbench.jobs.optimize.clock import Clock
+from backbench.jobs.optimize.decoder_search import DecoderSearcher
 from backbench.jobs.optimize.part_search import PartSearcher
+from backbench.jobs.optimize.screening import Screening
 from backbench.jobs.optimize.search import Searcher
 from backbench.jobs.optimize.subject import Subject, subject_of
 from backbench.jobs.optimize.trials import Trial, Trials
@@ -55,7 +57,9 @@ def optimize(
         )
         with journal.opened(probe.workspace.cache, key, subject.plan.name) as kept:
             samples = subject.samples.searched
-            trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run)
+            first = next(iter(subject.plain.values()))
+            screening = Screening.of(first, options.goal)
+            trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run, screening)
 
             def announce(best: Trial, baseline: Trial) -> None:
                 reserve.reserve_time(searcher, len(subject.other_shapes), bool(subject.load))
@@ -66,7 +70,9 @@ def optimize(
             named = [] if "all" in selection.precisions else selection.precisions
             # The threads that suit a single call say nothing of those that suit a load.
             may_set_threads = selection.threads is None and not subject.load
-            kind = PartSearcher if subject.plan.cases[0].model.assembly else Searcher
+            kind: type[Searcher] = PartSearcher if first.model.assembly else Searcher
+            if subject.loaded.scenario.generate:
+                kind = DecoderSearcher
             searcher = kind(trials, options.goal, named, may_set_threads, announce)
             searcher.run()
             accepted = acceptance.accept(
@@ -129,8 +135,10 @@ def _result(trial: Trial, searcher: Searcher) -> Result:
     elif trial.candidate.precision == "fp32":
         outcome = "passed" if trial.row.is_trusted else "missed"
     gain = trial.relative_time and searcher.baseline.cost("latency") / trial.relative_time
+    real_id = searcher.trials.case(trial.candidate).id
     return Result(
         case=record,
+        screened_as=real_id if searcher.trials.screening.new_tokens else None,
         speedup=gain,
         outcome=outcome,
         float_layers=list(trial.float_layers),

@@ -125,7 +125,7 @@ def _examined(
     if goal == "memory":
         return _Findings(layers, errors, layer_costs.in_memory(layers, rounding), goal)
     times: Figures = {}
-    if not trial.candidate.parts:  # a profile is of one file
+    if not (trial.candidate.parts or case.decoder):  # a profile is of one file
         times = layer_costs.profiled_times(layers, plain, trial, trials, share)
     saved_ms = _latency_ms(plain) * (1 - trial.cost(goal) / plain.cost(goal))
     costs = layer_costs.in_time(layers, graph, times, saved_ms, rounding.activations == "static")

@@ -6,6 +6,7 @@ _PLANNED_PROCESSES = 4
 _PLANNED_FINALISTS = 4
 _MOST_RESERVED = 0.4
 _RESERVED_FOR_LOAD = 0.5
+_STEPS_OF_A_TEXT = 16  # its stepped tokens, and as much again for its longer prompt
 _WRITING_S = 5.0
 """Writing the folder and the report takes about 4 s for a real model."""
 
@@ -27,10 +28,13 @@ def later_s(other_shapes: int, searcher: Searcher) -> float:
 def finalists_s(finalists: int, searcher: Searcher) -> float:
     """Estimate the time to measure the finalists, and to compute their reference."""
     row = searcher.baseline.timed_row
-    process_s = ((row.load_ms or 0) + 3 * (row.latency_ms or 0)) / 1e3 + 1
+    process_s = ((row.load_ms or 0) + 3 * searcher.trials.screening.latency_ms(row)) / 1e3 + 1
     return (finalists + 1) * _judging_s(searcher) + finalists * _PLANNED_PROCESSES * process_s
 
 
 def _judging_s(searcher: Searcher) -> float:
     row = searcher.baseline.timed_row
-    return ((row.load_ms or 0) + len(searcher.trials.samples) * (row.latency_ms or 0)) / 1e3
+    # A generation's texts take a few steps each, however many tokens are timed.
+    steps = min(row.new_tokens or 0, _STEPS_OF_A_TEXT)
+    each_ms = row.ttft_ms + steps * (row.tpot_ms or 0) if row.ttft_ms else row.latency_ms
+    return ((row.load_ms or 0) + len(searcher.trials.samples) * (each_ms or 0)) / 1e3

@@ -100,10 +100,12 @@ class Searcher:
         # A device without fp32, such as the Neural Engine, competes with another target's.
         lacking = [t for t in self.trials if t.row.reason_code == "precision_unsupported"]
         for trial in [*sorted(self.floats, key=self.cost), *lacking]:
-            case = self.trials.plain[trial.candidate.target]
-            offered = installed().backend(case.target).candidates(case, self.trials.workspace)
+            offered = self._candidates(self.trials.plain[trial.candidate.target])
             by_target.append([one for one in offered if self._is_possible(one)])
         return filter(None, itertools.chain(*itertools.zip_longest(*by_target)))
+
+    def _candidates(self, case: Case) -> list[Candidate]:
+        return installed().backend(case.target).candidates(case, self.trials.workspace)
 
     def _is_possible(self, candidate: Candidate) -> bool:
         is_asked = not self.precisions or candidate.latest.precision in self.precisions
@@ -221,7 +223,8 @@ class Searcher:
             return [one for one in found if not one.threads]
         if device_of(case.target) == "cpu":
             counts = {case.threads // 2} if case.threads > _FEW_THREADS else set()
-            if self.goal == "memory" or (trial.timed_row.latency_ms or 0) < _SHORT_CALL_MS:
+            call_ms = trial.timed_row.tpot_ms or trial.timed_row.latency_ms or 0
+            if self.goal == "memory" or call_ms < _SHORT_CALL_MS:
                 counts = {case.threads // 2, 1}
             fewer = sorted(counts - {0, case.threads}, reverse=True)
             found += [Setting(name=f"threads={count}", threads=count) for count in fewer]

@@ -40,6 +40,8 @@ def error_shares(
         return {}
     is_by_task = gate_use(row) > gate_use(row, with_task=False)
     scored = case.task.output if is_by_task and case.task else None
+    if case.decoder:  # its other outputs are caches
+        scored = case.decoder.logits
     by_cosine = not is_by_task and _is_by_cosine(row)
 
     def measure() -> Figures:
@@ -107,7 +109,7 @@ class _Ranking:
         model, samples = self._case.model, self._case.samples[:count]
         axes = [padding_of(model, sample.tensors).axes_of(model.outputs) for sample in samples]
         files = self._workspace.sample_files(samples)
-        return self._service.take_samples(files, axes, scored, by_cosine)
+        return self._service.take_samples(files, axes, scored, by_cosine, bool(self._case.decoder))
 
     def _spent(self) -> float:
         return promotion.HALVING_SHARE * (self._clock.spent_s - self._started_s) / self._budget_s

@@ -13,7 +13,7 @@ from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
 from backbench.errors import BackbenchError
 from backbench.files import require_writable, write_text
-from backbench.jobs.optimize import destination, guard_scenario, pipeline_files
+from backbench.jobs.optimize import destination, generation_files, guard_scenario, pipeline_files
 from backbench.jobs.optimize.destination import LOADER, MODEL_STEM, REPORT, SCENARIO, ClashError
 from backbench.measure.forms import PreparedCase
 from backbench.measure.loadable import Loadable, as_prepared
@@ -92,7 +92,10 @@ def _fill(
     from backbench.report import searches  # pandas and matplotlib take a second to import
 
     case = prepared.case
-    if case.model.assembly:
+    if loaded.scenario.generate:
+        script = generation_files.write(draft, prepared, search.winner.case.settings)
+        model, scenario = MODEL_STEM, guard_scenario.text(search, case, loaded, MODEL_STEM, folder)
+    elif case.model.assembly:
         files, script = _ship_parts(draft, search, prepared, probe)
         model, scenario = MODEL_STEM, guard_scenario.of_stages(search, case, loaded, files, folder)
     else:

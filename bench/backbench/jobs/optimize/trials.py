@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from backbench.analysis.gate_use import gate_use
-from backbench.analysis.rankings import speedup
 from backbench.backends.candidates import Candidate
 from backbench.backends.workspace import Artifact
 from backbench.errors import CaseError
 from backbench.jobs.optimize.clock import Clock
 from backbench.jobs.optimize.journal import Entry, Figures, Journal
+from backbench.jobs.optimize.screening import Screening
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.loadable import make_loadable
 from backbench.measure.part_samples import PartInputs, sampled_parts
@@ -122,11 +122,12 @@ class Trials:
         journal: Journal,
         clock: Clock,
         run: OfRun,
+        screening: Screening | None = None,
     ) -> None:
         """`plain` has each target's case of the model as it is stored."""
         self.plain, self.samples, self.preparer, self.clock = plain, samples, preparer, clock
         self.workspace = preparer.probe.workspace
-        self._journal, self._run = journal, run
+        self._journal, self._run, self.screening = journal, run, screening or Screening()
         self._known: dict[str, Trial] = {}
         self._figures: dict[str, Figures] = {}
 
@@ -148,10 +149,13 @@ class Trials:
     def converted_case(self, candidate: Candidate) -> Case:
         """Give the case whose layers a mix chooses from. A part's has its inputs in fp32."""
         case, name = self.case(candidate), candidate.last_part
+        samples, probe = case.samples[:_PART_SAMPLES], self.preparer.probe
+        if case.definition.generate and case.model.assembly:  # one prompt gives many calls
+            case, name = self.screening.shortened(case), case.model.assembly.parts[-1].name
+            samples = case.samples[:1]
         if not name:
             return case
-        probe = self.preparer.probe
-        inputs = PartInputs(case, case.samples[:_PART_SAMPLES], probe, most=_PART_SAMPLES)
+        inputs = PartInputs(case, samples, probe, most=_PART_SAMPLES)
         return replace(sampled_parts(case, probe)[name], samples=inputs.samples(name))
 
     def artifacts(self, case: Case) -> list[tuple[Case, Artifact]]:
@@ -193,7 +197,7 @@ class Trials:
         for trial, record in zip(batch.values(), records[len(known) :], strict=True):
             trial.timed = record
             if record.blocks and first and scale:
-                trial.relative_time = scale / speedup(record, first).ratio.value
+                trial.relative_time = scale / self.screening.speedup(record, first)
             if len(few) == len(self.samples):
                 trial.judged = record
             self._keep(trial)
@@ -210,7 +214,7 @@ class Trials:
         first, *records = (to_record(end, self._run) for end in ends)
         for trial, record in zip(rivals, records, strict=True):
             if record.blocks and first.blocks and beside.relative_time:
-                trial.relative_time = beside.relative_time / speedup(record, first).ratio.value
+                trial.relative_time = beside.relative_time / self.screening.speedup(record, first)
                 trial.is_timed_again = True
                 self._keep(trial)
 
@@ -242,7 +246,7 @@ class Trials:
     def _prepare(
         self, candidate: Candidate, samples: Sequence[Sample], is_limited: bool = False
     ) -> PreparedCase:
-        case = self.case(candidate, samples)
+        case = self.screening.shortened(self.case(candidate, samples))
         # A conversion is ended before it takes the time that the acceptance needs.
         limit = self.workspace.helpers.limited(self.clock.left_s() if is_limited else None)
         with contextlib.suppress(CaseError), limit:  # preparing the case keeps the failure

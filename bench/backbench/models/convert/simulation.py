@@ -75,12 +75,19 @@ class SimulationService:
                     self._exact[f"{name}/scales"] = divisors[None]
 
     def take_samples(
-        self, samples: list[Path], axes: list[PositionAxes], scored: str | None, by_cosine: bool
+        self,
+        samples: list[Path],
+        axes: list[PositionAxes],
+        scored: str | None,
+        by_cosine: bool,
+        centres: bool = False,
     ) -> float:
         """Keep samples with their float outputs, and return the seconds that one call takes.
 
         `scored` names the only output to look at. The error is the cosine's, or else the noise.
+        With `centres`, each row loses its mean, which changes no probability of a decoder's logits.
         """
+        self._centres = centres
         self._by_cosine, self._references, least_s = by_cosine, [], float("inf")
         self._scored = [scored] if scored in self._outputs else self._outputs
         for path, own in zip(samples, axes, strict=True):
@@ -118,6 +125,8 @@ class SimulationService:
 
     def _run(self, sample: Tensors, feeds: dict[str, Any]) -> Tensors:
         outputs = self._session.run(self._scored, feeds | sample)
+        if self._centres:
+            outputs = [one - one.mean(axis=-1, keepdims=True) for one in outputs]
         return flatten(dict(zip(self._scored, outputs, strict=True)))
 
     def _error(self, outputs: Tensors, reference: Tensors) -> float:

@@ -46,7 +46,7 @@ class GenerationAssembly(Assembly):
             if model.unread:
                 raise BackbenchError(f"{model.source}: {model.unread.reason}")
         self.parts = [Part(name, model) for name, model in models.items()]
-        self._models, encoder = models, models.get(ENCODER)
+        self._models, self.config, encoder = models, config, models.get(ENCODER)
         self._encoder = layouts.encoder_layout(encoder, config) if encoder else None
         self._first, self._later = layouts.decoder_layouts(
             models[DECODER], models.get(DECODER_WITH_PAST), config
