@@ -91,9 +91,11 @@ def _speed_under_load(search: Search) -> str:
         return f"{text}, the best of the {plain} cases."
     if search.winner.speedup is None:
         return f"{text}. There is no speed-up, since {plain} has no such figure: {baseline.reason}."
+    fails = f", and fails the load: {baseline.reason}"
     return (
         f"{text}. In that figure it is {gain_text(search.winner)} as good as the best {plain} "
-        f"case: {case_label(baseline)} has {figure_text(baseline, search)}."
+        f"case: {case_label(baseline)} has {figure_text(baseline, search)}"
+        f"{fails if search.baseline.outcome == 'overloaded' else ''}."
     )
 
 

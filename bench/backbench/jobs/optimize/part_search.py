@@ -79,7 +79,8 @@ class PartSearcher(Searcher):
     def _part_offers(self, name: str) -> list[Candidate]:
         """Take in turn the candidates of each target that the part may run on."""
         probe, by_target = self.trials.preparer.probe, {}
-        for trial in sorted(self.trials, key=self.cost):
+        lacking = [t for t in self.trials if t.row.reason_code == "precision_unsupported"]
+        for trial in [*sorted(self.floats, key=self.cost), *lacking]:
             part = sampled_parts(self.trials.plain[trial.candidate.target], probe)[name]
             if part.target not in by_target:
                 backend = installed().backend(part.target)
@@ -129,15 +130,16 @@ class PartSearcher(Searcher):
 
     def _why_chosen(self, name: str, candidate: Candidate) -> str:
         own = (trial for trial in self.trials if trial.candidate.last_part == name)
-        tried = [trial for trial in own if trial.candidate.latest.precision != "fp32"]
+        reduced = (trial for trial in own if trial.candidate.latest.precision != "fp32")
+        tried = [trial for trial in reduced if not trial.candidate.settings]
         if not tried:
             return "none of its conversions was tried, for lack of time or of one that fits"
         missed = sum(t.is_usable and t.is_settled and not t.passes for t in tried)
-        found = f"of {count(len(tried), 'candidate')} tried for it, {missed} took the whole past"
-        found += " the gate or too near it"
+        among = f"{count(len(tried), 'candidate')} tried for it"
+        found = f"of {among}, none was confirmed as a gain within the gate"
         if name in candidate.parts and candidate.parts[name].precision != "fp32":
-            return f"{found}, and this one improves the whole"
-        return found if missed == len(tried) else f"{found}, and no other was confirmed as a gain"
+            found = f"chosen from {among}, as the whole improves and stays within the gate"
+        return found + (f"; {missed} took the whole past the gate, or too near" if missed else "")
 
     def _with_settings(self, trial: Trial) -> list[Candidate]:
         """Try fewer threads on the whole, and its runtime's settings on the largest part."""

@@ -108,6 +108,8 @@ def _best_batch(
     alike = [cases for cases in by_shape if other_sizes(cases) == other_sizes(nearest)]
     if len(alike) == 1:
         return nearest
+    if not load.table.max_latency_ms and (requests := load.table.requests):
+        load = replace(load, table=load.table.replace(requests=[max(requests)]))  # to save time
     tried = [(cases, one) for cases in alike for c in cases.values() for one in load.settings(c)]
     return tried[load.screened([one for _, one in tried], Preparer(probe))][0]
 
