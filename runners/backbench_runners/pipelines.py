@@ -1,7 +1,8 @@
 """Runs a pipeline: each stage in turn, as often as it repeats, on what the others have made."""
 
+import itertools
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from time import perf_counter_ns
 from typing import Any
@@ -29,22 +30,40 @@ from backbench_runners.protocol import (
 from backbench_runners.timing import Block
 from backbench_runners.workloads import Call, Turn
 
-
-def lap_name(stage: str) -> str:
-    """Name the lap that holds the runtime's calls of all of a stage's repeats."""
-    return f"stage:{stage}"
+STAGE_LAP, EMULATOR_LAP = "stage:", "emulator:"
+"""With a stage's name: the laps of its runtime's calls, and of its emulator's, in all repeats."""
+_REWARM_NS = 3 * 10**6
 
 
 @dataclass(frozen=True)
 class PipelineCalls(WithLaps):
     """One run of the whole pipeline at a time. What its laps leave of a sample is hand-overs."""
 
+    emulated: Sequence[str] = ()
+    """The stages that an emulator runs. The timed calls replay their results, because an emulator
+    empties the CPU's caches, and so slows the other stages and the hand-overs several times over.
+    """
+
     name = "pipeline"
 
     def start(self, runner: Runner, inputs: Tensors, call: Call) -> Callable[[Turn], Block]:
         assert isinstance(runner, PipelineRunner)
         runner.laps = deque()  # each turn empties it
-        return super().start(runner, inputs, call)
+        time_turn = super().start(runner, inputs, call)
+        if not self.emulated:
+            return time_turn
+        runner.replay(self.emulated)
+        call()
+        emulator_ns = {name: runner.laps[-1][STAGE_LAP + name] for name in self.emulated}
+
+        def take_turn(turn: Turn) -> Block:
+            # The scheduler has seen only the emulator's long calls, which would need no warming.
+            block = time_turn(replace(turn, rewarm_ns=turn.rewarm_ns or _REWARM_NS))
+            count = len(block.samples_ns)
+            laps_ns = {EMULATOR_LAP + name: [ns] * count for name, ns in emulator_ns.items()}
+            return replace(block, laps_ns=(block.laps_ns or {}) | laps_ns)
+
+        return take_turn
 
 
 @dataclass(frozen=True)
@@ -77,7 +96,14 @@ class PipelineRunner(AssemblyRunner):
         return super().settings(_for_stages(spec))
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
-        return self._call(self._bound(inputs, is_concurrent=False))
+        self._timed = self._bound(inputs, is_concurrent=False)
+        return self._call(self._timed)
+
+    def replay(self, names: Sequence[str]) -> None:
+        """Have these stages run in one more call of `bind`, and then only repeat those results."""
+        for stage in self._timed:
+            if stage.wiring.name in names:
+                stage.call.run = _replayed(stage.call.run, stage.wiring.repeat)
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         return self._call(self._bound(inputs, is_concurrent=True))
@@ -87,6 +113,7 @@ class PipelineRunner(AssemblyRunner):
 
     def stage_results(self, inputs: Tensors) -> Iterator[StageResult]:
         """Run once, untimed, and yield every repeat of every stage. It ends the call of `bind`."""
+        self._timed = []  # a part that loads again frees its model only if nothing refers to it
         made: dict[str, Outputs] = {}
         for stage in self._bound(inputs, is_concurrent=False):
             name, call = stage.wiring.name, stage.call
@@ -148,7 +175,7 @@ class _BoundStage:
     def __init__(
         self, wiring: StageWiring, runner: Runner, spec: LoadSpec, sample: Tensors, concurrent: bool
     ) -> None:
-        self.wiring, self.lap = wiring, lap_name(wiring.name)
+        self.wiring, self.lap = wiring, STAGE_LAP + wiring.name
         self._given = given = {name: sample[whole] for name, whole in wiring.given.items()}
         self._first = {one.input: given[one.input] for one in wiring.fed_back if one.input in given}
         self._passed: dict[str, tuple[object, ...]] = {}
@@ -201,6 +228,11 @@ class _BoundStage:
             }
             for at in range(self.wiring.repeat)
         ]
+
+
+def _replayed(run: Callable[[], Any], repeats: int) -> Callable[[], Any]:
+    """Make the first calls, one for each repeat, and from then on give their results in turn."""
+    return itertools.cycle(run() for _ in range(repeats)).__next__
 
 
 def _for_stages(spec: LoadSpec) -> AssemblySpec:

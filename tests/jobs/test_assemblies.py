@@ -84,7 +84,7 @@ def test_abs_operators_are_named_by_stage():
     assert products == ["encode", "denoise", "decode"]
 
 
-def test_each_stage_is_profiled_alone(cli):
+def test_each_stage_is_profiled_alone_and_shown_in_the_runs_report(cli, monkeypatch):
     done = cli("profile", "p.toml", "g.toml", "-p", "fp32", "--no-roofline", *QUICK)
     profiles = done.json["profiles"]
     assert (done.code, "g: the shapes of its decoder" in done.stderr) == (0, True)
@@ -92,6 +92,12 @@ def test_each_stage_is_profiled_alone(cli):
     assert [one["variant"] for one in profiles] == ["part=encode", "part=denoise", "part=decode"]
     has_tanh = [any(op["name"] == "Tanh" for op in one["by_type"]) for one in profiles]
     assert has_tanh == [False, True, False]
+
+    monkeypatch.setattr("backbench.report.files._MOST_CHARTED", 0)
+    stages = cli("run", "p.toml", "-p", "fp32", "--report", "report", *QUICK).json["stages"]
+    assert [one["part_id"] for one in stages] == [one["case_id"] for one in profiles]
+    page = Path("report/index.html").read_text("utf-8")
+    assert all(one["variant"] in page for one in profiles)
 
 
 def test_a_generation_is_not_profiled_and_the_command_that_is_offered_works(cli):

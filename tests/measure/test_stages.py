@@ -79,6 +79,7 @@ def test_an_emulated_stage_runs_in_the_loop_and_makes_the_latency_an_estimate(cl
     moved_bytes = emulation["io_bytes"] + WEIGHTS.size
     assert step["latency_ms"] == pytest.approx(6 * moved_bytes / 50e6)
     assert row["latency_ms"] > encode["latency_ms"] + step["latency_ms"]
+    assert row["emulation_ms"] == pytest.approx(6 * step["emulation_ms"]) and row["emulation_ms"]
 
     # The values grow with each repeat, so only a calibration on all of them has room for the last.
     peak = 0

@@ -179,3 +179,24 @@ def test_a_stage_is_calibrated_on_other_shapes_than_the_cases(measure):
     (row,) = measure("case.toml")
     assert (row.precision, row.required) == ("mixed", False)
     assert 0.99 < row.cosine < 0.999999, row.reason
+
+
+def test_an_emulated_stage_runs_once_and_is_replayed_in_the_timed_calls(loaded):
+    runner, inputs = loaded("dims = { seq = 4 }\n" + PIPELINE, ORT)
+    calls, step = [], runner.parts["denoise"]
+    bind = step.bind
+
+    def counting(own):
+        call = bind(own)
+        return lambda: calls.append(None) or call()
+
+    step.bind = counting
+    call = runner.bind(inputs)
+    expected = {name: values.copy() for name, values in call().items()}
+    repeats = len(calls)
+    take_turn = PipelineCalls(["denoise"]).start(runner, inputs, call)
+    block = take_turn(Turn(process=0, round=0, rewarm_ns=0, duration_ns=10**10, max_calls=3))
+    assert len(calls) == 2 * repeats > 2 and len(block.samples_ns) == 3
+    assert block.laps_ns["emulator:denoise"] == block.laps_ns["emulator:denoise"][:1] * 3
+    np.testing.assert_equal(call(), expected)
+    assert "emulator:encode" not in block.laps_ns

@@ -9,11 +9,10 @@ def test_the_hand_overs_are_what_no_stage_accounts_for():
     assert laps.of_hand_overs([TURN])[0].samples_ns == [10, 5]
 
 
-def test_an_estimate_replaces_the_emulators_time_and_nothing_else():
+def test_an_estimate_replaces_the_replays_time_and_nothing_else():
     turns = [laps.with_estimates(TURN, {"b": 4})]
     assert turns[0].samples_ns == [34, 39]
     assert laps.of_stage(turns, "b")[0].samples_ns == [4, 4]
-    assert laps.of_emulator(turns, "b")[0].samples_ns == [70, 95]
     assert laps.of_hand_overs(turns)[0].samples_ns == [10, 5]
 
 

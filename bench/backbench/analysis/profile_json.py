@@ -1,7 +1,7 @@
 """Writes and reads profile.json, and writes a trace for Perfetto."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,12 @@ from backbench.errors import BackbenchError
 from backbench.files import write_json
 from backbench.grouping import group_by
 from backbench.records.profiles import Op, OperatorProfile
-from backbench.records.row import OfCase, OfRun, Record, Row
+from backbench.records.row import OfCase, OfRun, Record
 from backbench.validation import read_json, validate
 
 DEPTH = 2
+ProfileKey = tuple[str, str, str | None]
+"""The ids of a machine and a case, and the model's hash."""
 _FOLDER = "profiles"
 _MOST_STORED = 50
 _FORMAT = 1
@@ -95,9 +97,8 @@ def store(profiles: Sequence[OperatorProfile], results: Path) -> Path:
     return part.replace(part.with_suffix(".json"))
 
 
-def stored_for(rows: Iterable[Row], results: Path) -> list[OperatorProfile]:
-    """Find the latest profile of each row's case that is of the same model and machine."""
-    wanted = {(row.machine_id, row.case_id, row.model_hash) for row in rows}
+def stored_for(wanted: Container[ProfileKey], results: Path) -> list[OperatorProfile]:
+    """Find the latest stored profile for each of these keys."""
     found = {}
     for path in sorted((results / _FOLDER).glob("*.json"))[-_MOST_STORED:]:
         try:

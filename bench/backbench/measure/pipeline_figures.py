@@ -53,6 +53,8 @@ class OfPipeline(Figures):
             target=part.case.target,
             precision=part.case.precision_name,
             repeats=part.calls,
+            part_id=part.case.id,
+            model_hash=part.case.model.digest,
             cosine=[error.cosine if error else None for error in errors] if errors else None,
             sqnr_db=[error.sqnr_db if error else None for error in errors] if errors else None,
             recipe=part.recipe,

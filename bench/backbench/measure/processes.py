@@ -21,6 +21,7 @@ from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status,
 from backbench.records.schema import AnchorRecord, Process
 from backbench.stats import laps
 from backbench_runners.anchor import AnchorService
+from backbench_runners.pipelines import PipelineCalls
 from backbench_runners.protocol import Placement
 from backbench_runners.readings import Readings
 from backbench_runners.timing import Block
@@ -119,14 +120,15 @@ class CaseProcess:
         )
 
     def take_turn(self, turn: Turn) -> Block:
-        self._worker.resume()
-        block = self._service.take_turn(self._case.workload, turn)
-        self._worker.suspend()
         estimates_ns = {
             name: round(part.estimated_ms * 1e6)
             for name, part in self._prepared.prepared_parts.items()
             if part.estimated_ms is not None
         }
+        workload = PipelineCalls(list(estimates_ns)) if estimates_ns else self._case.workload
+        self._worker.resume()
+        block = self._service.take_turn(workload, turn)
+        self._worker.suspend()
         return laps.with_estimates(block, estimates_ns) if estimates_ns else block
 
     def finish(self) -> None:

@@ -141,7 +141,7 @@ def _problem_of_config(checkpoint: ModelFolder, generates: bool) -> str | None:
     if config.get("is_encoder_decoder") and not is_one_pass and not generates:
         return (
             "an encoder-decoder model is exported as several files, and a plain call runs one; "
-            "give --new-tokens to time its generation of text, or export it with `optimum-cli "
+            "time its generation with `run --new-tokens N`, or export it with `optimum-cli "
             "export onnx`, and name one of the .onnx files"
         )
     return None

@@ -66,7 +66,7 @@ class ModelFolder:
             return plain
         if len(found) > 1:
             generates = any("decoder_model" in name for name in found)
-            hint = ", or give --new-tokens to time a generation" if generates else ""
+            hint = ", or time a generation with `run --new-tokens N`" if generates else ""
             raise BackbenchError(
                 f"{self.label}: found {len(found)} ONNX files, and none is model.onnx: "
                 f"{listing(found, 20)}; name one, such as {self.label}/{found[0]}{hint}"

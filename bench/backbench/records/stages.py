@@ -15,6 +15,9 @@ class Stage(Record):
     target: str
     precision: str
     repeats: int
+    part_id: str | None = None
+    """The id of its case when it runs alone, as in `profile`."""
+    model_hash: str | None = None
     timing: TimingName | None = None
     latency_ms: float | None = None
     """The time of all its repeats."""

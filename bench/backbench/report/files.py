@@ -37,9 +37,8 @@ from backbench.report.trend import History
 _MOST_CHARTED = 24  # models, and profiles: each takes a second to draw
 _SAMPLE = "sample"
 _FORMULA = re.compile(r"^(?=\s*[-+=@]|[\t\r])")
-# Both are keyed by the machine's id and the case's.
-_Profiles = dict[tuple[str, str], tuple[profiles.Section, list[Chart]]]
-_Past = dict[tuple[str, str], Series]
+_Profiles = dict[profile_json.ProfileKey, tuple[profiles.Section, list[Chart]]]
+_Past = dict[tuple[str, str], Series]  # by the machine's id and the case's
 
 
 class _Part:
@@ -57,7 +56,7 @@ class _Part:
         sections = enumerate(content.backend_sections(results), start=1)
         self.sections = [(s, _chart(s, n) if is_drawn else None) for n, s in sections]
         keys = dict.fromkeys((row.machine_id, row.case_id) for row in results.rows)
-        self.profiles = [stored[key] for key in keys if key in stored]
+        self.profiles = [stored[key] for key in _profile_keys(results) if key in stored]
         self.history = History([past[key] for key in keys if key in past])
 
 
@@ -109,10 +108,10 @@ def _backends_rows(runs: Sequence[Run]) -> dict[str, list[dict[str, object]]]:
 
 
 def _parts(report: content.Report, folders: list[Path]) -> list[_Part]:
-    rows = [row for results in report.models for row in results.rows]
-    found = (profile for folder in folders for profile in profile_json.stored_for(rows, folder))
+    wanted = {key for results in report.models for key in _profile_keys(results)}
+    found = (profile for folder in folders for profile in profile_json.stored_for(wanted, folder))
     stored: _Profiles = {}
-    for key, profile in {(p.machine_id, p.case_id): p for p in found}.items():
+    for key, profile in {(p.machine_id, p.case_id, p.model_hash): p for p in found}.items():
         drawn = profile_charts.draw(profile) if len(stored) < _MOST_CHARTED else []
         stored[key] = profiles.of_profile(profile, profile_json.DEPTH), drawn
     latest = max(run.header.started for run in report.runs)
@@ -120,6 +119,18 @@ def _parts(report: content.Report, folders: list[Path]) -> list[_Part]:
     series = analyse(earlier, "", Thresholds())
     past = {(s.machine.machine_id, s.case_id): s for s in series if len(s.results) > 1}
     return [_Part(n, results, stored, past) for n, results in enumerate(report.models, start=1)]
+
+
+def _profile_keys(results: ModelResults) -> list[profile_json.ProfileKey]:
+    """Identify the profiles of a model's cases, and of their stages."""
+    of_stages = (
+        (case.row.machine_id, stage.part_id, stage.model_hash)
+        for case in results.ranked_cases
+        for stage in case.record.stages
+        if stage.part_id
+    )
+    of_cases = ((row.machine_id, row.case_id, row.model_hash) for row in results.rows)
+    return list(dict.fromkeys([*of_cases, *of_stages]))
 
 
 def _chart(section: content.BackendSection, number: int) -> Chart | None:

@@ -69,7 +69,7 @@ def default_precisions(target: str, available: Sequence[str]) -> tuple[str, ...]
 def suggest_new_tokens(origin: str, model: Model) -> None:
     """Tell a user who times single calls of a decoder that it can also generate."""
     if _is_decoder(model):
-        message = "%s: this times one call of a decoder; to time a generation, add --new-tokens N"
+        message = "%s: a case is one call of this decoder; `run --new-tokens N` times a generation"
         _log.warning(message, origin)
 
 

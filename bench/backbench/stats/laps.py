@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from backbench_runners.pipelines import EMULATOR_LAP, STAGE_LAP
 from backbench_runners.timing import Block
-
-_STAGE, _EMULATOR = "stage:", "emulator:"
 
 
 def has_stages(blocks: Sequence[Block]) -> bool:
@@ -22,7 +21,7 @@ def of_stage(blocks: Sequence[Block], stage: str) -> list[Block]:
 
 def of_emulator(blocks: Sequence[Block], stage: str) -> list[Block]:
     """Return the same turns, with the time that the emulator took for a stage as their samples."""
-    return [_with_samples(block, (block.laps_ns or {})[_EMULATOR + stage]) for block in blocks]
+    return [_with_samples(block, (block.laps_ns or {})[EMULATOR_LAP + stage]) for block in blocks]
 
 
 def of_hand_overs(blocks: Sequence[Block]) -> list[Block]:
@@ -51,19 +50,18 @@ def typical_call(turns: Sequence[Block]) -> Block:
 
 
 def with_estimates(block: Block, estimates_ns: Mapping[str, int]) -> Block:
-    """Put each emulated stage's estimate in place of the emulator's time, which is kept apart."""
+    """Put each emulated stage's estimate in place of the time that its replay took."""
     samples_ns, laps_ns = block.samples_ns, dict(block.laps_ns or {})
     for stage, estimate_ns in estimates_ns.items():
-        laps_ns[_EMULATOR + stage] = emulated_ns = laps_ns[_STAGE + stage]
-        laps_ns[_STAGE + stage] = [estimate_ns] * len(samples_ns)
-        calls = zip(samples_ns, emulated_ns, strict=True)
-        samples_ns = [whole - emulated + estimate_ns for whole, emulated in calls]
+        calls = zip(samples_ns, laps_ns[STAGE_LAP + stage], strict=True)
+        samples_ns = [whole - replay + estimate_ns for whole, replay in calls]
+        laps_ns[STAGE_LAP + stage] = [estimate_ns] * len(samples_ns)
     return replace(block, samples_ns=samples_ns, laps_ns=laps_ns)
 
 
 def _stage_laps(block: Block) -> dict[str, list[int]]:
     laps = (block.laps_ns or {}).items()
-    return {name.removeprefix(_STAGE): own for name, own in laps if name.startswith(_STAGE)}
+    return {name.removeprefix(STAGE_LAP): own for name, own in laps if name.startswith(STAGE_LAP)}
 
 
 def _with_samples(block: Block, samples_ns: list[int]) -> Block:
