@@ -159,6 +159,7 @@ def plan():
         chosen = selection.parse(installed(), ["case.toml"], **flags)
         runtimes = SimpleNamespace(
             usable_targets=lambda: ["onnxruntime:cpu"],
+            precisions=lambda target: ["fp32"],
             describe=mock.Mock(side_effect=AssertionError),
             activity=lambda text: None,
             start_service=mock.Mock(side_effect=AssertionError),
