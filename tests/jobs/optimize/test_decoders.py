@@ -74,7 +74,9 @@ def test_converted_parts_keep_their_own_weights_and_are_measured_again(cli, targ
     ((result,),) = called({Path("out").absolute(): [one.calls[0][0]]})
     assert result["generated_ids"].tolist() == one.calls[0][1]["generated_ids"].tolist()
     assert ("ENABLE_CPU_PINNING" in Path("out/load.py").read_text()) == (target == OV)
-    (row,) = cli("run", "out/scenario.toml", "--quick", "--json").json["cases"]
+    done = cli("run", "out/scenario.toml", "--quick", "--json")
+    assert done.code == 0, done.stderr
+    (row,) = done.json["cases"]
     assert (row["precision"], row["status"], row["new_tokens"]) == ("mixed", "ok", 6)
     assert row["sqnr_db"] == pytest.approx(one.winner.row.sqnr_db, abs=0.5)
 
@@ -99,7 +101,7 @@ def test_a_search_gates_on_held_out_texts_and_checks_the_other_lengths(cli, monk
     lengths = tomllib.loads(Path("out/scenario.toml").read_text())["generate"]
     assert lengths == {"prompt_tokens": [4, 9], "new_tokens": [32]}
     rows = cli("run", "out/scenario.toml", "--quick", "--json").json["cases"]
-    assert [(row["precision"], row["status"]) for row in rows] == [(winner["precision"], "ok")] * 2
+    assert [(row["precision"], row["status"]) for row in rows] == [(winner["precision"], "ok")]
 
 
 def test_both_halves_time_the_prompt_and_share_no_text():

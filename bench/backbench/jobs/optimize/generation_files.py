@@ -43,6 +43,8 @@ def write(draft: Path, prepared: PreparedCase, settings: Settings | None) -> str
 def _copy_part(part: PreparedPart, folder: Path, stem: str) -> str:
     """Copy a model and its weights. All get the stem, since the parts' own names may be equal."""
     model = Path(part.loadable.spec.model)
+    if model.suffix.casefold() == ".xml":
+        stem = f"openvino_{stem}"
     name, others = stem + model.suffix.casefold(), [f for f in part.loadable.files if f != model]
     if name.endswith(".onnx") and others:
         _copy_with_external_weights(model, folder / name)
