@@ -35,6 +35,12 @@ def test_generations_replace_the_single_calls_and_flags_replace_the_keys(plan):
     ]
 
 
+@pytest.mark.parametrize("text", ["8,192", "16,384", "32,768"])
+def test_a_power_of_two_with_a_thousands_separator_is_not_read_as_two_lengths(plan, text):
+    with pytest.raises(BackbenchError, match=f"write {text.replace(',', '')} for one length"):
+        plan(SCENARIO, prompt_tokens=[text])
+
+
 @pytest.mark.parametrize("text", ["0", "-3", "1,024", "2.5", "many", "", "2000000"])
 def test_a_flag_takes_only_lengths(plan, text):
     with pytest.raises(BackbenchError, match=r"--new-tokens: found .* from 1 to 1048576"):

@@ -116,7 +116,14 @@ def _parse_pythons(catalog: AnyCatalog, flag: str, texts: Iterable[str]) -> dict
 def _parse_lengths(flag: str, texts: Iterable[str]) -> list[int]:
     lengths = set()
     for text in texts:
-        # In "1,024" the comma separates no two lengths.
+        # In "1,024" the comma separates no two lengths, and in "8,192" it may not.
+        whole = text.replace(",", "").strip()
+        if (
+            re.fullmatch(r"\s*[1-9][0-9]{0,2},[1-9][0-9]{2}\s*", text)
+            and int(whole).bit_count() == 1
+        ):
+            advice = f"write {whole} for one length, or repeat the flag for two"
+            raise BackbenchError(f"{flag}: found {text!r}, which has two readings; {advice}")
         for part in text.strip().removeprefix("[").removesuffix("]").split(","):
             if not re.fullmatch(r"\s*[1-9][0-9]{0,9}\s*", part) or int(part) > MAX_TOKENS:
                 expected = f"a length from 1 to {MAX_TOKENS}, or several such as 32,256"
