@@ -1,5 +1,6 @@
 """Times the search's favourites afresh, and accepts one on samples that the search never saw."""
 
+import logging
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,10 +21,9 @@ from backbench.records.searches import Figure, Goal, Result
 from backbench.scenario.cases import Case, Sample
 from backbench.stats.looks import MIN_PROCESSES
 
+_log = logging.getLogger(__name__)
 _MOST_PROCESSES = 6
 _CLEAR_SAVING = 0.97
-_FOR_FINALISTS = 0.7
-"""The share of the time that choosing the finalists' settings under a load must leave."""
 
 
 @dataclass(frozen=True)
@@ -87,11 +87,14 @@ def accept(
     # fp32 and the first favourite are always measured, and the others as far as time allows.
     chosen, misses = [*floats, *preferred[:1]], shortlist.near_misses(searcher)
     for trial in [*preferred[1:2], *reversed(misses), *preferred[2:]]:
-        if left_s() > reserve.finalists_s(len(chosen) + 1, searcher):
+        if left_s() > reserve.finalists_s(len(chosen) + 1, searcher, load):
             chosen.append(trial)
     cases = [trials.case(one.candidate) for one in chosen]
     if load:
-        kept_s = left_s() * _FOR_FINALISTS
+        kept_s = reserve.finalists_s(len(chosen), searcher, load)
+        if kept_s > clock.budget_s:
+            message = "measuring the finalists under the load takes about %.0f s, over the --budget"
+            _log.warning(message, kept_s)
         cases = load.at_best_settings(cases, trials.preparer, lambda: left_s() > kept_s)
     prepared = [trials.preparer.prepare(replace(case, samples=held_out)) for case in cases]
     brief = [one for trial, one in zip(chosen, prepared, strict=True) if trial in misses]

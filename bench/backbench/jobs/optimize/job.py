@@ -62,7 +62,7 @@ def optimize(
             trials = Trials(subject.plain, samples, preparer, kept, clock, header.of_run, screening)
 
             def announce(best: Trial, baseline: Trial) -> None:
-                reserve.reserve_time(searcher, len(subject.other_shapes), bool(subject.load))
+                reserve.reserve_time(searcher, len(subject.other_shapes), subject.load)
                 gain = baseline.cost("latency") / best.cost("latency")
                 peak_mib = best.timed.row.peak_rss_mib if best.timed else None
                 progress.best(best.row.case_id, gain, peak_mib, clock.spent_s)

@@ -21,6 +21,11 @@ from backbench.stats.intervals import Estimate, mean_ratio
 from backbench.stats.looks import ALPHA
 from backbench.stats.pairs import of_percentile
 
+# About what one process of each workload takes. See backbench_runners.arrivals.
+_LEAST_PROCESS_S, _LEAST_RATE_SEARCH_S, _LONGEST_AT_A_RATE_S = 2.0, 8.0, 16.0
+_REQUESTS_AT_A_RATE, _REQUESTS_OF_A_RATE_SEARCH = 440, 1700
+_USUAL_UTILIZATION = 0.5
+
 
 @dataclass(frozen=True)
 class Load:
@@ -39,6 +44,16 @@ class Load:
     def settings(self, case: Case) -> list[Case]:
         """Put a case under each of the table's combinations of requests, threads and streams."""
         return self.table.cases(case, installed().backend(case.target), self.selection)
+
+    def process_s(self, call_ms: float) -> float:
+        """Estimate how long the load keeps one process, if a single call takes this long."""
+        rate = self.table.rate_per_s[0] if self.table.rate_per_s else None
+        if rate is None:
+            return _LEAST_PROCESS_S
+        if rate == "max":
+            busy_s = _REQUESTS_OF_A_RATE_SEARCH * call_ms / 1e3
+            return max(busy_s / _USUAL_UTILIZATION, _LEAST_RATE_SEARCH_S)
+        return min(max(_REQUESTS_AT_A_RATE / rate, _LEAST_PROCESS_S), _LONGEST_AT_A_RATE_S)
 
     def figure(self, rows: Sequence[Row]) -> Figure:
         """Name the figure that compares these rows. Too few requests carry no p99."""
