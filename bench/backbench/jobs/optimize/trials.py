@@ -150,8 +150,8 @@ class Trials:
         """Give the case whose layers a mix chooses from. A part's has its inputs in fp32."""
         case, name = self.case(candidate), candidate.last_part
         samples, probe = case.samples[:_PART_SAMPLES], self.preparer.probe
-        if case.definition.generate and case.model.assembly:  # one prompt gives many calls
-            case, name = self.screening.shortened(case), case.model.assembly.parts[-1].name
+        if case.definition.generate and (whole := case.model.assembly):  # a prompt has many calls
+            case, name = self.screening.shortened(case), whole.parts[-1].name
             samples = case.samples[:1]
         if not name:
             return case
