@@ -24,6 +24,10 @@ ENCODER = """encoder (int64[batch, seq] input_ids, int64[batch, seq] attention_m
     masked = Mul(rows, column)
     y = MatMul(masked, w)
 }"""
+REFINE = """refine (float[1, seq, 32] h, float[1] t) => (float[1, seq, 32] out) {
+    product = MatMul(h, w)
+    out = Mul(product, t)
+}"""
 RANGE = """shape_range_info {{ name: "{}" min_shape: [1, 8] opt_shape: [1, 16] max_shape: [1, 32] }}
 """
 SMALL = """model = "model.onnx"
@@ -96,6 +100,7 @@ def test_the_commands_run(cli, page):
 
 def test_the_scenarios_plan(plan):
     Path("quant_config.json").write_text("{}")
+    models.save("refine.onnx", REFINE, w=models.normal(32, 32))
     Path("device.toml").write_bytes((ROOT / "scenarios/npu/device.toml").read_bytes())
     for page in PAGES:
         for text in blocks(page, "toml"):

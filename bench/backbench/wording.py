@@ -17,6 +17,10 @@ UNKNOWN = "–"
 _T = TypeVar("_T")
 
 
+class LongStep(str):
+    """The name of a step that can take minutes. A log shows it, though it has no progress bar."""
+
+
 @dataclass(frozen=True)
 class Column(Generic[_T]):
     title: str

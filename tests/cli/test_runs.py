@@ -6,6 +6,8 @@ import pytest
 
 import backbench
 import small_models
+from backbench.cli.runs import ProgressBar
+from backbench.wording import LongStep
 
 PUBLIC_FIELDS = """scenario target precision shape variant case_id run_id machine_id status
     reason_code reason ran_device ran_precision threads precision_share device_share timing weights
@@ -52,3 +54,10 @@ def test_an_absent_target_is_skipped_unless_strict(cli):
     assert "nothing could run" in alone.stderr
     assert cli(*absent, *QUICK).code == 0
     assert cli(*absent, *QUICK, "--strict").code == 1
+
+
+def test_a_log_names_a_long_step_and_no_other(capsys):
+    with ProgressBar() as bar:
+        bar.activity("timing round 1")
+        bar.activity(LongStep("exporting a model"))
+    assert capsys.readouterr().err == "exporting a model\n"

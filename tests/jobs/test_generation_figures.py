@@ -122,3 +122,17 @@ def test_the_report_recommends_by_the_whole_and_names_a_quicker_first_token(meas
     generation_chart.draw(figure := Figure(), report.models[0].ranked_cases)
     drawn = [[list(bars.lines[0].get_ydata()) for bars in axes.containers] for axes in figure.axes]
     assert drawn == [[[8, 32], [16, 64]], [[2, 2], [1, 1]], [[0.5, 0.5]] * 2]
+
+
+@pytest.mark.parametrize("parts", [["decoder"], ["encoder", "decoder"]])
+def test_the_report_explains_a_perplexity_in_its_own_terms(measured, parts):
+    made = record(measured(10, 2))
+    scores = {"task_score": 1.5, "task_reference_score": 1.5, "task_drop": 0, "task_samples": 3}
+    row = made.row.replace(task_metric="perplexity", cut_samples=2, **scores)
+    report = content.Report(
+        [made_up.run(made.replace(row=row, settings={part: {} for part in parts}))]
+    )
+    notes = " ".join(report.answers[0].notes)
+    assert ("perplexity of copying" in notes) == ("encoder" in parts)
+    assert "2 of the texts were too long" in notes and "--dim" not in notes
+    assert "A rise above 0 is worse" in report.legend

@@ -58,6 +58,11 @@ def test_the_answer_says_where_the_time_goes_and_how_the_error_grows():
     assert "fp32: the error" not in text
 
 
+def test_the_answer_names_its_case_only_once():
+    (answer,) = content.Report([made_up.run(pipeline("int8", 10, GROWING))]).answers
+    assert any(note.startswith("The error of loop grows 31.6×") for note in answer.notes)
+
+
 def test_an_estimate_is_labelled_and_is_not_ranked_against_a_measurement():
     emulated = pipeline("fp32", 1, emulated=True, target="onnxruntime:cpu")
     report = content.Report([made_up.run(pipeline("fp32"), emulated)])

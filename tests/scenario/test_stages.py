@@ -54,6 +54,8 @@ def shapes(case):
         ("[3, 2, 1]", "[3, '2', 1]", "found '2'; expected a number"),
         ("{ t =", "{ x =", "in both `feed` and `schedule`"),
         ("repeat = 3", "repeat = 3\nfirst.cond = 'encode.hidden'", "doesn't feed to itself"),
+        ("repeat = 3", "repeat = 3\nfirst.z = 'encode.hidden'", "`feed` does that for 'x'"),
+        (', x = "denoise.x_next" }', "}\nfirst.x = 'encode.hidden'", 'add `feed.x = "denoise.OUT'),
         ("repeat = 3", "repeat = 3\ntarget = 'openvno:cpu'", "did you mean 'openvino:cpu'"),
         ("decode.onnx", "absent.onnx", "stage 'decode': .*absent.onnx"),
         ("dims", "model = 'encode.onnx'\ndims", "found both `model` and"),

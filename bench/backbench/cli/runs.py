@@ -19,7 +19,7 @@ from backbench.records.row import Row
 from backbench.records.schema import Run, Selection
 from backbench.report import content, terminal
 from backbench.report.tables import latency_text
-from backbench.wording import printable
+from backbench.wording import LongStep, printable
 
 _PROFILE_ROWS = 8
 
@@ -61,6 +61,8 @@ class ProgressBar(Progress):
 
     def activity(self, text: str) -> None:
         self._bar.update(self._task, description=printable(text), refresh=True)
+        if isinstance(text, LongStep):
+            self._log(text)
 
     def finished(self, row: Row) -> None:
         self._bar.update(self._task, advance=1, refresh=True)

@@ -14,7 +14,7 @@ from backbench.files import check_file, content_key
 from backbench.models.cache import Cache
 from backbench.models.model_folders import ModelFolder
 from backbench.services import StartService
-from backbench.wording import listing
+from backbench.wording import LongStep, listing
 from backbench_runners.worker import Service
 
 if TYPE_CHECKING:
@@ -72,7 +72,8 @@ def exported(
         return earlier
 
     def build(folder: Path) -> None:
-        exporter.activity(f"exporting {label} to ONNX, which is done once")
+        form = " with its cache" if generates else ""
+        exporter.activity(LongStep(f"exporting {label} to ONNX{form}, which is done once"))
         for name in checkpoint.config_files:
             (folder / name).parent.mkdir(exist_ok=True)
             shutil.copyfile(checkpoint.path / name, folder / name)

@@ -26,6 +26,7 @@ from backbench.report import (
     task_answers,
 )
 from backbench.report.answers import answer, under_load
+from backbench.report.task_figures import unit_of
 from backbench.wording import UNKNOWN, count, listing
 
 
@@ -48,8 +49,9 @@ class Report:
         rows = [row for results in self.all_models for row in results.rows]
         self.baseline = baseline_name(rows)
         self.legend = self._LEGEND.format(baseline=self.baseline)
-        if any(row.task_drop is not None for row in rows):
-            self.legend += " A drop above 0 is worse; its interval is over the data's samples."
+        if nouns := {unit_of(row).drop_noun for row in rows if row.task_drop is not None}:
+            change = " or a ".join(sorted(nouns))
+            self.legend += f" A {change} above 0 is worse; its interval is over the data's samples."
         tally = ", ".join(f"{n} {status}" for status, n in Counter(r.status for r in rows).items())
         if overloaded := sum(map(is_overloaded, rows)):
             tally += f"; {overloaded} did not keep up with the requests"

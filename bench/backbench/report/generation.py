@@ -16,10 +16,16 @@ from backbench.records.row import Row
 from backbench.report import task_columns
 from backbench.report.tables import figure_text, gate_text, latency_text, row_style
 from backbench.wording import UNKNOWN, Column, Table, count, number, whole
+from backbench_runners.generation.loop import ENCODER
 
 KEY = (
     "A generation's latency is that of all its tokens, and decides what to use. The time per token "
     "and the tokens per second leave out the first token."
+)
+
+_OF_COPYING = (
+    "The encoder gets each text too, so this is the perplexity of copying it. It compares this "
+    "model's precisions, and not one model with another."
 )
 
 
@@ -83,8 +89,13 @@ def speed_text(row: Row) -> str:
 
 
 def notes(best: RankedCase, rivals: Sequence[RankedCase]) -> list[str]:
-    """Name a passing rival that is surely quicker in one part, and so may suit other lengths."""
+    """Say what an encoder-decoder's perplexity is of, and name a rival that may suit other lengths.
+
+    Such a rival passes, and is surely quicker in one of the two times.
+    """
     found = []
+    if best.row.task_metric == "perplexity" and ENCODER in (best.record.settings or {}):
+        found.append(_OF_COPYING)
     for metric, when in (FIRST_TOKEN, "to the first token"), (PER_TOKEN, "per token"):
         quicker = [rival for rival in rivals if _is_surely_lower(metric, rival.row, best.row)]
         if quicker:

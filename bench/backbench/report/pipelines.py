@@ -60,9 +60,10 @@ def where_time_goes(record: CaseRecord) -> list[str]:
     ]
 
 
-def how_error_grows(case: RankedCase) -> list[str]:
+def how_error_grows(case: RankedCase, names_case: bool = True) -> list[str]:
     """Tell of each repeated stage whose error is more than rounding."""
     found = []
+    opening = f"{case.label}: the" if names_case else "The"
     for stage in case.record.stages:
         values = stage.cosine or []
         if len(values) < 2 or (first := values[0]) is None or (last := values[-1]) is None:
@@ -70,7 +71,7 @@ def how_error_grows(case: RankedCase) -> list[str]:
         if min(first, last) >= 1 - _ROUNDING:
             continue
         text = (
-            f"{case.label}: the error of {stage.stage} {_growth(stage)} over {len(values)} "
+            f"{opening} error of {stage.stage} {_growth(stage)} over {len(values)} "
             f"repeats, from a cosine of {cosine(first)} to {cosine(last)}."
         )
         gate = case.row.min_cosine
@@ -92,7 +93,7 @@ def _growth(stage: Stage) -> str:
 
 
 def for_answer(best: RankedCase) -> list[str]:
-    return where_time_goes(best.record) + how_error_grows(best)
+    return where_time_goes(best.record) + how_error_grows(best, names_case=False)
 
 
 def footnotes(rankings: Sequence[Ranking]) -> list[str]:

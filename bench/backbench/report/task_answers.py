@@ -167,6 +167,8 @@ def _of_cut(row: Row) -> list[str]:
     if not row.cut_samples:
         return []
     were = "was" if row.cut_samples == 1 else "were"
+    if row.new_tokens:  # no flag sets this length
+        return [f"{row.cut_samples:,} of the texts {were} too long, so only the start was judged."]
     return [
         f"{row.cut_samples:,} of the samples {were} cut to fit the shape, for the reference too. "
         "To cut less, give a larger size with --dim, as far as the model allows."

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from backbench.scenario.backend import PrecisionName, TargetName
 from backbench.scenario.stage_order import run_order, split_source
 from backbench.validation import StrictTable
-from backbench.wording import suggest, toml_key
+from backbench.wording import listing, suggest, toml_key
 
 if TYPE_CHECKING:
     from backbench.scenario.schema import Scenario
@@ -121,12 +121,26 @@ def _check_stage(stage: Stage) -> None:
         if len(values) != stage.repeat:
             found = f"`schedule.{toml_key(name)}` has {len(values)} values"
             raise ValueError(f"{where}: {found}; expected one for each repeat ({stage.repeat})")
+    fed_back = [name for name, text in stage.feed.items() if split_source(text)[0] == stage.name]
     for name, text in stage.first.items():
-        if split_source(stage.feed.get(name, ""))[0] != stage.name:
+        if name not in fed_back:
             problem = f"`first` names {name!r}, which the stage doesn't feed to itself"
-            raise ValueError(f"{where}: {problem}; for a value that stays the same, use `feed`")
+            raise ValueError(f"{where}: {problem}; {_advice_on_first(stage, name, fed_back)}")
         if split_source(text)[0] == stage.name:
             raise ValueError(f"{where}: the first value of {name!r} must come from another stage")
+
+
+def _advice_on_first(stage: Stage, name: str, fed_back: list[str]) -> str:
+    """Say how `first` and `feed` can agree. The misspelt name may be in either."""
+    key = f"feed.{toml_key(name)}"
+    if name in stage.feed:
+        return f"`{key}` is {stage.feed[name]!r}, so it has that value in every repeat"
+    if others := [repr(one) for one in fed_back if one not in stage.first]:
+        return f"`feed` does that for {listing(others)}, and both keys must name the same input"
+    return (
+        f'add `{key} = "{stage.name}.OUTPUT"` or, for a value that stays the same, '
+        "write `feed` in place of `first`"
+    )
 
 
 def in_run_order(stages: Sequence[Stage]) -> list[Stage]:
