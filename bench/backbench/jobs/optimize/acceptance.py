@@ -14,7 +14,7 @@ from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import to_record
 from backbench.measure.stop_rules import StopRule
-from backbench.records.metrics import highest_peak_mib
+from backbench.records.metrics import UNSTEADY_RATE, highest_peak_mib
 from backbench.records.row import OfRun, Row
 from backbench.records.schema import CaseRecord
 from backbench.records.searches import Figure, Goal, Result
@@ -132,7 +132,10 @@ def accept(
     if winner.result.outcome == "overloaded":
         row = winner.result.case.row
         problem = f"nothing within the gate meets `[throughput]`; {row.case_id}: {row.reason}"
-        raise BackbenchError(f"{problem}. Lower the load, or raise `max_latency_ms`")
+        advice = "Lower the load, or raise `max_latency_ms`"
+        if row.reason_code == UNSTEADY_RATE:
+            advice = "Search again while the machine is idle"
+        raise BackbenchError(f"{problem}. {advice}")
     results, shapes = [one.result for one in finalists], winner.other_shapes
     return Accepted(
         results, winner.result, winner.prepared, baseline.result, rejected, shapes, figure
