@@ -43,6 +43,8 @@ def _loop_share(case: RankedCase) -> str:
 
 _CASE = Column[RankedCase]("Case", lambda case: case.label, numeric=False)
 _TIMES = _column(FIRST_TOKEN), _column(PER_TOKEN)
+_RATE = Column(TOKEN_RATE.title, partial(_plain, TOKEN_RATE))
+"""It follows from the time per token, so its interval would only take up room."""
 
 
 def cases_of(cases: Sequence[RankedCase]) -> list[RankedCase]:
@@ -51,9 +53,8 @@ def cases_of(cases: Sequence[RankedCase]) -> list[RankedCase]:
 
 def brief_columns(cases: Sequence[RankedCase]) -> list[Column[RankedCase]]:
     """Give the columns that a terminal shows below the ranking, which has the perplexity."""
-    rate = Column(TOKEN_RATE.title, partial(_plain, TOKEN_RATE))
     agreement = [c for c in task_columns.of_cases(cases) if c is task_columns.AGREEMENT]
-    return [_CASE, *_TIMES, rate, _column(KV_CACHE), *agreement]
+    return [_CASE, *_TIMES, _RATE, _column(KV_CACHE), *agreement]
 
 
 def tables(results: ModelResults) -> list[Table]:
@@ -65,7 +66,7 @@ def tables(results: ModelResults) -> list[Table]:
         Column("New", lambda case: whole(case.row.new_tokens)),
         _CASE,
         *_TIMES,
-        _column(TOKEN_RATE),
+        _RATE,
         _column(KV_CACHE),
         Column(LOOP_SHARE.title, _loop_share),
         *task_columns.of_cases(cases),
