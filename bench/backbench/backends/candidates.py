@@ -36,6 +36,8 @@ class Candidate:
     """Whether its conversion can leave chosen layers in float."""
     rounding: Rounding | None = None
     """How it rounds a layer, for ranking them. None stands for what its precision usually does."""
+    wider_layers: tuple[str, ...] = ()
+    """The layers that it gives more bits than `rounding` says. A mix leaves them as they are."""
     only_saves_memory: bool = False
     """Whether a search for the least latency should leave it out."""
     effort: float = 1.0

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 import decoders
@@ -15,6 +16,8 @@ from backbench.backends.candidates import Candidate, Setting
 from backbench.jobs.optimize import acceptance, holdout
 from backbench.jobs.optimize.decoder_search import DecoderSearcher
 from backbench.jobs.optimize.screening import Screening
+from backbench.models import weights
+from backbench.models.generation.head import head_layers
 from backbench.scenario.cases import Sample
 from shipped import called, fp32, ship
 
@@ -126,3 +129,11 @@ def test_a_short_timing_is_weighted_as_the_real_generation(monkeypatch):
     monkeypatch.setattr("backbench.jobs.optimize.screening.speedup", lambda *_: paired)
     assert Screening(201).speedup(slow_prompt, baseline) == pytest.approx(2050 / 1200)
     assert Screening().speedup(slow_prompt, baseline) == 200 / 275
+
+
+@pytest.mark.parametrize(("form", "heads"), [("plain", 1), ("merged", 2)])
+def test_the_output_projection_is_found_in_each_branch(tmp_path, form, heads):
+    outline = onnx.load(next(decoders.write(tmp_path, form).glob("*.onnx")))
+    expected = [node.output[0] for node in weights.nodes(outline.graph) if "head" in node.input]
+    assert len(expected) == heads
+    assert head_layers(SimpleNamespace(outline=outline), "logits") == sorted(set(expected))

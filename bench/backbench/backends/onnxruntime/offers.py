@@ -9,6 +9,7 @@ from backbench.backends.onnxruntime.conversions import WEIGHT_BITS, is_convoluti
 from backbench.backends.static_int8 import static_candidates
 from backbench.backends.workspace import Workspace
 from backbench.models import weights
+from backbench.models.generation.head import head_layers
 from backbench.models.model import Model
 from backbench.models.rounding import Rounding
 from backbench.scenario.cases import Case, Recipe
@@ -21,7 +22,11 @@ _LEAST_TABLE_SHARE = 0.1
 
 def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     if case.decoder:
-        return _for_decoder(case)
+        head = tuple(head_layers(case.model, case.decoder.logits))
+        return [
+            replace(one, wider_layers=head) if "head_bits" in one.recipe.settings else one
+            for one in _for_decoder(case)
+        ]
     target, static = case.target, static_candidates(case, workspace)
     fp16, bf16 = (Candidate(target=target, precision=p, can_mix=True) for p in ("fp16", "bf16"))
     on_cpu = device_of(target) == "cpu"

@@ -13,6 +13,7 @@ from backbench import machine
 from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.static_int8 import static_candidates
 from backbench.backends.workspace import Workspace
+from backbench.models.generation.head import head_layers
 from backbench.models.rounding import PRODUCTS, Rounding
 from backbench.scenario.cases import Case, Recipe
 from backbench.targets import device_of
@@ -40,10 +41,11 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     nncf = _nncf(case, has_products)
     if case.decoder:  # a one-token step is bound by reading the weights
         dynamic = _dynamic(replace(case, calibration=()))
+        head = tuple(head_layers(case.model, case.decoder.logits))  # NNCF gives it 8 bits
+        int4 = partial(compress, precision="int4-weights", wider_layers=head)
         found = [
             *(*dynamic[:1], compress(precision="int8-weights")),
-            compress(precision="int4-weights", name="group=128", recipe=coarse),
-            *(compress(precision="int4-weights"), bf16, *dynamic[1:], fp16),
+            *(int4(name="group=128", recipe=coarse), int4(), bf16, *dynamic[1:], fp16),
         ]
     elif has_products:
         dynamic = _dynamic(case)

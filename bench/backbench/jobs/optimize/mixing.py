@@ -119,6 +119,7 @@ def _examined(
     if not rounding or not (graph := case.model.graph(case.point.shapes)):
         return None
     layers = layer_costs.convertible(graph, rounding, is_onnx=case.model.format == "onnx")
+    layers = [one for one in layers if one.name not in trial.candidate.latest.wider_layers]
     if len(layers) < 2:
         return None
     errors = sensitivity.error_shares(layers, rounding, trial, trials, share)
