@@ -1,4 +1,4 @@
-"""Times a generation with `backbench run` and with a peer, in alternating rounds.
+"""Times a generation with backbench and with a peer, in alternating rounds.
 
 A peer is a script whose last arguments are the number of new tokens and of threads. For each line
 on its standard input, a JSON list of the prompt's tokens, it generates greedily and prints one line
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +24,15 @@ import psutil
 import scipy.stats
 
 from backbench import machine
-from backbench.backends.workspace import Limits
 from backbench.grouping import group_by
-from backbench.jobs.run import Progress, Settings, run
+from backbench.measure.forms import Measurement
+from backbench.measure.preparation import Preparer
+from backbench.measure.probe import open_probe
+from backbench.measure.processes import measure_each
+from backbench.measure.recording import to_record
+from backbench.measure.saved_outputs import SavedOutputs
+from backbench.measure.stop_rules import StopRule
+from backbench.records.row import NO_RUN
 from backbench.records.schema import CaseRecord, Selection
 from backbench_runners.generation.loop import FIRST_TOKEN_LAP
 from benchmarks.common import Finding
@@ -33,7 +40,7 @@ from benchmarks.common import Finding
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _IS_SMALL = os.environ.get("GENERATION_SMALL") == "1"
 PROMPT_TOKENS, NEW_TOKENS = (8, 8) if _IS_SMALL else (32, 32)
-_SAMPLING_S = 20
+_PROCESSES, _ROUNDS = (1, 1) if _IS_SMALL else (3, 6)
 _MOST_RATIO, _MOST_LOOP_SHARE = 1.05, 0.02
 _LEAST_PAIRS = 6  # for a 95% interval of their median
 
@@ -42,7 +49,18 @@ def python() -> str:
     return os.environ.get("GENERATION_PYTHON", sys.executable)
 
 
-class _Peer(Progress):
+class _FixedRounds(StopRule):
+    """Gives each process several generations. `run` takes one, which is too few for a 5% target."""
+
+    sampling_ns = 3600 * 10**9
+    max_rounds = _ROUNDS
+    anchored = False
+
+    def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
+        return {one: "budget" for one in members if len(one.process_s) == _PROCESSES}
+
+
+class _Peer:
     """Generates before each of backbench's rounds, and is suspended during them."""
 
     def __init__(self, process: subprocess.Popen[bytes]) -> None:
@@ -106,7 +124,6 @@ def _run(folder: Path, model: Path, target: str, threads: int, peer: _Peer) -> C
     lines = [
         f"model = {json.dumps(str(model))}",
         f"generate = {{prompt_tokens = [{PROMPT_TOKENS}], new_tokens = {NEW_TOKENS}}}",
-        f"sampling = {{budget_s = {_SAMPLING_S}, tolerance = 0.005}}",
     ]
     (scenario := folder / "case.toml").write_text("\n".join(lines), encoding="utf-8")
     selection = Selection(
@@ -114,12 +131,13 @@ def _run(folder: Path, model: Path, target: str, threads: int, peer: _Peer) -> C
         targets=[target],
         precisions=["fp32"],
         threads=threads,
-        quick=_IS_SMALL,
         python=os.environ.get("GENERATION_PYTHON"),
     )
-    settings = Settings(results=folder, limits=Limits(), save_outputs=folder / "saved")
-    (case,) = run(selection, settings, peer).cases
-    return case
+    with open_probe(selection, activity=peer.activity) as probe:
+        (case,) = probe.plan(selection)[0].cases
+        prepared = replace(Preparer(probe).prepare(case), saved=SavedOutputs(folder, "run", False))
+        (measurement,) = measure_each([prepared], _FixedRounds(), probe.workspace)
+        return to_record(measurement, NO_RUN)
 
 
 def _by_rounds(case: CaseRecord, theirs_ms: list[float]) -> str:
