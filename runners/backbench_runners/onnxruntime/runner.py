@@ -76,8 +76,6 @@ class OnnxRuntimeRunner(protocol.Runner):
     def _settings_for(self, spec: LoadSpec) -> protocol.Settings:
         entries = {k: v for k, v in spec.options.items() if k.startswith(_SESSION_PREFIXES)}
         switches = {k: _switch(k, v) for k, v in spec.options.items() if k in _SWITCHES}
-        if spec.decoder:  # it would keep a plan for every length, and none is faster
-            switches = {"enable_mem_pattern": False} | switches
         settings = {k: v for k, v in spec.options.items() if k not in (*entries, *switches)}
         threads = {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1}
         if spec.shares_cores:  # each session has its own threads, which would spin on after a call
