@@ -97,7 +97,9 @@ def _holds(estimate: Estimate | None, truth: float) -> bool:
 
 
 def _record(side: Measurement, group: str) -> Any:
-    row = SimpleNamespace(processes=len(side.processes), stop_reason=side.stop_reason, group=group)
+    row = SimpleNamespace(
+        processes=len(side.processes), stop_reason=side.stop_reason, group=group, is_estimated=False
+    )
     return SimpleNamespace(row=row, blocks=side.blocks)
 
 

@@ -46,6 +46,9 @@ class PipelineCalls(WithLaps):
 
     name = "pipeline"
 
+    def replaying(self, parts: list[str]) -> "PipelineCalls":
+        return PipelineCalls(parts)
+
     def start(self, runner: Runner, inputs: Tensors, call: Call) -> Callable[[Turn], Block]:
         assert isinstance(runner, PipelineRunner)
         runner.laps = deque()  # each turn empties it

@@ -40,6 +40,10 @@ class Workload:
         """Tell the runtime what it needs to know of the workload when it loads the model."""
         return spec
 
+    def replaying(self, parts: list[str]) -> "Workload | None":
+        """Give the workload in which these parts of a model take no time, if there is one."""
+        return None
+
     def start(self, runner: Runner, inputs: Tensors, call: Call) -> Callable[[Turn], Block]:
         """Set up in the worker, and return the function that takes a turn. `call` is warm."""
 

@@ -154,4 +154,5 @@ def test_every_metric_in_the_table_is_judged_without_the_command_line():
     with mock.patch.object(CallsInFlight, "least_turn_ns", 10**7):
         outcome, _ = ab(selection, None, PairRule(generous, 0.1), settings)
     judged = {found.metric for found in outcome.comparisons}
-    assert judged == {"status", *(metric.name for metric in metrics.METRICS)} - {"task-score"}
+    of_others = {"task-score", "first-token", "per-token", "kv-cache", "loop-share"}
+    assert judged == {"status", *(metric.name for metric in metrics.METRICS)} - of_others

@@ -91,7 +91,7 @@ def test_a_change_between_two_sides_names_what_it_leaves_out():
     def side(name, **values):
         write_tensors(f"{name}.npz", flatten(values))
         source = SimpleNamespace(
-            inputs=(), outputs=tuple(values), random_outputs={"noise"}, outline=None
+            inputs=(), outputs=tuple(values), random_outputs={"noise"}, outline=None, assembly=None
         )
         case = SimpleNamespace(source=source, samples=[SimpleNamespace(tensors=dict)])
         return SimpleNamespace(case=case, first_outputs=f"{name}.npz")

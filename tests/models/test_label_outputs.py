@@ -17,5 +17,6 @@ def test_labels_and_amounts_are_told_by_how_they_are_made():
         pixels = Cast<to = 7>(picked)"""
     outputs = "uint8[8] mask, int64[8, 2] kind, int64[8, 2] pixels"
     outline = onnx.load(odd_outputs.save("m.onnx", outputs, nodes, two=np.array([2])))
-    found = label_outputs(SimpleNamespace(outline=outline, outputs=("mask", "kind", "pixels")))
+    model = SimpleNamespace(outline=outline, outputs=("mask", "kind", "pixels"), assembly=None)
+    found = label_outputs(model)
     assert found == {"mask": True, "kind": True, "pixels": False}

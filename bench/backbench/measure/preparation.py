@@ -43,7 +43,6 @@ from backbench.records.row import (
 from backbench.scenario.cases import Case
 from backbench.scenario.parts import single_cases
 from backbench.targets import device_of
-from backbench_runners.pipelines import PipelineCalls
 
 
 class Preparer:
@@ -189,7 +188,7 @@ class Preparer:
         if not isinstance(backend := installed().backend(part.target), EstimatingBackend):
             loadable = make_loadable(part, source, self.probe)
             return prepared(loadable=loadable, recipe=source.description)
-        if not isinstance(whole.workload, PipelineCalls):
+        if not whole.workload.replaying([]):
             reason = f"{part.target} can't be timed, so it runs only single calls and pipelines"
             raise CaseError("unsupported", reason)
         compiled = backend.compile(part, source, runtime.facts.version, workspace)

@@ -21,7 +21,6 @@ from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status,
 from backbench.records.schema import AnchorRecord, Process
 from backbench.stats import laps
 from backbench_runners.anchor import AnchorService
-from backbench_runners.pipelines import PipelineCalls
 from backbench_runners.protocol import Placement
 from backbench_runners.readings import Readings
 from backbench_runners.timing import Block
@@ -125,7 +124,7 @@ class CaseProcess:
             for name, part in self._prepared.prepared_parts.items()
             if part.estimated_ms is not None
         }
-        workload = PipelineCalls(list(estimates_ns)) if estimates_ns else self._case.workload
+        workload = self._case.workload.replaying(list(estimates_ns)) or self._case.workload
         self._worker.resume()
         block = self._service.take_turn(workload, turn)
         self._worker.suspend()
