@@ -97,6 +97,8 @@ class Placement:
     device_kind: DeviceKind | None = None
     off_device: list[Operation] | None = None
     """What ran on another device than the one that was asked for."""
+    timed_region: str | None = None
+    """What the timed call includes: one of the phrases in `regions`."""
     resets_state: bool = False
     """Whether the call was a `StatefulCall`. The worker fills this in."""
     parts: "dict[str, Placement] | None" = None

@@ -23,6 +23,7 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
         precision_share=ran.precision_share if has_share else None,
         threads=placement.threads,
         resets_state=placement.resets_state,
+        timed_region=placement.timed_region,
         device_kind=placement.device_kind,
         fallback_nodes=None if elsewhere is None else len(elsewhere),
         fallback_ops=by_type(elsewhere) if elsewhere else None,

@@ -55,6 +55,8 @@ class ReadBack(Record):
     ran_precision: str | None = None
     threads: int | None = None
     precision_share: float | None = None
+    unknown_precision_share: float | None = None
+    """The part of the arithmetic whose precision the runtime hides."""
     device_share: float | None = None
     device_name: str | None = None
     device_kind: str | None = None
@@ -64,6 +66,7 @@ class ReadBack(Record):
     fallback_nodes: int | None = None
     fallback_ops: str | None = None
     resets_state: bool | None = None
+    timed_region: str | None = None
 
 
 class Basis(Record):
