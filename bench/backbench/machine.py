@@ -19,6 +19,7 @@ from backbench.files import content_key
 from backbench.models.cache import Cache
 from backbench.records.schema import Git, Machine
 from backbench.version import VERSION
+from backbench_runners import macos
 
 _CGROUPS = Path("/sys/fs/cgroup")
 # py-cpuinfo sleeps for a second to count the clock's ticks, and that figure is not used.
@@ -121,10 +122,15 @@ def _output(*command: str) -> str | None:
 
 
 def usable_cores() -> int:
-    """Count the physical cores in the affinity mask, capped by the container's quota."""
+    """Count the physical cores in the affinity mask, capped by the container's quota.
+
+    A Mac's efficiency cores don't count, since a pool of threads waits for its slowest.
+    """
     if sys.platform == "linux":
         topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         cores = len({read(Path(topology.format(cpu))) or cpu for cpu in os.sched_getaffinity(0)})
+    elif sys.platform == "darwin" and (fast := macos.performance_cores()):
+        cores = fast
     else:
         cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
         with contextlib.suppress(AttributeError):  # macOS has no affinity mask

@@ -19,6 +19,8 @@ Settings = dict[str, Any]
 """How a runtime is set up, as JSON values under the runtime's own names."""
 OPEN_SIZE = 2**31 - 1
 """In `max_shapes`: an axis whose size only a run can tell, and that has no known bound."""
+ANY_DEVICE = "all"
+"""The device of a target that lets its runtime choose. Work on any device then ran as asked."""
 DeviceKind = Literal["integrated", "discrete", "software"]
 
 
@@ -99,6 +101,8 @@ class Placement:
     """What ran on another device than the one that was asked for."""
     timed_region: str | None = None
     """What the timed call includes: one of the phrases in `regions`."""
+    warning: str | None = None
+    """What the runtime has said that casts doubt on the rest. The row's reason repeats it."""
     resets_state: bool = False
     """Whether the call was a `StatefulCall`. The worker fills this in."""
     parts: "dict[str, Placement] | None" = None
@@ -112,6 +116,9 @@ class DeviceFigures:
     upload_ms: float | None = None
     compute_ms: float | None = None
     download_ms: float | None = None
+    runtime_call_ms: float | None = None
+    """The call's time by the runtime's own timer. The next is that of the load."""
+    runtime_load_ms: float | None = None
     energy_mj: float | None = None
 
 

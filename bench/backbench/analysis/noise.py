@@ -132,7 +132,9 @@ def _steps(sides: _Step, past: list[PastResult], metric: Metric) -> list[_Step]:
     known = [
         result
         for result in past
-        if (metric.value(result.row) or 0) > 0 and metric.is_cached(result.row) == cached
+        if (metric.value(result.row) or 0) > 0
+        and metric.is_cached(result.row) == cached
+        and metric.kind_of_memory(result.row) == metric.kind_of_memory(sides[1].row)
     ]
     judged, same_machine = sides[1].run.started, _is_one_machine(sides)
     steps = [

@@ -74,6 +74,7 @@ def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
     hits = [at for at, row in enumerate(rows) if row.cache_hit]
     leaves_out_padding = any(row.padding_left_out for row in rows)
     timings = dict.fromkeys(row.timing for row in reversed(rows) if row.timing)
+    with_kind = next((row for row in reversed(rows) if row.memory_kind), None)
     tracks: list[Track] = []
     for metric, own in zip(judged, values.T, strict=True):
         if leaves_out_padding and metric.summary is Summary.WORST_SAMPLE:
@@ -82,6 +83,8 @@ def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
             own[[not metric.is_comparable(row) for row in rows]] = 0
         if len(timings) > 1 and not metric.follows_outputs:  # a stage moved to or from an emulator
             own[[row.timing != next(iter(timings)) for row in rows]] = 0
+        if with_kind and (kind := metric.kind_of_memory(with_kind)):  # a Mac's used to be RSS
+            own[[metric.kind_of_memory(row) != kind for row in rows]] = 0
         cached = np.zeros(len(rows), bool)
         cached[hits] = [metric.is_cached(rows[at]) for at in hits]
         tracks += _tracks(results, own, cached, anchors, metric, thresholds)

@@ -163,6 +163,9 @@ def _of_samples(
     if base.is_estimated != head.is_estimated:
         reason = f"base is {base.timing}, and head is {head.timing}"
         return _comparison(pair, metric=metric.name, verdict="inconclusive", reason=reason)
+    if (before := metric.kind_of_memory(base)) != (now := metric.kind_of_memory(head)):
+        reason = f"base's memory is {before}, and head's is {now}"
+        return _comparison(pair, metric=metric.name, verdict="inconclusive", reason=reason)
     # An estimate has no noise, unless it includes times that were measured, as a pipeline's does.
     is_exact = head.is_estimated and not (metric is LATENCY and pair.head.blocks)
     found = Evidence(_exact(*values)) if is_exact or metric.is_exact else evidence(metric)

@@ -72,6 +72,10 @@ class Backend(BackendTraits):
         """Read from a prepared model what the runner will find in `LoadSpec.model_facts`."""
         return {}
 
+    def stored_weights(self, path: Path) -> str | None:
+        """Read the type of most weights from a compressed model in one of its own formats."""
+        return None
+
     def read_back(self, shares_by_device: Mapping[str, float]) -> ReadBack:
         """Fill the columns that only this backend has, from each device's share of the work."""
         return ReadBack()

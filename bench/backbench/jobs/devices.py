@@ -29,6 +29,7 @@ from backbench.records.schema import Machine, Selection
 from backbench.stats import accuracy
 from backbench.targets import device_of
 from backbench.wording import listing
+from backbench_runners.protocol import ANY_DEVICE
 from backbench_runners.tensor_files import read_tensors
 
 _SIDE, _ENDS, _HIDDEN_LAYERS = 32, 8, 4
@@ -182,6 +183,8 @@ def _check_row(row: Row) -> Iterator[Check]:
         passed, found = _read_back(row.ran_precision, row.precision_share, row.precision)
         yield result("precision", passed, found)
     passed, found = _read_back(row.ran_device, row.device_share, device_of(row.target))
+    if device_of(row.target) == ANY_DEVICE and row.ran_device:
+        passed, found = True, f"most on {row.ran_device}"
     yield result("device", passed, listing(filter(None, (found, row.device_kind))))
 
 

@@ -23,10 +23,12 @@ from backbench.errors import CaseError
 from backbench.measure import windows_job
 from backbench.measure.identity import find_worker
 from backbench.measure.oom_kills import OomWatch, counters_of
+from backbench_runners.readings import memory_mib
 from backbench_runners.worker import encode
 
 START_S = 60.0
 _BOOT = Path(backbench_runners.__file__).with_name("boot.py")
+_RUNNER_SERVICE = "backbench_runners.service:RunnerService"
 _WATCH_S = 0.25
 _EXIT_S = 5.0
 _SHELL_SIGNAL_BASE = 128
@@ -49,7 +51,11 @@ Start = Callable[[IO[bytes], str], Started]
 
 def new_process(python: str, service_name: str, pass_fds: Sequence[int] = ()) -> Start:
     # NumPy's BLAS starts a pool on import, whose threads spin beside the runtime's.
-    pools = dict.fromkeys(("OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1")
+    pools = {"OPENBLAS_NUM_THREADS": "1"}
+    # On a Mac that BLAS is Accelerate, which Core ML computes with too. Any runner may reach
+    # Core ML, through a pipeline's stage or a provider of ONNX Runtime's.
+    if service_name != _RUNNER_SERVICE:
+        pools["VECLIB_MAXIMUM_THREADS"] = "1"
     return lambda log, token: subprocess.Popen(
         [python, str(_BOOT), service_name, token],
         stdin=subprocess.PIPE,
@@ -112,9 +118,10 @@ class Connection:
         return reply["result"]
 
     def rss_mib(self) -> float:
-        if not self.process:
+        """Read the worker's size as it does itself, which on a Mac is its footprint."""
+        if not self.process or (mib := memory_mib(self.process)) is None:
             raise psutil.AccessDenied(msg="the worker can't be seen from here")
-        return self.process.memory_info().rss / 2**20
+        return mib
 
     def close(self) -> None:
         self._has_ended = True

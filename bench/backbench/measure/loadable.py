@@ -26,7 +26,7 @@ from backbench_runners.service import RunnerService
 
 _FACTS = "build.json"
 # Raise this when a runner's `build` changes its output, so that old entries are not reused.
-_REVISION = 1
+_REVISION = 2
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,9 @@ def as_prepared(case: Case, artifact: Artifact, runtime: Runtime, cache: Cache) 
 def _converted_storage(case: Case, path: Path) -> Storage | None:
     """Read back the weights of a compressed file. Raise a CaseError if they are not as asked."""
     kind = format_of(path, installed().formats)
+    if kind and kind.is_native and case.precision.endswith("-weights"):
+        weights = installed().backend(case.target).stored_weights(path)
+        return Storage(weights=weights) if weights else None
     if case.is_as_stored or case.precision not in UNCALIBRATED or not kind or kind.is_native:
         return None
     storage = kind.read(ModelFile(str(path), path, kind.name, hash_one=lambda _: "")).storage

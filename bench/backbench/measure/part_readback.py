@@ -41,6 +41,7 @@ def merged(
         column: _mean({name: getattr(ran, column) for name, ran in parts.items()}, weights)
         for column in _SHARES
     }
+    warnings = (f"{n}: {ran.runtime_warning}" for n, ran in parts.items() if ran.runtime_warning)
     elsewhere = off_device(placements)
     return ReadBack.model_validate(
         {
@@ -55,6 +56,7 @@ def merged(
             else _most({name: ran.device_kind for name, ran in parts.items()}, weights),
             "fallback_nodes": None if elsewhere is None else len(elsewhere),
             "fallback_ops": readback.by_type(elsewhere) if elsewhere else None,
+            "runtime_warning": "; ".join(warnings) or None,
             "resets_state": any(ran.resets_state for ran in parts.values()),
         }
     )

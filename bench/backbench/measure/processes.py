@@ -165,6 +165,7 @@ class CaseProcess:
             *self._prepared.estimate,
             Provenance(emulation_ms=statistics.median(calls_ns) / 1e6),
             Costs(peak_rss_mib=readings.peak_rss_mib, steady_rss_mib=readings.steady_rss_mib),
+            Costs(memory_kind=readings.memory_kind),
             ReadBack(threads=self._service.placement().threads),
         ]
 

@@ -10,7 +10,7 @@ from backbench.records.row import OfWorkload, ReadBack, Status
 from backbench.scenario.cases import Case
 from backbench.targets import device_of
 from backbench.wording import listing
-from backbench_runners.protocol import Operation, Placement
+from backbench_runners.protocol import ANY_DEVICE, Operation, Placement
 
 
 def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfWorkload]:
@@ -23,11 +23,14 @@ def read_back(placement: Placement, case: Case) -> tuple[ReadBack, ReadBack, OfW
         precision_share=ran.precision_share if has_share else None,
         threads=placement.threads,
         resets_state=placement.resets_state,
+        runtime_warning=placement.warning,
         timed_region=placement.timed_region,
         device_kind=placement.device_kind,
         fallback_nodes=None if elsewhere is None else len(elsewhere),
         fallback_ops=by_type(elsewhere) if elsewhere else None,
     )
+    if device_of(case.target) == ANY_DEVICE and kernels:
+        found = found.replace(device_share=1.0)
     if placement.device_name:
         found = found.replace(device_name=placement.device_name)
     own = installed().backend(case.target).read_back(by_device) if by_device else ReadBack()
@@ -64,7 +67,7 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
         most = f"; most ran on {ran.ran_device}" if ran.ran_device else ""
         which = f" ({ran.fallback_ops})" if ran.fallback_ops else ""
         reason = f"under half of the arithmetic ran on {device}{most}{which}"
-        raise CaseError("device_fallback", reason)
+        raise CaseError("device_fallback", "; ".join(filter(None, (reason, ran.runtime_warning))))
     if not _names_arithmetic(case) or _is_in_doubt(ran, case) or case.is_mixed:
         return
     if case.runs_named_file or (case.is_as_stored and case.precision == "int8-dynamic"):
@@ -77,8 +80,10 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
 
 def with_doubt(status: Status, ran: ReadBack, case: Case, subject: str = "it") -> Status:
     """Add to a status that it is unknown where the case ran, or in which precision."""
+    status = status.with_remark("placement_unknown", ran.runtime_warning)
     if _is_in_doubt(ran, case):
-        code, how = "placement_unknown", f"on {device_of(case.target)}"
+        device = device_of(case.target)
+        code, how = "placement_unknown", f"on {'each device' if device == ANY_DEVICE else device}"
     elif ran.device_share is not None and ran.precision_share is None and _names_arithmetic(case):
         code, how = "precision_unknown", f"in {_expected(case)}"
     else:

@@ -99,6 +99,7 @@ def _sampling(measurement: Measurement) -> list[Record]:
             is_steady=all(process.is_steady for process in processes),
         ),
         Costs(cache_hit=bool(loadable and loadable.reused) or processes[-1].cache_hit),
+        Costs(memory_kind=processes[-1].memory_kind),
         Provenance(group=measurement.group, anchor_ms=measurement.anchor_ms),
     ]
 

@@ -53,6 +53,7 @@ class ShortRow:
     task_samples: int | None = None
     task_samples_hash: str | None = None
     padding_left_out: bool | None = None
+    memory_kind: str | None = None
 
 
 @dataclass(slots=True)

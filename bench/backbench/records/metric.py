@@ -88,6 +88,12 @@ class Metric:
         # A model with a compile time is built in another process, which costs the worker no memory.
         return self.is_of_cold_start or (self.is_of_worker and row.compile_ms is None)
 
+    def kind_of_memory(self, row: Any) -> str | None:
+        """Name what a figure of the worker's memory counts. Only equal kinds are compared."""
+        if not (self.is_of_worker and self.unit == "MiB"):
+            return None
+        return row.memory_kind or "rss"
+
     @property
     def follows_outputs(self) -> bool:
         """Whether the outputs decide it, so that it has no noise and is never an estimate."""

@@ -65,6 +65,8 @@ class ReadBack(Record):
     cpu_share: float | None = None
     fallback_nodes: int | None = None
     fallback_ops: str | None = None
+    runtime_warning: str | None = None
+    """What the runtime printed that casts doubt on where the case ran."""
     resets_state: bool | None = None
     timed_region: str | None = None
 
@@ -117,6 +119,9 @@ class Costs(Record):
     upload_ms: float | None = None
     compute_ms: float | None = None
     download_ms: float | None = None
+    runtime_call_ms: float | None = None
+    """One call by the runtime's own timer. The next is the load."""
+    runtime_load_ms: float | None = None
     hand_over_ms: float | None = None
     """The part of a pipeline's latency that is spent between the runtimes' calls."""
     energy_mj: float | None = None
@@ -126,6 +131,7 @@ class Costs(Record):
     cache_hit: bool | None = None
     peak_rss_mib: float | None = None
     steady_rss_mib: float | None = None
+    memory_kind: str | None = None
     device_mem_mib: float | None = None
 
 

@@ -200,7 +200,7 @@ def _shapes(figure: Figure, cases: pd.DataFrame) -> None:
     latency.set_title(textwrap.fill(f"Latency ({_whisker_note(cases)})", 56), loc="left")
     label_log(latency.yaxis)
     memory.set(ylabel="MiB", ylim=(0, None))
-    title = "Peak RSS, loading included"
+    title = "Peak memory, loading included"
     title += ", or estimated device memory" if any(cases["estimated"]) else ""
     memory.set_title(textwrap.fill(title, 44), loc="left")
     memory.yaxis.set_major_formatter(plain)

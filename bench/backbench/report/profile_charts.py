@@ -116,7 +116,7 @@ def _memory(figure: Figure, footprint: Footprint, colour: str) -> None:
     axes.axvspan(call_ms, end_ms, color=GREY, alpha=0.36, label="first call")
     if peak := footprint.peak_rss_mib:
         axes.axhline(peak, color=GREY, ls="--", lw=0.8, label=f"peak, {whole(peak)} MiB")
-    axes.set(xlabel="ms", ylabel="RSS, MiB", xlim=(0, end_ms))
+    axes.set(xlabel="ms", ylabel="Memory, MiB", xlim=(0, end_ms))
     axes.grid(False)
     axes.set_ylim(0, 1.1 * max(peak or 1, *footprint.rss_mib))
     figure.legend(loc="outside right upper")

@@ -26,8 +26,9 @@ from backbench.scenario.schema import Scenario, SuiteFilter
 from backbench.scenario.shapes import ShapeProfile
 from backbench.scenario.stage_cases import StagePlacer, check_feeds
 from backbench.services import StartService
+from backbench.targets import device_of
 from backbench.validation import check_names
-from backbench_runners.protocol import Interface
+from backbench_runners.protocol import ANY_DEVICE, Interface
 from backbench_runners.workloads import Workload
 
 _log = logging.getLogger(__name__)
@@ -165,9 +166,10 @@ class Expander:
         scenario, model = opened.scenario, opened.model
         targets = selection.targets or scenario.targets
         if not targets and model.is_native and not opened.file_names:
-            targets = [*catalog.owner(model.format).targets, *scenario.target]
+            targets = [*_of_one_device(catalog.owner(model.format).targets), *scenario.target]
         if not targets:
-            targets = [t for t in self.runtimes.usable_targets() if catalog.backend(t).is_timed]
+            usable = _of_one_device(self.runtimes.usable_targets())
+            targets = [t for t in usable if catalog.backend(t).is_timed]
             targets += scenario.target
             asked = set(selection.precisions or scenario.precisions or ())
             for backend in backends:
@@ -281,3 +283,8 @@ def _keeps(rule: SuiteFilter, case: Case, selection: Selection, profile: ShapePr
         and (rule.variants is None or case.variant in rule.variants)
         and all(dim in profile.named or sizes[dim] in kept for dim, kept in rule.dims.items())
     )
+
+
+def _of_one_device(targets: list[str]) -> list[str]:
+    """Leave out the targets whose runtime chooses the device, since they repeat another's case."""
+    return [target for target in targets if device_of(target) != ANY_DEVICE]

@@ -12,7 +12,8 @@ from coremltools.models import compute_device
 from coremltools.models.compute_plan import MLComputePlan
 
 from backbench_runners import protocol
-from backbench_runners.protocol import Operation, Placement, Shapes, UnsupportedError
+from backbench_runners.protocol import ANY_DEVICE, Operation, Placement, Shapes, UnsupportedError
+from backbench_runners.replies import replayable
 
 DEVICES = {
     compute_device.MLNeuralEngineComputeDevice: "ane",
@@ -24,6 +25,7 @@ UNITS = {
     "ane": ct.ComputeUnit.CPU_AND_NE,
     "gpu": ct.ComputeUnit.CPU_AND_GPU,
     "cpu": ct.ComputeUnit.CPU_ONLY,
+    ANY_DEVICE: ct.ComputeUnit.ALL,
 }
 Planned = Iterator[tuple[Operation, float | None, int | None]]
 """Each operation, its estimated cost, and how often it runs: None within a loop or a branch."""
@@ -44,27 +46,49 @@ class Description(protocol.Interface):
     deciding: dict[str, str | None]
     """The same for the operations that the program's precision is judged by."""
     reads: dict[str, list[str]]
+    palettes: dict[str, str]
+    """For operations whose weights are in a palette: its width, such as `palette4`."""
 
     @classmethod
     def from_facts(cls, facts: dict[str, Any]) -> "Description":
         return replace(cls(**facts), inputs=[protocol.Port(**port) for port in facts["inputs"]])
 
+    def with_palette_widths(self) -> "Description":
+        """Name each palette's precision by its width, in place of `compressed-weights`."""
+        named = {name: f"{palette}-weights" for name, palette in self.palettes.items()}
+        deciding = {name: named.get(name, found) for name, found in self.deciding.items()}
+        return replace(self, precisions=self.precisions | named, deciding=deciding)
+
 
 def read(compiled: Path, device: str, model: Description) -> Placement:
     """Read where each operation runs at the model's default shapes."""
-    planned = list(_load(compiled, device, model))
+    operations = [
+        vars(op) | {"cost": cost, "runs": runs} for op, cost, runs in _load(compiled, device, model)
+    ]
+    return placement(operations, device, model.deciding, is_program=bool(model.precisions))
+
+
+@replayable("coreml plan")
+def placement(
+    operations: list[dict[str, Any]], device: str, deciding: dict[str, str | None], is_program: bool
+) -> Placement:
+    """Turn the plan's operations, each with its device, cost and runs, into kernels."""
+    planned = [
+        (Operation(name=o["name"], op_type=o["op_type"], device=o["device"]), o["cost"], o["runs"])
+        for o in operations
+    ]
     has_costs = any(cost for _, cost, _ in planned)
     kernels = []
     for op, cost, runs in planned:
         # A neural network has no types. On the Neural Engine it runs in fp16.
-        untyped = "fp16" if op.device == "ane" and not model.precisions else None
-        precision = model.deciding.get(op.name, untyped)
-        macs = None if op.name in model.deciding or not model.deciding else 0
+        untyped = "fp16" if op.device == "ane" and not is_program else None
+        precision = deciding.get(op.name, untyped)
+        macs = None if op.name in deciding or not deciding else 0
         cost = (cost or 0.0) if has_costs else None
         kernels.append(
             protocol.Kernel(device=op.device, precision=precision, macs=macs, cost=cost, runs=runs)
         )
-    elsewhere = [op for op, _, _ in planned if op.device != device]
+    elsewhere = [op for op, _, _ in planned if device not in (op.device, ANY_DEVICE)]
     return Placement(kernels=kernels, off_device=elsewhere if planned else None)
 
 

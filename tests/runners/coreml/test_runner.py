@@ -48,7 +48,7 @@ def test_a_run_reports_times_shares_and_what_left_the_neural_engine(measure, dou
         assert (row.fallback_nodes, row.fallback_ops) == (2, "2 cast")
         assert min(row.compile_ms, row.load_ms, row.latency_ms) > 0
     assert packed.precision == "int8-weights" and "fp16 arithmetic" in packed.recipe
-    assert packed.stored_weights is None  # and not the type of the ONNX model's
+    assert packed.stored_weights == "int8"  # and not the type of the ONNX model's
     (run,) = read_runs(Path("results"))
     assert {(op.op_type, op.device) for op in run.cases[1].off_device} == {("cast", "cpu")}
 

@@ -17,13 +17,15 @@ from backbench.records.inspection import MAX_TEXT_MIB, Inspection
 from backbench.records.row import ReadBack, Row
 from backbench.scenario.cases import Case
 from backbench.validation import read_text
-from backbench.wording import UNKNOWN, Column, share
+from backbench.wording import UNKNOWN, Column, number, share
+from backbench_runners.protocol import ANY_DEVICE
 from backbench_runners.worker import Service
 
 if TYPE_CHECKING:
     from backbench.backends.coreml.convert.service import CoreMlService
 
 _CONVERTER: "Service[CoreMlService]" = Service(f"{__package__}.convert.service:CoreMlService")
+_HARDWARE = ("ane", "gpu", "cpu")
 _MIL_START = re.compile(rb"(\xef\xbb\xbf)?\s*program\s*\(")
 
 
@@ -54,7 +56,10 @@ def _split(row: Row) -> str:
 
 
 class CoreMlReporting(Reporting):
-    columns = (Column("ANE / GPU / CPU", _split),)
+    columns = (
+        Column("ANE / GPU / CPU", _split),
+        Column("Core ML's own ms", lambda row: number(row.runtime_call_ms)),
+    )
     estimate_note = (
         "Its times are estimates: the compute plan's costs, as shares of the measured call."
     )
@@ -62,7 +67,8 @@ class CoreMlReporting(Reporting):
 
 class CoreMlBackend(Backend):
     name = "coreml"
-    devices = ("ane", "gpu", "cpu")
+    devices = (*_HARDWARE, ANY_DEVICE)
+    precisions = packages.PRECISIONS
     has_other_devices = False
     only_on = "darwin"
     converts_per_shape = kernels_name_weights = True
@@ -81,6 +87,7 @@ class CoreMlBackend(Backend):
         precision, shapes = recipe.removeprefix("coreml-"), case.point.shapes
         if precision == recipe:
             return recipes.apply(recipe, case, workspace)
+        precision, ungrouped, _ = precision.partition("-ungrouped")
         if case.dynamic:
             raise CaseError(
                 "unsupported",
@@ -93,7 +100,7 @@ class CoreMlBackend(Backend):
         if precision != case.model.stored_precision:
             recipes.require_fp32(case.model)
         converter = workspace.helpers.converter(_CONVERTER, self.install_advice)
-        package = packages.Package.of(precision, case.recipe)
+        package = packages.Package.of(precision, case.recipe, can_group=not ungrouped)
 
         def convert(source: Path, path: Path) -> None:
             converter.convert(source, path, shapes, precision, package.bits, package.block_size)
@@ -121,10 +128,15 @@ class CoreMlBackend(Backend):
         # A plug-in's runner under this name may load the ONNX model itself.
         return interface.facts(path) if format_of(path, self.formats) else {}
 
+    def stored_weights(self, path: Path) -> str | None:
+        from backbench.backends.coreml import interface
+
+        return interface.stored_weights(path) if format_of(path, self.formats) else None
+
     def read_back(self, shares_by_device: Mapping[str, float]) -> ReadBack:
         if not shares_by_device:
             return ReadBack()
-        ane, gpu, cpu = (shares_by_device.get(device, 0.0) for device in self.devices)
+        ane, gpu, cpu = (shares_by_device.get(device, 0.0) for device in _HARDWARE)
         return ReadBack(ane_share=ane, gpu_share=gpu, cpu_share=cpu)
 
     def inspect(self, path: Path) -> Inspection | None:

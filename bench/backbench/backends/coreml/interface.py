@@ -29,6 +29,7 @@ def facts(path: Path) -> dict[str, Any]:
     model = _read(path)
     program = model.program or _NO_PROGRAM
     ops = program.producers
+    palettes = {name: compression.palette(op, program) for name, op in ops.items()}
     return asdict(_interface(model)) | {
         "images": [each.value.name for each in model.inputs if each.value.dtype == "image"],
         "onnx_tensors": model.onnx_tensors,
@@ -37,7 +38,12 @@ def facts(path: Path) -> dict[str, Any]:
         "precisions": {name: compression.precision(op, program) for name, op in ops.items()},
         "deciding": deciding(program),
         "reads": {name: list(op.operands.values()) for name, op in ops.items()},
+        "palettes": {name: width for name, width in palettes.items() if width},
     }
+
+
+def stored_weights(path: Path) -> str | None:
+    return compression.stored_weights(_read(path).program or _NO_PROGRAM)
 
 
 def _read(path: Path) -> CoreMlModel:

@@ -30,7 +30,7 @@ from backbench.records.schema import CaseRecord, Selection
 from backbench.scenario import loading
 from backbench.scenario.cases import Case
 from backbench.targets import device_of
-from backbench_runners.protocol import Step, Steps
+from backbench_runners.protocol import ANY_DEVICE, Step, Steps
 
 _STREAMED = (1, 8192, 8192)  # one row times weights that are too large for any cache
 _WELL_TIMED_MS = 0.2  # a profiler times a shorter kernel too coarsely for its rate to count
@@ -132,7 +132,8 @@ def find_roof(case: Case, profile: OperatorProfile, probe: Probe) -> Roof | None
         return None
     if case.precision != case.arithmetic:  # it names a kind of file, which has no one peak rate
         return None
-    unit = device_of(case.target)
+    if (unit := device_of(case.target)) == ANY_DEVICE:  # each product may get another device
+        return None
     side = 960 if unit == "cpu" else 4096  # at a power of two, rows can collide in a CPU's caches
     widest, size = ("fp16", 2) if unit.startswith(_WITHOUT_FP32) else ("fp32", 4)
     in_widest = replace(case, precision=widest)

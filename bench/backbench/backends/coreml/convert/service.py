@@ -19,16 +19,13 @@ from onnx import TensorProto, helper, inliner, numpy_helper
 
 from backbench.backends.coreml import ONNX_TENSORS
 from backbench.backends.coreml.convert.operators import REPLACEMENTS, Attributes
-from backbench.backends.coreml.packages import PALETTE
 from backbench.models import weights
 from backbench.models.convert import editing
 from backbench_runners.compiling import identifier
 from backbench_runners.protocol import Shapes
 
 _TARGET = ct.target.iOS17  # macOS 14, from which a model's placement can be read
-_BLOCKS_TARGET = ct.target.iOS18  # macOS 15, the first with int4 and with scales per block
-_LEAST_CLUSTERED = 10_000  # for fewer weights, coremltools would need scikit-learn
-_WEIGHTED_OPS = ("conv", "conv_transpose", "linear", "matmul", "gather")
+_BLOCKS_TARGET = ct.target.iOS18  # macOS 15, the first with int4, blocks and groups of channels
 _LEAST_OPSET = 13
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 # Words that MIL keeps for itself.
@@ -81,32 +78,14 @@ class CoreMlService:
                     compute_precision=compute,
                     skip_model_load=True,
                 )
-                if precision == PALETTE:
-                    package = _with_palettes(package, bits)
-                elif bits:
-                    package = _with_integer_weights(package, bits, block_size)
+                if bits:
+                    from backbench.backends.coreml.convert.weight_compression import compress
+
+                    package = compress(package, precision, bits, block_size)
                 package.user_defined_metadata[ONNX_TENSORS] = json.dumps(tensors)
                 package.save(str(destination))
             finally:
                 tempfile.tempdir = None
-
-
-def _with_integer_weights(package: Any, bits: int, block_size: int) -> Any:
-    """Quantize the weights. Those that don't divide into whole blocks stay in fp16."""
-    from coremltools.optimize import coreml
-
-    scales = {"granularity": "per_block", "block_size": block_size} if block_size else {}
-    scheme = coreml.OpLinearQuantizerConfig(mode="linear_symmetric", dtype=f"int{bits}", **scales)
-    config = coreml.OptimizationConfig(op_type_configs=dict.fromkeys(_WEIGHTED_OPS, scheme))
-    return coreml.linear_quantize_weights(package, config)
-
-
-def _with_palettes(package: Any, bits: int) -> Any:
-    from coremltools.optimize import coreml
-
-    scheme = coreml.OpPalettizerConfig(mode="kmeans", nbits=bits, weight_threshold=_LEAST_CLUSTERED)
-    config = coreml.OptimizationConfig(op_type_configs=dict.fromkeys(_WEIGHTED_OPS, scheme))
-    return coreml.palettize_weights(package, config)
 
 
 def _simplify(source: Path, shapes: Shapes, folder: Path) -> tuple[onnx.ModelProto, NewNames]:
