@@ -62,6 +62,13 @@ def no_worker_in_fast_tests(request, monkeypatch):
         monkeypatch.setattr(Worker, "__init__", refuse)
 
 
+@pytest.fixture(autouse=True)
+def keeps_fork_servers(request):
+    tests_the_servers = request.path.name in ("test_connection.py", "test_fork_server.py")
+    with contextlib.nullcontext() if tests_the_servers else kept_servers.always():
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

@@ -13,6 +13,7 @@ import pytest
 import profiled  # noqa: F401 - makes profiles brief
 import reviews
 import small_models as models
+from backbench.jobs.pair_rule import PairRule
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -36,13 +37,14 @@ targets = "onnxruntime:cpu"
 """
 # Large models give way to a small one, and other environments to this one.
 STAND_INS = dict.fromkeys(("minilm", "text-encoder", "embeddings"), "small.toml") | {
-    "hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english": "classifier"
+    "hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english": "classifier",
+    "builtin:decoder": "builtin:decoder?width=256&depth=1&vocab=256",
 }
 INTERPRETERS = r"[\w-]+/bin/python"
 SHORTER = {
     "run": ["--quick"],
-    "ab": ["--budget=0.5", "--threshold=900%", "-t", "ort:cpu", "-p", "fp32"],
-    "optimize": ["--budget=0.1", "-t", "ort:cpu"],
+    "ab": ["--budget=0.5", "--threshold=900%", "--threads=1", "-t", "ort:cpu", "-p", "fp32"],
+    "optimize": ["--budget=0.1", "--threads=1", "-t", "ort:cpu"],
     "profile": ["--quick", "--no-roofline", "-t", "ort:cpu"],
 }
 # These need a second machine, or take long; other tests run them.
@@ -89,7 +91,8 @@ def project(git):
 
 
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)))
-def test_the_commands_run(cli, page):
+def test_the_commands_run(cli, page, monkeypatch):
+    monkeypatch.setattr(PairRule, "max_rounds", 3)
     for line in commands(page):
         _, *words = shlex.split(line, comments=True)
         words = [STAND_INS.get(word, re.sub(INTERPRETERS, sys.executable, word)) for word in words]

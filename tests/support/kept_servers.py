@@ -11,17 +11,18 @@ import threading
 from pathlib import Path
 from unittest import mock
 
-import pytest
-
 from backbench.measure import fork_server
-from backbench.measure.loadable import Loadable
+from backbench.measure.probe import Runtime
 
 _MOST = 16
+_MOST_OF_DOUBLES = 4
+"""A double has a server for each of its settings. Those must not push out the others."""
 _SUPPORT = Path(__file__).parent
 _EXAMPLES = _SUPPORT.parents[1] / "examples"
 _READ_BY_NO_WORKER = ("PYTEST_CURRENT_TEST", "GIT_CONFIG_", "GITHUB_", "DASK_")
 _DOUBLES = "doubles."
 _WITHOUT_HARDWARE = (_DOUBLES, "backbench_runners.npu.")
+_CONVERTERS = "backbench."
 _EMULATOR = ["backbench_runners.npu.program", "onnxruntime", "started_numba"]
 _LATE_IMPORTS = {
     "backbench_runners.npu.runner": _EMULATOR,
@@ -33,18 +34,34 @@ _LATE_IMPORTS = {
 """For a module, those that each of its workers would go on to import."""
 _kept = {}
 """The idle servers, with the one that was used last at the end."""
-_preload, _release, _start = fork_server.preload, fork_server.release, Loadable.start
+_preloading, _preload, _release = fork_server.preloading, fork_server.preload, fork_server.release
+_start = Runtime.start
+_keeper = threading.main_thread().name
+"""Part of the name of the one thread that keeps servers. A server ends with its thread."""
+
+
+def always(thread_name=_keeper):
+    """Give a patch under which all work that may have fork servers uses the kept ones."""
+    global _keeper
+    _keeper = thread_name
+
+    @contextlib.contextmanager
+    def preloading():
+        with _preloading(), reused():
+            yield
+
+    return mock.patch.object(fork_server, "preloading", preloading)
 
 
 @contextlib.contextmanager
 def reused():
-    if _code_folders() is None or not _is_main_thread():
+    if _code_folders() is None or not _is_keeper():
         yield
         return
     with (
-        fork_server.preloading(),
+        _preloading(),
         mock.patch.multiple(fork_server, preload=_preload_or_reuse, release=_release_unless_own),
-        mock.patch.object(Loadable, "start", _start_forked),
+        mock.patch.object(Runtime, "start", _start_forked),
     ):
         try:
             yield
@@ -52,7 +69,9 @@ def reused():
             running = fork_server._servers.running
             idle = [key for key, one in running.items() if one.is_needed and not one.workers]
             _kept.update({key: running.pop(key) for key in idle if key[0] == sys.executable})
-            for key in list(_kept)[:-_MOST]:
+            doubles = [key for key in _kept if _has_double(key[1])]
+            others = [key for key in _kept if key not in doubles]
+            for key in doubles[:-_MOST_OF_DOUBLES] + others[:-_MOST]:
                 _kept.pop(key).close()
 
 
@@ -65,6 +84,8 @@ def _preload_or_reuse(python, modules):
     if not _can_keep(python):
         return _preload(python, modules)
     modules = [*modules, *(late for one in modules for late in _LATE_IMPORTS.get(one, ()))]
+    if modules[0].startswith(_CONVERTERS) or _has_double(modules):
+        modules.insert(0, "rare_collections")
     with _usual_environment(modules):
         if (key := fork_server._key(python, modules)) in _kept:
             fork_server._servers.running[key] = _kept.pop(key)
@@ -76,22 +97,27 @@ def _release_unless_own(python, modules):
         _release(python, modules)
 
 
-def _start_forked(loadable, limits, *, preloaded):
-    """Fork the workers of a double and of the emulator too, which have no driver to start."""
-    if loadable.runtime.runner.startswith(_WITHOUT_HARDWARE):
-        return loadable.runtime.start(limits, preloaded=preloaded)
-    return _start(loadable, limits, preloaded=preloaded)
+def _start_forked(runtime, limits, *, preloaded=True):
+    """Fork the workers that build or read memory too, and all that have no driver to start."""
+    has_no_driver = runtime.runner.startswith(_WITHOUT_HARDWARE)
+    return _start(runtime, limits, preloaded=preloaded or has_no_driver)
+
+
+def _has_double(modules):
+    return any(module.startswith(_DOUBLES) for module in modules)
 
 
 @contextlib.contextmanager
 def _usual_environment(modules):
     """Leave out what a server would never read, since each difference starts another server."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(_READ_BY_NO_WORKER)]:
-            patch.delenv(name)
-        if not any(module.startswith(_DOUBLES) for module in modules):
-            patch.delenv("DOUBLE", raising=False)
-        patch.setenv("PYTHONPATH", os.pathsep.join(map(str, _code_folders())))
+    usual = {
+        name: text for name, text in os.environ.items() if not name.startswith(_READ_BY_NO_WORKER)
+    }
+    if not _has_double(modules):
+        usual.pop("DOUBLE", None)
+        usual["BACKBENCH_CACHE"] = os.devnull  # a worker that did open the cache would fail
+    usual["PYTHONPATH"] = os.pathsep.join(map(str, _code_folders()))
+    with mock.patch.object(os, "environ", usual):
         yield
 
 
@@ -110,8 +136,8 @@ def _has_only_metadata(folder):
 
 def _can_keep(python):
     is_own = python == sys.executable and sys.platform == "linux"
-    return is_own and _is_main_thread() and _code_folders() is not None
+    return is_own and _is_keeper() and _code_folders() is not None
 
 
-def _is_main_thread():
-    return threading.current_thread() is threading.main_thread()
+def _is_keeper():
+    return _keeper in threading.current_thread().name
