@@ -47,6 +47,8 @@ def test_a_run_reports_times_shares_and_what_left_the_neural_engine(measure, dou
         assert (row.ane_share, row.gpu_share, row.cpu_share) == pytest.approx((21 / 23, 0, 2 / 23))
         assert (row.fallback_nodes, row.fallback_ops) == (2, "2 cast")
         assert min(row.compile_ms, row.load_ms, row.latency_ms) > 0
+        assert (row.runtime_call_ms, row.runtime_load_ms, row.runtime_warning) == (0.25, 3, None)
+        assert row.memory_kind == ("phys_footprint" if sys.platform == "darwin" else "rss")
     assert packed.precision == "int8-weights" and "fp16 arithmetic" in packed.recipe
     assert packed.stored_weights == "int8"  # and not the type of the ONNX model's
     (run,) = read_runs(Path("results"))
@@ -55,7 +57,11 @@ def test_a_run_reports_times_shares_and_what_left_the_neural_engine(measure, dou
 
 def test_a_case_that_ran_mostly_elsewhere_is_not_ok(measure, double):
     double("coreml", "mac", on_cpu=["linear"])
-    (row,) = measure(small_models.mlp(), ANE, ["fp16"])
+    row, anywhere = measure(small_models.mlp(), [*ANE, "coreml:all"], ["palette4-weights"])
+    assert (anywhere.status, anywhere.reason, anywhere.ran_device) == ("ok", None, "cpu")
+    assert (anywhere.device_share, anywhere.fallback_nodes) == (1, 0)
+    assert (anywhere.ane_share, anywhere.cpu_share) == pytest.approx((3 / 23, 20 / 23))
+    assert (anywhere.ran_precision, anywhere.stored_weights) == ("palette4-weights", "palette4")
     assert (row.status, row.reason_code, row.latency_ms) == ("skipped", "device_fallback", None)
     assert row.ran_device == "cpu" and "2 linear" in row.reason
 
@@ -101,11 +107,14 @@ def test_a_compiled_model_runs_alone_at_its_default_shape(measure, double):
     assert small_models.mlp_sqnr_db(row) > 55
 
 
-def test_packages_built_elsewhere_are_run(measure, build, double):
+def test_packages_built_elsewhere_are_run_and_a_failed_compile_is_quoted(measure, build, double):
     (built,) = build(small_models.cnn(), ANE, ["fp16"])
     assert built.file.endswith(".mlpackage")
-    double("coreml", "mac")
+    double("coreml", "mac", compile_fails=True)
     (row,) = measure("cnn.onnx", ANE, ["fp16"], artifacts="artifacts")
+    # Only the build's worker printed the failure, and the plan still names the Neural Engine.
+    assert (row.reason_code, row.ane_share, row.ran_device) == ("placement_unknown", None, None)
+    assert "ANECCompile() FAILED (11)" in row.runtime_warning and row.runtime_warning in row.reason
     assert row.status == "ok" and row.recipe.endswith("built beforehand")
     small_models.cnn(opset=18)
     with pytest.raises(backbench.BackbenchError, match="built from another model"):

@@ -10,6 +10,7 @@ import platform
 import shutil
 import sys
 import tempfile
+import weakref
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 
@@ -25,18 +26,37 @@ def device(kind):
     return getattr(ct.models.compute_device, f"ML{kind}ComputeDevice")(proxy)
 
 
+def crash():
+    """Core ML would hold the array's last reference, and free it later without the GIL."""
+    os.write(2, b"an input was freed after its prediction\n")
+    os._exit(139)
+
+
 class ModelProxy:
     def __init__(self, path, units, function, hints, asset):
         self.program = mil_evaluator.read_program(Path(path, PACKAGE))
         self.features = ct.utils.load_spec(str(Path(path, PACKAGE))).description.input
-        self.units = units
+        self.units, self.has_predicted = units, False
+        # Only the first load compiles, and so only that one tells of a failure.
+        is_first = not Path(path, "specialized").exists()
+        if SETTINGS.get("compile_fails") and is_first and units in ("CPU_AND_NE", "ALL"):
+            Path(path, "specialized").touch()
+            os.write(2, b"E5RT: Error=_ANECompiler : ANECCompile() FAILED (11)\n")
+
+    def get_load_duration_in_nano_seconds(self):
+        return 3_000_000
+
+    def get_last_predict_duration_in_nano_seconds(self):
+        return 250_000 if self.has_predicted else None
 
     def newState(self):
         return {}
 
     def predict(self, data, state):
         assert all(v.dtype in (np.float32, np.int32) and v.ndim for v in data.values())
-        results = mil_evaluator.evaluate(self.program, data, state)
+        for values in data.values():
+            weakref.finalize(values, crash).atexit = False
+        results, self.has_predicted = mil_evaluator.evaluate(self.program, data, state), True
         as_default = all(
             data[f.name].shape == tuple(f.type.multiArrayType.shape) for f in self.features
         )
@@ -81,7 +101,8 @@ class PlanProxy:
             {"main": api.MLModelStructureProgramFunction([], block)}
         )
         self.model_structure = api.MLModelStructure(None, program, None)
-        self.unit = {"CPU_AND_NE": "NeuralEngine", "CPU_AND_GPU": "GPU"}.get(units, "CPU")
+        self.unit = {"CPU_AND_GPU": "GPU", "CPU_ONLY": "CPU"}.get(units, "NeuralEngine")
+        self.instead = "GPU" if units == "ALL" else "CPU"
         if max(spec.description.input[0].type.multiArrayType.shape) > SETTINGS.get("most", 1e9):
             self.unit = "CPU"
 
@@ -91,7 +112,9 @@ class PlanProxy:
             return None
         is_fp32 = ct.proto.MIL_pb2.FLOAT32 in [o.type.tensorType.dataType for o in op.outputs[:1]]
         lacks_type = kind == "NeuralEngine" and is_fp32 and op.type != "cast"
-        if lacks_type or op.type in SETTINGS.get("on_cpu", []):
+        if lacks_type:
+            kind = self.instead
+        if op.type in SETTINGS.get("on_cpu", []):
             kind = "CPU"
         return api.MLComputePlanDeviceUsage(device(kind), [device(kind)])
 

@@ -58,21 +58,42 @@ def test_every_builtin_model_matches_onnx_runtime(plan, source, dims, precision)
 
 
 @pytest.mark.parametrize(
-    ("precision", "settings", "opset", "least_db", "most_db"),
+    ("precision", "settings", "opset", "stored", "least_db", "most_db"),
     [
-        ("int8-weights", {"block_size": 32}, "CoreML8", 43, 50),
-        ("int4-weights", {}, "CoreML8", 18, 24),
-        ("compressed-weights", {}, "CoreML7", 29, 35),
-        ("compressed-weights", {"bits": 4}, "CoreML7", 18, 23),
+        ("int8-weights", {"block_size": 32}, "CoreML8", "int8", 43, 50),
+        ("int4-weights", {}, "CoreML8", "int4", 18, 24),
+        ("compressed-weights", {}, "CoreML7", "palette6", 29, 35),
+        ("compressed-weights", {"bits": 4}, "CoreML7", "palette4", 18, 23),
+        # The best table for normal weights keeps 9.3, 20.2, 31.9 and 43.9 dB. A small group's fits
+        # its few weights better.
+        ("palette2-weights", {}, "CoreML8", "palette2", 8, 11),
+        ("palette4-weights", {}, "CoreML8", "palette4", 19, 23),
+        ("palette6-weights", {}, "CoreML8", "palette6", 31, 37),
+        ("palette8-weights", {}, "CoreML7", "palette8", 42, 49),
     ],
 )
-def test_each_compression_loses_what_its_bits_imply(precision, settings, opset, least_db, most_db):
+def test_each_compression_loses_what_its_bits_imply(
+    precision, settings, opset, stored, least_db, most_db
+):
     text = "m (float[8, 128] x) => (float[8, 96] y) { a = MatMul(x, w)\n y = Add(a, b) }"
     path = small_models.save("m.onnx", text, w=normal(128, 96, seed=1), b=normal(96))
     ((got, want),) = both(path, {"x": normal(8, 128)}, precision, **settings)
     assert least_db < small_models.sqnr_db(got, want) < most_db
     program = reader.read(Path("m.mlpackage")).program
-    assert (interface.commonest_precision(program), program.opset) == (precision, opset)
+    named = packages.PALETTE if packages.has_palettes(precision) else precision
+    assert (interface.commonest_precision(program), program.opset) == (named, opset)
+    assert interface.stored_weights(Path("m.mlpackage")) == stored
+
+
+def test_a_palette_serves_16_channels_or_else_a_whole_tensor_and_never_a_bias():
+    text = """m (float[1, 32] x) => (float[1, 2051] y) {
+        a = MatMul(x, even)\n r = Relu(a)\n c = MatMul(r, narrow)\n s = Relu(c)
+        d = MatMul(s, odd)\n y = Add(d, b) }"""
+    weights = {"even": normal(32, 96), "narrow": normal(96, 2), "odd": normal(2, 2051)}
+    path = small_models.save("m.onnx", text, **weights, b=normal(2051))
+    program = read_program(convert(path, {"x": normal(1, 32)}, "palette2-weights"))
+    tables = {op.outputs[0].shape: op.lut.shape for op in program.operations if "lut" in op.op_type}
+    assert tables == {(32, 96): (1, 6, 4, 1), (2051, 2): (1, 1, 4, 1)}
 
 
 def ints(*values):
