@@ -1,0 +1,42 @@
+"""The parts of a row that the hardware's own sensors give."""
+
+from backbench.records.record import Record
+from backbench.wording import count
+
+
+class Energy(Record):
+    """What one call adds to the energy that the hardware takes anyway."""
+
+    energy_above_idle_mj: float | None = None
+    energy_above_idle_lo_mj: float | None = None
+    energy_above_idle_hi_mj: float | None = None
+    idle_power_w: float | None = None
+    energy_source: str | None = None
+    """The counters that were read, and what they cover."""
+    energy_is_modelled: bool | None = None
+    energy_note: str | None = None
+    """Why there is no figure, and the remedy if there is one."""
+
+
+class GpuConditions(Record):
+    """The state of the GPU at the end of each of a case's turns."""
+
+    gpu_clock_mhz: float | None = None
+    gpu_lowest_clock_mhz: float | None = None
+    gpu_max_clock_mhz: float | None = None
+    gpu_memory_clock_mhz: float | None = None
+    throttled_share: float | None = None
+    throttle_reasons: str | None = None
+    gpu_tenants: int | None = None
+    """The most processes, other than backbench's workers, that were on it at once."""
+
+    @property
+    def gpu_warning(self) -> str | None:
+        """What may have slowed the case, through no fault of its model."""
+        found = []
+        if self.throttled_share:
+            turns = f"{max(self.throttled_share, 0.01):.0%} of the turns"
+            found.append(f"was throttled in {turns} ({self.throttle_reasons})")
+        if self.gpu_tenants:
+            found.append(f"was shared with {count(self.gpu_tenants, 'other program')}")
+        return f"the GPU {' and '.join(found)}" if found else None
