@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from backbench_runners.readings import MIB
+from backbench_runners.sensors.nvidia import NvidiaGpu
 from backbench_runners.timing import UNLIMITED_CALLS, time_calls
 
 _WARM_NS = 300 * 10**6
@@ -40,10 +41,13 @@ class Monitor:
         """Read the memory in use. A container hides the process ids, and Windows the sizes."""
         return sum(map(self._used_bytes, self._gpus)) / MIB or None
 
+    def gpu(self) -> NvidiaGpu | None:
+        gpus = self._candidates()
+        return NvidiaGpu(self._nvml, gpus[0]) if len(gpus) == 1 else None
+
     def energy_mj(self, call: Callable[[], object]) -> float | None:
         """Measure what the whole board draws per call, its idle power included."""
-        gpus = [gpu for gpu in self._gpus if self._used_bytes(gpu)] or self._gpus
-        if len(gpus) != 1:
+        if len(gpus := self._candidates()) != 1:
             return None
         read = self._nvml.nvmlDeviceGetTotalEnergyConsumption
         try:
@@ -56,6 +60,10 @@ class Monitor:
             return None
         # A reading takes milliseconds, which belong to no call.
         return float(spent_mj * sum(calls_ns) / window_ns / len(calls_ns)) or None
+
+    def _candidates(self) -> list[Any]:
+        """List the GPUs that this process is known to use, or else all that it may."""
+        return [gpu for gpu in self._gpus if self._used_bytes(gpu)] or self._gpus
 
     def _used_bytes(self, gpu: Any) -> int:
         with contextlib.suppress(self._nvml.NVMLError):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from backbench_runners.generation.decoder import Decoder
 from backbench_runners.generation.layout import DecoderLayout
+from backbench_runners.sensors.gpus import Gpu
 
 Tensors = dict[str, NDArray[Any]]
 Outputs = dict[str, Any]
@@ -290,6 +291,10 @@ class Runner(ABC):
     def cache_hit(self) -> bool:
         """Say whether `load` reused a compiled model."""
         return False
+
+    def gpu(self) -> Gpu | None:
+        """Give the sensors of the GPU that the model has run on, if its driver has any."""
+        return None
 
     def device_mem_mib(self) -> float | None:
         return None

@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, cast
@@ -13,6 +14,8 @@ from backbench_runners.compiling import CompilingRunner, as_type
 from backbench_runners.output_parts import flatten
 from backbench_runners.protocol import LoadSpec, Tensors
 from backbench_runners.readings import Readings, take_readings
+from backbench_runners.sensors.gpus import GpuState
+from backbench_runners.sensors.watching import EnergyReading, GpuUse, Sensors
 from backbench_runners.tensor_files import read_tensors as read_tensors
 from backbench_runners.tensor_files import write_tensors as write_tensors
 from backbench_runners.timing import Block
@@ -85,7 +88,7 @@ class RunnerService:
 
     def load(self, spec: LoadSpec) -> tuple[float, bool]:
         """Return the milliseconds taken, and whether a compiled model was reused."""
-        self._input_types = spec.input_types
+        self._input_types, self._device = spec.input_types, spec.device
         if isinstance(spec, AssemblySpec):  # importing the parts' runtimes is no part of the load
             parts = {part.name: pkgutil.resolve_name(part.runner)() for part in spec.parts}
             self._runner = spec.wiring.runner(parts)
@@ -149,12 +152,35 @@ class RunnerService:
         return inputs
 
     def warm(self, first_call_ns: int, least_ns: int) -> WarmUp:
-        return warm_up(self._call, first_call_ns, self._runner.warm_calls - 1, least_ns)
+        sensors = self._sensors
+        warmed = warm_up(self._call, first_call_ns, self._runner.warm_calls - 1, least_ns)
+        sensors.look()
+        return warmed
 
     def take_turn(self, workload: Workload, turn: Turn) -> Block:
         if not self._take_turn:
             self._take_turn = workload.start(self._runner, self._inputs, self._call)
-        return self._take_turn(turn)
+        block = self._take_turn(turn)
+        self._sensors.look()
+        return block
+
+    @cached_property
+    def _sensors(self) -> Sensors:
+        """The sensors, which are opened after the first call has shown which GPU is in use."""
+        if not isinstance(runner := self._runner, AssemblyRunner):
+            return Sensors({"": (self._device, runner.gpu())})
+        parts = runner.parts.items()
+        return Sensors({name: (runner.specs[name].device, part.gpu()) for name, part in parts})
+
+    def gpu_use(self) -> GpuUse:
+        return self._sensors.gpu_use()
+
+    def gpu_states(self) -> dict[str, GpuState]:
+        """Give each GPU's state at the end of the latest turn, or of the warm-up."""
+        return self._sensors.states
+
+    def energy(self, call_s: float) -> EnergyReading:
+        return self._sensors.energy(self._call, call_s)
 
     def readings(self) -> Readings:
         return take_readings(self._runner)

@@ -95,7 +95,7 @@ def serve(service_name: str) -> None:
             if service is None:
                 service, result = _invoke(pkgutil.resolve_name(service_name), request), None
             elif request["method"] == WAIT_UNTIL_IDLE:
-                result = _wait_until_idle()
+                result = wait_until_idle()
             else:
                 result = _invoke(getattr(service, request["method"]), request)
             reply = json.dumps({"result": result}, default=dataclasses.asdict)
@@ -118,7 +118,7 @@ def _in_background(incoming: TextIO) -> Iterator[str]:
     return iter(requests.get, None)
 
 
-def _wait_until_idle() -> bool:
+def wait_until_idle() -> bool:
     """Wait until the runtime's threads have stopped spinning, and say whether they did."""
     for _ in range(_MOST_IDLE_CHECKS):
         used_s = time.process_time()

@@ -62,7 +62,8 @@ def steps(thresholds=THRESHOLDS):
 def test_every_metric_is_judged_in_its_own_direction():
     worse = {"peak_rss_mib": 600, "steady_rss_mib": 500, "sqnr_db": 20}
     drifting(range(12)), drifting(range(12, 24), model=1.5, row=worse | {"model_hash": "new"})
-    names = {metric.name for metric in METRICS if not metric.least_new_tokens} - {"task-score"}
+    names = {metric.name for metric in METRICS if not metric.least_new_tokens}
+    names -= {"task-score", "energy-above-idle"}
     for base, head, verdict in (11, 12, "regressed"), (12, 11, "improved"):
         found, _ = compared(base, head)
         assert {name for name, row in found.items() if row.verdict == verdict} == names

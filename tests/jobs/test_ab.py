@@ -155,4 +155,5 @@ def test_every_metric_in_the_table_is_judged_without_the_command_line():
         outcome, _ = ab(selection, None, PairRule(generous, 0.1), settings)
     judged = {found.metric for found in outcome.comparisons}
     of_others = {"task-score", "first-token", "per-token", "kv-cache", "loop-share"}
+    of_others.add("energy-above-idle")
     assert judged == {"status", *(metric.name for metric in metrics.METRICS)} - of_others

@@ -15,6 +15,7 @@ from backbench.measure.scheduler import Scheduler, Warmed
 from backbench.measure.stop_rules import Budget, Once, StopRule
 from backbench.records.schema import AnchorRecord
 from backbench.stats.intervals import latency_ms
+from backbench_runners.sensors.gpus import GpuMemory
 from backbench_runners.timing import Block
 from backbench_runners.workloads import CallsInFlight, Workload
 
@@ -45,6 +46,8 @@ class FakeCase:
     workload: Workload = field(default_factory=Workload)
     weights_mib: float = 0
     peak_mib: float = 100
+    gpu: str | None = None
+    gpu_mib: float = 0
     warms_in_one_call: bool = False
     disturbed_rounds: Container = ()
     fails: dict = field(default_factory=dict)
@@ -53,6 +56,10 @@ class FakeCase:
     @property
     def case(self):
         return self
+
+    @property
+    def targets(self):
+        return {"": self.target}
 
 
 class FakeProcess:
@@ -75,7 +82,12 @@ class FakeProcess:
 
     def load(self):
         self.step("load", 200 * MS)
-        return Warmed(self.call_ns, self.case.peak_mib, self.case.warms_in_one_call)
+        case, gpus = self.case, {}
+        if case.gpu:
+            held = sum(one.case.gpu_mib for one in self.machine.alive if one.case.gpu == case.gpu)
+            memory = GpuMemory(total_mib=8000, free_mib=8000 - held, used_mib=case.gpu_mib)
+            gpus[case.target] = case.gpu, memory
+        return Warmed(self.call_ns, case.peak_mib, case.warms_in_one_call, gpus)
 
     def take_turn(self, turn):
         calls = min(max(turn.duration_ns // self.call_ns, 1), turn.max_calls)
@@ -288,3 +300,12 @@ def test_a_caller_that_stops_early_leaves_no_process():
     with contextlib.closing(machine.ends(Once(), FakeCase("other"), broken)) as ends:
         assert next(ends).error and machine.alive
     assert not machine.alive
+
+
+def test_a_full_gpu_ends_a_group_although_the_host_has_room():
+    def on(gpu, name):
+        return FakeCase(name, target=f"fake:{gpu}", gpu=gpu, gpu_mib=3000)
+
+    cases = [on("1", "a"), on("0", "b"), on("0", "c"), FakeCase("d"), on("1", "e"), on("0", "f")]
+    groups = [case.group for case in Machine().measure(Once(), *cases)]
+    assert len(set(groups[:5])) == 1 and groups[5] != groups[0]

@@ -11,7 +11,7 @@ import numpy as np
 from backbench.analysis.verdicts import Evidence
 from backbench.grouping import group_by
 from backbench.records.history import METHOD_NAME, SAMPLING_NAME, PastResult
-from backbench.records.metrics import LATENCY, Metric, Summary
+from backbench.records.metrics import ENERGY, LATENCY, Metric, Summary
 from backbench.records.schema import CaseRecord
 from backbench.stats.intervals import Estimate, process_logs, share_of_time, standard_error
 from backbench.stats.run_to_run import NO_NOISE, Change, Noise, combine, from_anchor, run_to_run
@@ -58,6 +58,8 @@ def _why_unlike(sides: _Step, records: tuple[CaseRecord, CaseRecord], metric: Me
     same_device = records[0].row.device_name == records[1].row.device_name
     if base.run.machine.hardware_id != head.run.machine.hardware_id or not same_device:
         return "the two runs are of different hardware"
+    if metric is ENERGY and records[0].row.energy_source != records[1].row.energy_source:
+        return "the two runs read different energy counters"
     if (cached := metric.is_cached(base.row)) != metric.is_cached(head.row):
         hit, miss = ("base", "head") if cached else ("head", "base")
         return f"{hit} loaded a cached model, and {miss} compiled it"
@@ -86,6 +88,8 @@ def _within(records: tuple[CaseRecord, CaseRecord], metric: Metric) -> Noise | N
 def _process_logs(record: CaseRecord, metric: Metric) -> list[float]:
     if metric.summary is Summary.MEDIAN:
         return process_logs(metric.turns(record.blocks, record.row))
+    if metric.summary is Summary.OF_CYCLES:
+        return []  # only one process has it
     turns = group_by(record.blocks, lambda block: block.process).values()
     figures: list[Any]
     if metric.summary is Summary.RATE:

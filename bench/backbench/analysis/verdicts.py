@@ -6,29 +6,23 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from backbench.analysis import stage_changes, task_changes
-from backbench.errors import ABSENT_CODES, nothing_could
+from backbench.analysis import stage_changes, status_changes, task_changes
+from backbench.errors import nothing_could
 from backbench.grouping import group_by
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
 from backbench.records.history import conditions, differ_in_padding
 from backbench.records.metrics import (
     ERROR,
     LATENCY,
-    UNSTEADY_RATE,
     Metric,
     Summary,
     Thresholds,
-    is_overloaded,
 )
-from backbench.records.row import OfCase, OfRun, Row
+from backbench.records.row import OfCase, OfRun
 from backbench.records.schema import CaseRecord, Run
 from backbench.stats import accuracy
 from backbench.stats.intervals import Estimate
 from backbench.wording import listing
-
-_PASSING_FAULTS = ("crash", "timeout", "out_of_memory", "error")
-"""The failures that need not recur, so that head's success shows no fix."""
-_PADDING = "one side's accuracy leaves out padding, and the other's was recorded with it"
 
 
 @dataclass(frozen=True)
@@ -48,6 +42,14 @@ class Pair:
     @property
     def is_skipped(self) -> bool:
         return self.base.row.status == self.head.row.status == "skipped"
+
+    @property
+    def gpu_warning(self) -> str | None:
+        base, head = self.base.row.gpu_warning, self.head.row.gpu_warning
+        if base and base == head:
+            return f"on both sides, {base}"
+        sides = (("base", base), ("head", head))
+        return "; ".join(f"in {side}, {text}" for side, text in sides if text) or None
 
     def both(self, metric: Metric) -> tuple[float, float] | None:
         """Return base's figure and head's, if each side has one."""
@@ -77,7 +79,7 @@ def compare(
     `evidence` is asked about the noisy metrics that both sides have. `moved` is how far head's
     outputs are from base's.
     """
-    verdict, reason = _status(pair.base.row, pair.head.row, like_machines)
+    verdict, reason = status_changes.judged(pair.base.row, pair.head.row, like_machines)
     found = [_comparison(pair, metric="status", verdict=verdict, reason=reason)]
     if pair.base.row.latency_ms is None or pair.head.row.latency_ms is None:
         return found
@@ -109,7 +111,7 @@ def of_identical(
         has_rate = row.requests and not row.rate_per_s
         if row.is_estimated or (metric.summary is Summary.RATE and not has_rate):
             continue
-        if not metric.applies_to(row):
+        if not metric.applies_to(row) or metric.summary is Summary.OF_CYCLES:
             continue
         if metric.summary is Summary.OF_TASK:
             found += filter(None, [_of_task(pair, metric, thresholds)])
@@ -172,9 +174,11 @@ def _of_samples(
     stages = stage_changes.between(pair.base, pair.head, found.ratio) if metric is LATENCY else []
     values = found.figures or values
     software = "a software adapter ran it" if base.is_software or head.is_software else None
+    modelled = "the figures are modelled" if metric.caveat(base) or metric.caveat(head) else None
+    disturbed = pair.gpu_warning if metric.follows_anchor else None
     return _judged(pair, metric, values, found.ratio, thresholds).replace(
         timing=head.timing,
-        reason="; ".join(filter(None, (software, found.reason))) or None,
+        reason="; ".join(filter(None, (software, modelled, disturbed, found.reason))) or None,
         processes=head.processes,
         stop_reason=head.stop_reason,
         stages=stages,
@@ -191,7 +195,7 @@ def _of_outputs(
         if not math.isclose(*values):
             same_count = base.accuracy_samples == head.accuracy_samples
             if differ_in_padding(base, head):
-                ratio, reason = Estimate(ratio.value), _PADDING
+                ratio, reason = Estimate(ratio.value), status_changes.PADDING
             elif not (same_count and pair.base.has_inputs_of(pair.head)):
                 reason = "the two sides were judged on different inputs"
             elif base.reference != head.reference:
@@ -212,45 +216,6 @@ def _of_task(pair: Pair, metric: Metric, thresholds: Thresholds) -> Comparison |
         return None
     unjudged = _comparison(pair, metric=metric.name, verdict="inconclusive")
     return task_changes.judged(unjudged, pair.base.row, pair.head.row, thresholds.of(metric))
-
-
-def _status(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | None]:
-    ran_before, runs_now = (row.status in ("ok", "inaccurate") for row in (base, head))
-    if base.reason_code in ABSENT_CODES and head.status != "failed":
-        return "inconclusive", f"base could not run: {base.reason}"
-    if head.reason_code in ABSENT_CODES and not like_machines:
-        return "inconclusive", f"head could not run: {head.reason}"
-    if not runs_now:
-        if base.status == "failed":
-            return "unchanged", f"base failed, and head {head.status}: {head.reason}"
-        return "regressed", f"newly {head.status}: {head.reason}"
-    if base.status == "failed" and base.ran_device and base.reason_code in _PASSING_FAULTS:
-        return "inconclusive", f"base ran, and then failed: {base.reason}"
-    if not ran_before:
-        return "improved", f"it runs now; base {base.status}: {base.reason}"
-    for what in "device", "precision":
-        before, now = getattr(base, f"ran_{what}"), getattr(head, f"ran_{what}")
-        if before and now and before != now:
-            return "regressed", f"its real {what} changed from {before} to {now}"
-    if head.is_software and not base.is_software:
-        return "regressed", f"its real device changed from {base.device_name} to a software adapter"
-    if is_overloaded(head) and base.latency_ms is not None:
-        return "regressed", f"base kept up, and head did not: {head.reason}"
-    if base.status != head.status:
-        both_judged = base.cosine is not None and head.cosine is not None
-        if both_judged and base.model_hash == head.model_hash and differ_in_padding(base, head):
-            return "inconclusive", f"{base.status} in base, and {head.status} in head: {_PADDING}"
-        if head.status == "ok":
-            return "improved", "it passes its accuracy gate now"
-        return "regressed", f"newly inaccurate: {head.reason}"
-    for side, row in ("head", head), ("base", base):
-        if row.reason_code == UNSTEADY_RATE:
-            return "inconclusive", f"{side} has no highest rate: {row.reason}"
-    if is_overloaded(head):
-        return "inconclusive", f"neither side kept up: {head.reason}"
-    if is_overloaded(base):
-        return "improved", f"it keeps up now; base did not: {base.reason}"
-    return "unchanged", None
 
 
 def conclude(
@@ -294,4 +259,6 @@ def _differences(base: Run, head: Run, pairs: list[Pair]) -> list[str]:
     for what, some in unlike.items():
         if some:
             found.append(f"the {what} differ in {listing((p.head.row.case_id for p in some), 2)}")
+    if disturbed := [pair.head.row.case_id for pair in timed if pair.gpu_warning]:
+        found.append(f"the GPU was throttled or shared in {listing(disturbed, 2)}")
     return found

@@ -62,6 +62,8 @@ def _figures(row: Row) -> Iterator[tuple[Metric, str, str, float]]:
         name, unit = metric.exported_as or (metric.name, metric.unit)
         if metric.is_of_cold_start and metric.is_cached(row):
             name = f"cached-{name}"  # so that no dashboard compares it with a compile
+        if metric.caveat(row):
+            name = f"modelled-{name}"
         yield metric, name, unit, value
 
 

@@ -58,6 +58,8 @@ class Figures:
         """Give the figure of a metric that timing yields, or None if the measurement lacks it."""
         if metric.follows_outputs or not metric.applies_to(self.lengths):
             return None
+        if metric.summary is Summary.OF_CYCLES:
+            return None  # it has a pass of its own, after the timing
         if metric.summary is Summary.PER_PROCESS:
             return self._of_processes(metric)
         if self.why_no_latency():

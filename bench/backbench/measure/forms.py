@@ -6,6 +6,7 @@ from pathlib import Path
 
 from backbench.backends.base import Compiled
 from backbench.errors import CaseError
+from backbench.measure.gpu_conditions import GpuTurn
 from backbench.measure.loadable import Loadable
 from backbench.measure.reference import Reference
 from backbench.measure.saved_outputs import SavedOutputs
@@ -63,6 +64,12 @@ class PreparedCase:
     """False if it is only timed once more, and `parts` has its status from an earlier check."""
 
     @property
+    def targets(self) -> dict[str, str]:
+        """The target of each part, by its name. A single file is one part, without a name."""
+        parts = {name: part.case.target for name, part in self.prepared_parts.items()}
+        return parts or {"": self.case.target}
+
+    @property
     def weights_mib(self) -> float:
         return self.loadable.file_mib if self.loadable else 0
 
@@ -78,6 +85,7 @@ class Measurement:
     processes: list[Process] = field(default_factory=list)
     process_s: list[float] = field(default_factory=list)
     """The seconds that each process took, from its start to its last turn."""
+    gpu_turns: list[GpuTurn] = field(default_factory=list)
     stop_reason: str | None = None
     anchor_ms: float | None = None
     error: CaseError | None = None

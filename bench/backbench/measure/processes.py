@@ -6,23 +6,25 @@ import statistics
 from collections.abc import Generator, Sequence
 from dataclasses import asdict
 
-from backbench.backends.workspace import Limits, Workspace
+from backbench.backends.workspace import Workspace
 from backbench.errors import CaseError
 from backbench.machine import available_mib
-from backbench.measure import outputs, part_readback, readback
+from backbench.measure import energy, outputs, part_readback, readback
+from backbench.measure.anchor_process import AnchorProcess
 from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.gpu_conditions import GpuTurn, gpu_turns
 from backbench.measure.judged_outputs import judged_outputs
 from backbench.measure.reference import Reference
 from backbench.measure.scheduler import Scheduler, Warmed
 from backbench.measure.stage_errors import stage_errors
 from backbench.measure.stop_rules import StopRule
-from backbench.measure.worker import Worker, over_limit
+from backbench.measure.worker import over_limit
 from backbench.records.row import Accuracy, Costs, Provenance, ReadBack, Status, TaskScore
 from backbench.records.schema import AnchorRecord, Process
 from backbench.stats import laps
-from backbench_runners.anchor import AnchorService
 from backbench_runners.protocol import Placement
 from backbench_runners.readings import Readings
+from backbench_runners.sensors.watching import EnergyReading, GpuUse
 from backbench_runners.timing import Block
 from backbench_runners.workloads import Turn
 
@@ -44,9 +46,10 @@ def measure_together(
         else:
             timed.append(prepared)
     workspace.helpers.stop()
+    on_gpus: list[GpuUse] = []
     scheduler = Scheduler(
         rule=rule,
-        start_process=lambda measurement: CaseProcess(measurement, workspace, rule.preloaded),
+        start_process=lambda measurement: CaseProcess(measurement, workspace, rule, on_gpus),
         start_anchor=AnchorProcess,
         room_mib=lambda: min(
             _MEMORY_SHARE * available_mib(), workspace.limits.memory_mib or math.inf
@@ -96,8 +99,18 @@ class CaseProcess:
     """One fresh process of a case. It is suspended whenever it is not its turn."""
 
     def __init__(
-        self, measurement: Measurement, workspace: Workspace, preloaded: bool = True
+        self,
+        measurement: Measurement,
+        workspace: Workspace,
+        rule: StopRule | None = None,
+        on_gpus: list[GpuUse] | None = None,
     ) -> None:
+        """Start it. A timed one has a rule, and shares `on_gpus` with those that it runs beside."""
+        preloaded = rule.preloaded if rule else True
+        self._energy_cycles = rule.energy_cycles if rule else 0
+        self._energy_readings: list[EnergyReading] = []
+        self._on_gpus = [] if on_gpus is None else on_gpus
+        self._gpu_use: GpuUse | None = None
         self._measurement, self._workspace = measurement, workspace
         self._prepared, self._case = measurement.prepared, measurement.prepared.case
         assert self._prepared.loadable
@@ -112,11 +125,18 @@ class CaseProcess:
         self._load()
         self._warm_up = self._service.warm(round(self._first_call_ms * 1e6), _WARM_NS)
         peak_mib = self._readings().peak_rss_mib or 0
+        if (use := self._service.gpu_use()).ids:
+            self._gpu_use = use
+            self._on_gpus.append(use)
+        self._gpus_when_warm = self._gpu_turns()
         self._worker.suspend()
-        times_single_calls = self._case.workload.name is None
-        return Warmed(
-            self._warm_up.call_ns, peak_mib, self._warm_up.is_sample and times_single_calls
-        )
+        is_sample = self._warm_up.is_sample and self._case.workload.name is None
+        gpus = {
+            self._prepared.targets[part]: (gpu, use.memory[gpu])
+            for part, gpu in use.ids.items()
+            if gpu in use.memory
+        }
+        return Warmed(self._warm_up.call_ns, peak_mib, is_sample, gpus)
 
     def take_turn(self, turn: Turn) -> Block:
         estimates_ns = {
@@ -127,12 +147,16 @@ class CaseProcess:
         workload = self._case.workload.replaying(list(estimates_ns)) or self._case.workload
         self._worker.resume()
         block = self._service.take_turn(workload, turn)
+        self._measurement.gpu_turns += self._gpu_turns()
+        self._gpus_when_warm = []
         self._worker.suspend()
         return laps.with_estimates(block, estimates_ns) if estimates_ns else block
 
     def finish(self) -> None:
         """Note the process's figures. The first process is also checked, after its timing."""
         self._worker.resume()
+        # A slow case's last call of the warm-up may have been its only turn.
+        self._measurement.gpu_turns += self._gpus_when_warm
         self._measurement.processes.append(
             Process(
                 load_ms=self._load_ms,
@@ -147,6 +171,7 @@ class CaseProcess:
             if self._spec.profile:
                 self._measurement.steps = self._service.profile()
             elif self._prepared.is_checked:
+                self._read_energy()
                 self._check()
 
     def check_untimed(self) -> None:
@@ -170,7 +195,20 @@ class CaseProcess:
         ]
 
     def close(self) -> None:
+        if self._gpu_use in self._on_gpus:
+            self._on_gpus.remove(self._gpu_use)
         self._worker.close()
+
+    def _gpu_turns(self) -> list[GpuTurn]:
+        return gpu_turns(self._service.gpu_states(), self._on_gpus) if self._gpu_use else []
+
+    def _read_energy(self) -> None:
+        """Read the counters, unless single calls on real devices are not what the case times."""
+        is_emulated = any(part.compiled for part in self._prepared.prepared_parts.values())
+        if self._energy_cycles and not (is_emulated or self._case.of_workload.requests):
+            call_s = self._warm_up.call_ns / 1e9
+            readings = energy.read_cycles(self._service.energy, self._energy_cycles, call_s)
+            self._energy_readings = readings
 
     def _load(self) -> None:
         self._load_ms, self._cache_hit = self._service.load(self._spec)
@@ -222,6 +260,8 @@ class CaseProcess:
         self._measurement.observed.append(Costs(**asdict(self._service.device_figures())))
         self._measurement.settings = self._service.settings(self._spec)
         placement = self._service.placement()
+        if self._energy_readings:
+            self._measurement.judged.append(energy.energy_of(self._energy_readings, placement))
         if placement.parts:
             return self._check_parts(placement.parts)
         ran, *others = readback.read_back(placement, self._case)
@@ -242,19 +282,3 @@ class CaseProcess:
         self._measurement.off_device = part_readback.off_device(placements)
         part_readback.require_as_asked(parts, self._case)
         return ran
-
-
-class AnchorProcess:
-    """Times the same fixed work in every run, which shows how fast the machine was."""
-
-    def __init__(self) -> None:
-        self._worker = Worker(AnchorService, Limits(), preloaded=True)
-
-    def take_turn(self) -> list[int]:
-        self._worker.resume()
-        samples_ns = self._worker.remote.time_work()
-        self._worker.suspend()
-        return samples_ns
-
-    def close(self) -> None:
-        self._worker.close()

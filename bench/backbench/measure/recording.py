@@ -10,6 +10,7 @@ from backbench.files import content_key
 from backbench.machine import describe_machine, git_state
 from backbench.measure.figures import Figures
 from backbench.measure.forms import Measurement
+from backbench.measure.gpu_conditions import conditions
 from backbench.measure.probe import Probe
 from backbench.measure.workload_figures import figures_of
 from backbench.records.metrics import METRICS
@@ -100,6 +101,7 @@ def _sampling(measurement: Measurement) -> list[Record]:
         ),
         Costs(cache_hit=bool(loadable and loadable.reused) or processes[-1].cache_hit),
         Costs(memory_kind=processes[-1].memory_kind),
+        conditions(measurement.gpu_turns),
         Provenance(group=measurement.group, anchor_ms=measurement.anchor_ms),
     ]
 

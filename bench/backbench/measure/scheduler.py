@@ -9,12 +9,13 @@ import secrets
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
 from backbench.errors import CaseError
 from backbench.measure.forms import Measurement, PreparedCase
+from backbench.measure.gpu_room import GpusByTarget, fits_on_gpus
 from backbench.measure.stop_rules import StopRule
 from backbench.measure.turns import Timetable
 from backbench.records.schema import AnchorRecord
@@ -38,6 +39,7 @@ class Warmed:
     peak_mib: float
     is_sample: bool = False
     """Whether that call was steady, and is of the kind that the case's workload times."""
+    gpus: GpusByTarget = field(default_factory=dict)
 
 
 class TimedProcess(Protocol):
@@ -132,13 +134,16 @@ class _Group:
             yield member
 
     def _admit(self, waiting: deque[PreparedCase]) -> Iterator[Measurement]:
-        """Load cases until the next one might not fit beside them."""
+        """Load cases until the next one might not fit beside them, on the host or on its GPU."""
         room_mib = self._scheduler.room_mib()
         self._batches.append(batch := [])
         while waiting:
             peaks = [warmed.peak_mib for warmed in self._warmed.values()]
             need_mib = max([2 * waiting[0].weights_mib + _RUNTIME_MIB, *peaks])
             if peaks and sum(peaks) + need_mib > room_mib:
+                return
+            on_gpus = [warmed.gpus for warmed in self._warmed.values()]
+            if not fits_on_gpus(waiting[0].targets.values(), waiting[0].weights_mib, on_gpus):
                 return
             batch.append(member := Measurement(waiting.popleft(), self._id))
             self._members.append(member)

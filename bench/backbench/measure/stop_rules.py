@@ -28,6 +28,8 @@ class StopRule(ABC):
 
     They start sooner, but share one address layout, so an interval over them might be too narrow.
     """
+    energy_cycles: ClassVar[int] = 0
+    """How many cycles of calls and rest measure a case's energy, where there are counters."""
     is_paired: ClassVar[bool] = False
     """Whether the cases take the same turns, and repeat the rounds that were disturbed."""
 
@@ -41,6 +43,7 @@ class Quick(StopRule):
 
     sampling_ns = 400 * _MS
     preloaded = True
+    energy_cycles = 3
 
     def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
         return dict.fromkeys(members, "quick")
@@ -50,6 +53,7 @@ class Once(Quick):
     """Gives each case one process, for a figure that no history keeps."""
 
     anchored = False
+    energy_cycles = 0
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class Budget(StopRule):
 
     seconds_per_case: float
     tolerance: float
+
+    energy_cycles = 6
 
     def finished(self, members: list[Measurement]) -> dict[Measurement, str]:
         return {member: reason for member in members if (reason := self._reason(member))}

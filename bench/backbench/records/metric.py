@@ -18,6 +18,7 @@ class Summary(enum.Enum):
     INVERSE = "one second over the metric of the same name, which has the verdict for both"
     SHARE = "a share of the time of all calls"
     PER_PROCESS = "the median of one reading in each process"
+    OF_CYCLES = "the mean over one process's cycles of calls and rest, with a 95% interval"
     WORST_SAMPLE = "the worst output of the worst sample"
     OF_TASK = "the task's score over all judged samples"
 
@@ -58,6 +59,12 @@ class Metric:
     """Gives the part of each call that it times, from a turn and the number of new tokens."""
     is_exact: bool = False
     """Whether every process reads the same, so that a verdict needs no interval."""
+    modelled_if: str | None = None
+    """The column that says whether the hardware only estimated the figure."""
+
+    def caveat(self, row: Any) -> str:
+        """Give the label that must follow a figure which the hardware estimated."""
+        return " (modelled)" if self.modelled_if and getattr(row, self.modelled_if) else ""
 
     def applies_to(self, row: Any) -> bool:
         """Say whether a case can have it. Anything with `new_tokens` will do as the row."""

@@ -140,6 +140,16 @@ DEVICE_MEMORY = replace(
     is_of_worker=False,
     exported_as=("device-memory", "MiB"),
 )
+ENERGY = Metric(
+    field="energy_above_idle_mj",
+    title="Above idle mJ",
+    name="energy-above-idle",
+    unit="mJ",
+    summary=Summary.OF_CYCLES,
+    interval=("energy_above_idle_lo_mj", "energy_above_idle_hi_mj"),
+    exported_as=("energy-above-idle", "mJ"),
+    modelled_if="energy_is_modelled",
+)
 ERROR = Metric(
     field="sqnr_db",
     title="Error",
@@ -177,6 +187,7 @@ METRICS = [
     STEADY_MEMORY,
     DEVICE_MEMORY,
     KV_CACHE,
+    ENERGY,
     ERROR,
     TASK_SCORE,
 ]

@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from backbench.errors import CaseError
 from backbench.records.record import Record as Record
+from backbench.records.sensor_parts import Energy, GpuConditions
 from backbench.records.workload_parts import OfGeneration as OfGeneration
 from backbench.records.workload_parts import OfWorkload as OfWorkload
 from backbench.wording import TOO_FEW, is_too_wide, number
@@ -194,6 +195,8 @@ class Row(
     Provenance,
     TaskScore,
     Accuracy,
+    GpuConditions,
+    Energy,
     Costs,
     OfGeneration,
     OfWorkload,

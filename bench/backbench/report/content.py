@@ -22,6 +22,7 @@ from backbench.report import (
     generation,
     optimize_hints,
     pipelines,
+    sensors,
     storage_notes,
     task_answers,
 )
@@ -78,6 +79,7 @@ class Report:
         skipped = group_by((row for row in rows if row.status == "skipped"), lambda row: row.reason)
         self.skipped = [_skipped(alike) for alike in skipped.values()]
         self.provenance = [provenance(run.header, run.rows) for run in runs]
+        self.provenance += sensors.missing_energy(rows)
         self.hints = optimize_hints.hints(self.models, runs)
 
     def changed_case(self, results: ModelResults) -> RankedCase | None:
@@ -206,6 +208,10 @@ def footnotes(results: ModelResults) -> list[str]:
         if row.recipe and row.recipe != "as stored" and not row.is_estimated:
             remarks[row.recipe].append(case.label)
     notes += [f"The gate for {listing(names, 8)} is {gate}." for gate, names in gates.items()]
+    ranked = {case.row.case_id for case in cases}
+    for row in rows:
+        if row.gpu_warning and row.case_id not in ranked:
+            remarks[row.gpu_warning].append(row.case_id)
     notes += _worded(remarks) + caveats(cases)
     for shape, served in arrivals.by_shape(results.by_arrivals).items():
         notes += [f"At {shape}, {caveat}" for caveat in arrivals.caveats(served)]
@@ -221,6 +227,8 @@ def caveats(cases: list[RankedCase]) -> list[str]:
             remarks["a software adapter, whose times say nothing of a GPU's"].append(case.label)
         if arithmetic := storage_notes.of_arithmetic(row):
             remarks[arithmetic].append(case.label)
+        if row.gpu_warning:
+            remarks[row.gpu_warning].append(case.label)
         if row.fallback_ops:
             remarks[f"{row.fallback_ops} ran on another device"].append(case.label)
         if row.status == "ok" and row.reason:

@@ -13,7 +13,7 @@ from backbench.grouping import group_by
 from backbench.records import metrics
 from backbench.records.metrics import Metric, Summary
 from backbench.records.row import Row
-from backbench.report import task_columns
+from backbench.report import sensors, task_columns
 from backbench.targets import device_of
 from backbench.wording import (
     TOO_FEW,
@@ -35,6 +35,7 @@ _PLACED = (
     metrics.THROUGHPUT,
     metrics.MAX_RATE,
     metrics.DEVICE_MEMORY,
+    metrics.ENERGY,
     metrics.ERROR,
     metrics.TASK_SCORE,
 )
@@ -202,6 +203,7 @@ def of_model(results: ModelResults) -> list[Table]:
         Table(cold_title, [_SHAPE, _CASE, *cold], cases, style),
         Table("Tails and placement", [_SHAPE, _CASE, *tails, *_PLACEMENT], cases, style),
         _accelerators(cases, style),
+        *sensors.tables(results.timed_rows, row_style),
         _other_metrics([m for m in unplaced if m not in of_worker + percentiles], results),
     ]
     return [table for table in tables if table.rows]

@@ -4,8 +4,6 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from scipy.special import stdtrit
-
 from backbench.stats.intervals import Estimate
 from backbench_runners.sensors.energy import Cycle
 
@@ -21,6 +19,8 @@ def above_idle_mj(cycles: Sequence[Cycle]) -> Estimate | None:
 
     Each cycle is set against its own rest, so that a slow drift of the idle power cancels.
     """
+    from scipy.special import stdtrit  # a slow import, which a run without counters doesn't need
+
     each_mj = [
         (c.busy.energy_mj - c.idle.energy_mj * c.busy.duration_s / c.idle.duration_s) / c.calls
         for c in cycles
