@@ -5,9 +5,10 @@ Only a few bytes at its ends are looked at. No archive is unpacked, and no pickl
 
 import os
 import re
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
+
+from backbench.wording import shell_word
 
 _HEAD_BYTES = 4096
 _ZIP_TAIL_BYTES = 2**16  # a zip archive lists its members at its end
@@ -31,7 +32,7 @@ class FileKind:
     """A regular expression for a name in the zip archives of this kind."""
 
     def advise(self, path: Path) -> str:
-        return self.advice.replace("FILE", shlex.quote(str(path)))
+        return self.advice.replace("FILE", shell_word(str(path)))
 
 
 # Its signature is only the IR version and the next field's tag, which other protobufs can share.
@@ -250,7 +251,7 @@ def _weights_of_neighbour(path: Path) -> FileKind | None:
     for suffix, noun in nouns.items():
         for other in beside:
             if other.suffix.casefold() == suffix:
-                return FileKind(noun, f"name {shlex.quote(str(other))} instead")
+                return FileKind(noun, f"name {shell_word(str(other))} instead")
     return None
 
 
@@ -266,7 +267,7 @@ def advise_on_folder(folder: Path, model_suffixes: list[str]) -> str | None:
     paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     for path in paths:
         if path.suffix.casefold() in model_suffixes:
-            return f"name a model in it, such as {shlex.quote(str(path))}"
+            return f"name a model in it, such as {shell_word(str(path))}"
     for path in paths:
         if (kind := by_name(path)) and kind.suffixes != HTML.suffixes:
             return f"{path.name} in it is {kind.noun}; {kind.advise(path)}"

@@ -4,11 +4,17 @@ import contextlib
 import hashlib
 import json
 import os
+import re
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from backbench.errors import BackbenchError
+
+_RETRIES_S = (0.01, 0.05, 0.2, 0.5, 1.0)
+_WINDOWS_DEVICE = r"con|prn|aux|nul|(com|lpt)[0-9¹²³]"
 
 
 def content_key(*parts: Any) -> str:
@@ -30,7 +36,42 @@ def files_of(path: Path) -> list[Path]:
     """List a model's files. It may be a folder, in which Finder leaves hidden files."""
     if not path.is_dir():
         return [path]
-    return sorted(file for file in path.rglob("[!.]*") if file.is_file()) or [path]
+    return in_order(file for file in path.rglob("[!.]*") if file.is_file()) or [path]
+
+
+def in_order(paths: Iterable[Path]) -> list[Path]:
+    """Sort paths alike on every system. Windows' own order ignores letter case."""
+    return sorted(paths, key=lambda path: path.parts)
+
+
+def folder_names(names: Iterable[str]) -> dict[str, str]:
+    """Give each name a folder's name that Windows allows, and that differs by more than case."""
+    found: dict[str, str] = {}
+    for name in names:
+        taken, folder = {one.casefold() for one in found.values()}, name
+        while folder.casefold() in taken or re.fullmatch(_WINDOWS_DEVICE, folder.casefold()):
+            folder += "_"
+        found[name] = folder
+    return found
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file or a folder, in place of any file that has that name.
+
+    Windows refuses while either is open, and a virus scanner opens each new file for a moment.
+    """
+    for wait_s in _RETRIES_S if sys.platform == "win32" else ():
+        with contextlib.suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(wait_s)
+    source.replace(target)
+
+
+def remove_lock(path: Path) -> None:
+    """Remove a released lock's file. Windows refuses if another process is trying to take it."""
+    with contextlib.suppress(FileNotFoundError, PermissionError):
+        path.unlink()
 
 
 def check_file(path: Path, role: str, least_bytes: int) -> None:

@@ -1,6 +1,7 @@
 """Reads and checks the tables that users write, and explains their mistakes."""
 
 import json
+import re
 import reprlib
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -14,7 +15,9 @@ from backbench import file_kinds, parser_limits
 from backbench.errors import BackbenchError
 from backbench.wording import suggest, toml_key
 
+PATH_KEYS = ("own_model", "model", "data", "calibration", "shape_ranges", "processor")
 _M = TypeVar("_M", bound=BaseModel)
+_BACKSLASH_ADVICE = "write a Windows path with forward slashes, or between single quotes"
 
 
 class StrictTable(BaseModel):
@@ -76,7 +79,23 @@ def read_text(path: Path, what: str, max_mib: int) -> str:
 
 def read_toml(path: Path, what: str, root: type[_M], context: object = None) -> _M:
     parser_limits.check_toml(text := read_text(path, what, 1), path)
-    return validate(_parse(text, path, what, "TOML", tomllib.loads), root, path, context)
+    document = _parse(text, path, what, "TOML", tomllib.loads)
+    _check_paths(document, path)
+    return validate(document, root, path, context)
+
+
+def _check_paths(document: dict[str, Any], path: Path) -> None:
+    """Refuse a Windows path in which TOML has read an escape, such as the t of `test` as a tab."""
+    waiting = list(document.items())
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += value.items()
+        elif isinstance(value, list):
+            waiting += ((key, one) for one in value)
+        elif isinstance(value, str) and key in PATH_KEYS and re.search(r"[\b\t\n\f\r]", value):
+            problem = f"`{key}` is {value[:200]!r}, where a backslash has made a control character"
+            raise BackbenchError(f"{path}: {problem}; {_BACKSLASH_ADVICE}")
 
 
 def read_json(path: Path, what: str, max_mib: int) -> Any:
@@ -89,6 +108,8 @@ def _parse(text: str, path: Path, what: str, language: str, loads: Callable[[str
         return loads(text)
     except ValueError as error:
         problem = f"not valid {language}: {error}"
+        if language == "TOML" and re.search(r"Unescaped '\\'|hex value|Escaped char", problem):
+            problem += f"; {_BACKSLASH_ADVICE}"
         # JSON of the right kind that is cut off still starts as that kind does.
         is_cut_off = text.lstrip().startswith(("{", "[")) and "Extra data" not in problem
         message = f"{path}: {problem}" if is_cut_off else file_kinds.explain(path, what, problem)

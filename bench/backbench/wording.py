@@ -3,9 +3,9 @@
 import difflib
 import json
 import math
-import os
 import re
 import shlex
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -102,8 +102,17 @@ def printable(text: str) -> str:
 
 def shell_word(text: str) -> str:
     """Quote an argument, if it needs that, so that it can be pasted into this system's shell."""
-    quoted = shlex.quote(text)
-    return '"' + text.replace('"', '\\"') + '"' if os.name == "nt" and quoted != text else quoted
+    return windows_word(text) if sys.platform == "win32" else shlex.quote(text)
+
+
+def windows_word(text: str) -> str:
+    """Quote an argument for PowerShell, in a way that cmd reads too wherever there is one."""
+    if re.fullmatch(r"[\w+=:./-]+", text, re.ASCII):
+        return text
+    # PowerShell expands $ and ` between double quotes, and takes typographic quotes for plain ones.
+    if re.search(r'[$`"\u201c-\u201e]|\\\Z', text):
+        return "'" + re.sub(r"['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+    return f'"{text}"'
 
 
 def toml_string(text: str) -> str:

@@ -20,7 +20,8 @@ from backbench_runners.protocol import StatefulCall
 from backbench_runners.timing import QueueTotals
 from backbench_runners.workloads import Call
 
-OVERSHOOT_NS = (17 if sys.platform == "win32" else 2) * 10**6  # Windows' timer ticks at 64 Hz
+# Before Python 3.11, a sleep on Windows ends on a timer that ticks at 64 Hz.
+OVERSHOOT_NS = (17 if sys.platform == "win32" and sys.version_info < (3, 11) else 2) * 10**6
 _SHORT_SLEEP_NS = 4 * 10**6
 
 

@@ -10,7 +10,7 @@ from pydantic import Field
 from backbench import file_kinds
 from backbench.analysis import operator_totals
 from backbench.errors import BackbenchError
-from backbench.files import write_json
+from backbench.files import move, write_json
 from backbench.grouping import group_by
 from backbench.records.profiles import Op, OperatorProfile
 from backbench.records.row import OfCase, OfRun, Record
@@ -94,7 +94,8 @@ def parse(document: Any, path: Path) -> list[OperatorProfile]:
 def store(profiles: Sequence[OperatorProfile], results: Path) -> Path:
     part = results / _FOLDER / f"{profiles[0].run_id}.part"
     write_json(part, write(profiles, [], DEPTH))
-    return part.replace(part.with_suffix(".json"))
+    move(part, path := part.with_suffix(".json"))
+    return path
 
 
 def stored_for(wanted: Container[ProfileKey], results: Path) -> list[OperatorProfile]:

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import logging
+import os
 import signal
 import sys
 
@@ -15,6 +16,11 @@ from backbench.errors import BackbenchError, CaseError, describe_os_error
 from backbench.version import VERSION
 
 _ALLOCATIONS_PER_COLLECTION = 50_000
+# How CI cancels a job. Like Ctrl-C, these end a command in a way that can be resumed.
+if sys.platform == "win32":
+    _CANCEL = signal.SIGBREAK
+else:
+    _CANCEL = signal.SIGTERM
 
 app = typer.Typer(
     add_completion=False,
@@ -53,21 +59,29 @@ def _collect_less() -> None:
     atexit.register(gc.freeze)
 
 
+def _set_encodings() -> None:
+    """Write UTF-8 to Windows' pipes and files, whose code page lacks most characters."""
+    is_code_page = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = "utf-8" if is_code_page else None
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+
 def main() -> None:
     """Run the command in `sys.argv`. Only here does an error become a message and an exit code."""
     _collect_less()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _set_encodings()
     log, handler = logging.getLogger("backbench"), _Warnings()
     log.addHandler(handler)
     log.propagate = False
-    on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)  # how CI cancels a job
+    on_cancel = signal.signal(_CANCEL, signal.default_int_handler)
     try:
         app()
     except (BackbenchError, CaseError, OSError) as error:
         complain("error", describe_os_error(error) if isinstance(error, OSError) else str(error))
         sys.exit(2)
     finally:
-        signal.signal(signal.SIGTERM, on_terminate)
+        signal.signal(_CANCEL, on_cancel)
         log.removeHandler(handler)
         log.propagate = True

@@ -15,9 +15,14 @@ class GitError(BackbenchError):
 def git_bytes(
     *arguments: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None
 ) -> bytes:
-    done = subprocess.run(
-        ["git", *arguments], input=stdin, capture_output=True, env={**os.environ, **(env or {})}
-    )
+    # Without this setting, which other systems ignore, Git for Windows stops at 260 characters.
+    command = ["git", "-c", "core.longpaths=true", *map(str, arguments)]
+    try:
+        done = subprocess.run(
+            command, input=stdin, capture_output=True, env={**os.environ, **(env or {})}
+        )
+    except FileNotFoundError as error:  # whose message, on Windows, names no file
+        raise BackbenchError("git: no such program; install it, or add it to PATH") from error
     if done.returncode:
         said = " ".join(done.stderr.decode(errors="replace").split())
         raise GitError(f"git: {said.removeprefix('fatal: ') or f'exit code {done.returncode}'}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from backbench.backends.catalog import installed
 from backbench.errors import CaseError
-from backbench.files import content_key
+from backbench.files import content_key, move, write_text
 from backbench.measure.loadable import Loadable, as_prepared, make_loadable
 from backbench.measure.part_samples import sampled_parts
 from backbench.measure.prebuilt import LIST_FILE, Built, Listing, hashes_of, origin_of, read_listing
@@ -37,8 +37,8 @@ def build(selection: Selection, folder: Path, activity: Callable[[str], None]) -
                 listed[case.id] = built
             draft = list_file.with_suffix(".tmp")
             text = Listing(artifacts=list(listed.values())).model_dump_json(indent=2)
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(list_file)
+            write_text(draft, text)
+            move(draft, list_file)
     return done
 
 

@@ -33,7 +33,10 @@ def draft_scenario(
         if sources.is_builtin(name) or sources.is_on_hub(name):
             return name
         if output and not Path(name).is_absolute():
-            name = os.path.relpath(name, output.parent)
+            try:
+                name = os.path.relpath(name, output.parent)
+            except ValueError:  # on Windows, no relative path leads to another drive
+                name = str(Path(name).absolute())
         return Path(name).as_posix()
 
     found = described = inspect.read(source, inputs, Selection(), activity)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from backbench.errors import BackbenchError
 from backbench.exchange.git import GitError, ask, git, git_bytes
+from backbench.files import move
 from backbench.records import store
 
 _ATTEMPTS = 6
@@ -85,7 +86,7 @@ def _exchange(folder: Path, entries: dict[str, str], fetched: list[str]) -> dict
                 _log.warning("%s differs from the branch's copy; both are left as they are", path)
             elif theirs != ours:
                 (part := path.with_suffix(".part")).write_bytes(theirs)
-                part.replace(path)
+                move(part, path)
                 fetched.append(name)
     return added
 

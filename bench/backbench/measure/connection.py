@@ -32,6 +32,17 @@ _RUNNER_SERVICE = "backbench_runners.service:RunnerService"
 _WATCH_S = 0.25
 _EXIT_S = 5.0
 _SHELL_SIGNAL_BASE = 128
+_WINDOWS_CRASHES = {
+    0xC0000005: "access violation",
+    0xC0000017: "no memory",
+    0xC000001D: "illegal instruction",
+    0xC0000094: "division by zero",
+    0xC00000FD: "stack overflow",
+    0xC0000135: "a DLL is missing",
+    0xC0000374: "heap corruption",
+    0xC0000409: "aborted",
+}
+_LEAST_WINDOWS_STATUS = 0x80000000
 
 
 class Started(Protocol):
@@ -61,11 +72,12 @@ def new_process(python: str, service_name: str, pass_fds: Sequence[int] = ()) ->
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=log,
-        env=os.environ | pools,
+        env=os.environ | pools | {"PYTHONIOENCODING": "utf-8:backslashreplace"},  # for its log
         pass_fds=pass_fds,
         # A group of its own keeps Ctrl-C for the parent. If the parent dies the group is
         # orphaned, and POSIX then hangs up on its stopped processes.
         process_group=None if sys.platform == "win32" else 0,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
     )
 
 
@@ -81,6 +93,7 @@ class Connection:
         self._memory_mib, self._has_ended = memory_mib, False
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._oom = OomWatch(counters_of(os.getpid()))
+        self._job = contextlib.ExitStack()
         token = secrets.token_hex(8)
         with contextlib.ExitStack() as undo:
             self._log = undo.enter_context(tempfile.TemporaryFile())
@@ -134,6 +147,10 @@ class Connection:
                 process.kill()
         self._started.kill()
         self._started.wait()
+        self._job.close()
+        if sys.platform == "win32":  # a launcher may end before the worker has closed its files
+            with contextlib.suppress(psutil.Error):
+                psutil.wait_procs(doomed, _EXIT_S)
         assert self._started.stdin
         with contextlib.suppress(OSError):
             self._started.stdin.close()  # a worker that can't be signalled ends on this
@@ -144,7 +161,7 @@ class Connection:
             self.process = find_worker(started, greeting["pid"], greeting["namespace"], token)
             self.is_wrapped = self.process is not started
         if self.process:
-            windows_job.adopt(self.process.pid)
+            self._job.enter_context(windows_job.holding(self.process.pid))
         if self.is_wrapped:  # a wrapper may have given the worker a control group of its own
             self._oom = OomWatch(counters_of(self.process.pid if self.process else None))
             self._own += filter(None, [self.process])
@@ -194,17 +211,26 @@ class Connection:
         if signal_number:
             how = f" ({signal.strsignal(signal_number)})"
         else:
-            how = "" if code is None else f" (exit code {code})"
+            how = "" if code is None else f" ({describe_exit(code)})"
         reason = f"the worker crashed{how} in `{step}`"
         return CaseError("crash", f"{reason}: {log_tail}" if log_tail else reason)
 
     def _signal_of(self, code: int | None) -> int | None:
         """Return the signal that ended the worker. A wrapper passes it on as a shell does."""
+        if sys.platform == "win32":
+            return None
         if code and code < 0:
             return -code
         if code and self.is_wrapped and code - _SHELL_SIGNAL_BASE in signal.valid_signals():
             return code - _SHELL_SIGNAL_BASE
         return None
+
+
+def describe_exit(code: int) -> str:
+    """Describe an exit code. On Windows, that of a crash is a status, which is written in hex."""
+    if code < _LEAST_WINDOWS_STATUS:
+        return f"exit code {code}"
+    return ", ".join(filter(None, [_WINDOWS_CRASHES.get(code), f"status 0x{code:08X}"]))
 
 
 def over_limit(limit_mib: float) -> CaseError:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from backbench.files import content_key, write_text, writing
+from backbench.files import content_key, move, write_text, writing
 from backbench.measure.reference import Reference
 from backbench.measure.tasks.rows import examples_of
 from backbench.scenario.cases import Case
@@ -57,7 +57,7 @@ class SavedOutputs:
             yield outputs
 
     def _name(self, case: Case) -> str:
-        stem = re.sub(r"[^\w=.-]+", "_", case.id)[:120]
+        stem = re.sub(r"[^\w=.-]+", "_", case.id).encode()[:120].decode(errors="ignore")
         return f"{stem}-{content_key(self.run_id, case.id)[:8]}"
 
 
@@ -66,4 +66,4 @@ def _save(path: Path, tensors: Tensors) -> None:
     path.parent.mkdir(exist_ok=True)
     with writing(path):
         write_tensors(unfinished := path.with_suffix(".part"), tensors)
-        unfinished.replace(path)
+        move(unfinished, path)

@@ -1,8 +1,10 @@
-"""On Windows, a job object ends the workers, suspended ones too, when this process ends."""
+"""On Windows, a job object ends a worker, even a suspended one, when this process ends."""
 
 import ctypes
 import functools
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _EXTENDED_LIMIT_INFORMATION = 9
@@ -23,24 +25,36 @@ class _Limits(ctypes.Structure):
 if sys.platform == "win32":
 
     @functools.cache
-    def _job() -> tuple[Any, ctypes.c_void_p]:
+    def _kernel() -> Any:
         kernel = ctypes.WinDLL("kernel32", use_last_error=True)
         kernel.CreateJobObjectW.restype = kernel.OpenProcess.restype = ctypes.c_void_p
-        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
-        limits = _Limits(flags=_KILL_ON_JOB_CLOSE)
-        if not kernel.SetInformationJobObject(
-            job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
-        ):
-            raise ctypes.WinError(ctypes.get_last_error())
-        return kernel, job
+        return kernel
 
-    def adopt(pid: int) -> None:
-        kernel, job = _job()
-        process = ctypes.c_void_p(kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, pid))
-        kernel.AssignProcessToJobObject(job, process)
-        kernel.CloseHandle(process)
+    @contextmanager
+    def holding(pid: int) -> Iterator[None]:
+        """Keep a process in a job of its own, which ends it when the block or this process ends.
+
+        Workers can't share a job. A virtual environment's launcher has put each into a job
+        already, and Windows then admits it only to an empty one.
+        """
+        kernel, limits = _kernel(), _Limits(flags=_KILL_ON_JOB_CLOSE)
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        try:
+            if not kernel.SetInformationJobObject(
+                job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits)
+            ):
+                raise ctypes.WinError(ctypes.get_last_error())
+            # This fails for a worker that has ended already, which its next reply will show.
+            process = ctypes.c_void_p(kernel.OpenProcess(_SET_QUOTA_AND_TERMINATE, False, pid))
+            kernel.AssignProcessToJobObject(job, process)
+            kernel.CloseHandle(process)
+            yield
+        finally:
+            kernel.CloseHandle(job)
 
 else:
 
-    def adopt(pid: int) -> None:
+    @contextmanager
+    def holding(pid: int) -> Iterator[None]:
         """Do nothing, since on other systems a worker ends with its parent by itself."""
+        yield

@@ -55,7 +55,7 @@ class Worker(Generic[_S]):
         service and the classes in `also_imports`. Such workers share one address layout.
         """
         self._service, self._limits, self._python = service, limits, python
-        self._is_ready = False
+        self._is_ready = self._is_suspended = False
         self.timeout_s = limits.timeout_s
         """The time that each further call may take."""
         # Importing a runtime is not the model's doing, so it gets more than a short time limit.
@@ -105,7 +105,9 @@ class Worker(Generic[_S]):
         """Stop the process, since a waiting runtime's threads spin and slow the timed one."""
         if self.process:
             with contextlib.suppress(psutil.NoSuchProcess):
-                self.process.suspend()
+                if not self._is_suspended:  # Windows counts, and would need as many resumptions
+                    self.process.suspend()
+                self._is_suspended = True
                 _wait_until_stopped(self.process)
             return
         _warn_of_no_signals(self._python)
@@ -116,6 +118,7 @@ class Worker(Generic[_S]):
             raise CaseError("error", f"{reason}; run backbench itself where the worker runs")
 
     def resume(self) -> None:
+        self._is_suspended = False
         if self.process:
             with contextlib.suppress(psutil.NoSuchProcess):
                 self.process.resume()

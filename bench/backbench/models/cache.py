@@ -15,7 +15,7 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from backbench.errors import BackbenchError
-from backbench.files import content_key, hash_file, write_json
+from backbench.files import content_key, hash_file, remove_lock, write_json
 from backbench.models import fingerprints
 from backbench.models.fingerprints import Fingerprint
 
@@ -67,6 +67,9 @@ class Cache:
         with FileLock(path.with_suffix(".lock")):  # which makes the folders above it
             if not self.has(kind, key):
                 shutil.rmtree(path, ignore_errors=True)
+                if path.exists():  # Windows removes no file that is open or mapped
+                    problem = "this entry is damaged, and can't be removed"
+                    raise BackbenchError(f"{path}: {problem}; end any program that uses it")
                 path.mkdir()
                 try:
                     build(path)
@@ -128,7 +131,7 @@ class Cache:
     @contextlib.contextmanager
     def lease(self) -> Iterator[Path]:
         """Block `clear` for the length of a run, and give the run a scratch folder."""
-        scratch = self._runs / uuid.uuid4().hex
+        scratch = self._runs / uuid.uuid4().hex[-12:]  # short, since Windows limits a path
         lock = FileLock(scratch.with_suffix(".lock"))
         with FileLock(self._runs / _GATE):
             self._remove_ended_runs()
@@ -180,7 +183,7 @@ class Cache:
             try:
                 with FileLock(lock_file, timeout=0):
                     shutil.rmtree(self._runs / name, ignore_errors=True)
-                lock_file.unlink(missing_ok=True)
+                remove_lock(lock_file)
             except Timeout:
                 busy = True
         return busy

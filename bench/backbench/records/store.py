@@ -16,7 +16,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from backbench import file_kinds
 from backbench.errors import BackbenchError
-from backbench.files import writing
+from backbench.files import remove_lock, writing
 from backbench.records.row import Record
 from backbench.records.schema import FORMAT, AnchorRecord, CaseRecord, Event, Header, Line, Run
 
@@ -202,4 +202,4 @@ def appending(path: Path) -> Iterator[Callable[[Record], None]]:
         if path.exists() and not path.stat().st_size:
             path.unlink()
         lock.release()
-        lock_file.unlink(missing_ok=True)
+        remove_lock(lock_file)

@@ -167,4 +167,4 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
     for column in table:
         if pd.api.types.infer_dtype(table[column]) == "string":
             table[column] = table[column].map(partial(_FORMULA.sub, "'"), na_action="ignore")
-    table.to_csv(path, index=False, encoding="utf-8")
+    table.to_csv(path, index=False, encoding="utf-8", lineterminator="\n")

@@ -21,7 +21,7 @@ from backbench.models.model import format_of
 from backbench.scenario.backend import AnyCatalog
 from backbench.scenario.schema import Accuracy, Gate, Scenario, TargetOptions
 from backbench.scenario.workloads import WORKLOAD_TABLES
-from backbench.validation import StrictTable, check_names, keys, read_text, read_toml
+from backbench.validation import PATH_KEYS, StrictTable, check_names, keys, read_text, read_toml
 from backbench.wording import listing, suggest
 
 BLANK = "FILL IN"
@@ -30,7 +30,6 @@ _BLANK = re.compile(rf'\w+ = "{BLANK}"')
 _PACKAGE = Path(__file__).parents[1]
 _IN_WHEEL, _IN_CHECKOUT = _PACKAGE / "shipped", _PACKAGE.parents[1] / "scenarios"
 SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _IN_CHECKOUT
-_PATH_KEYS = ("own_model", "model", "data", "calibration", "shape_ranges", "processor")
 _T = TypeVar("_T", bound=StrictTable)
 
 
@@ -51,7 +50,7 @@ class LoadedScenario:
 
         def update(table: _T) -> _T:
             changes = {}
-            for key in (*_PATH_KEYS, *own_keys):
+            for key in (*PATH_KEYS, *own_keys):
                 name = getattr(table, key, None)
                 if name and not sources.is_builtin(name) and not sources.is_on_hub(name):
                     # Links are not resolved: a link may be the very thing that differs elsewhere.

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -133,7 +134,7 @@ def _parse_lengths(flag: str, texts: Iterable[str]) -> list[int]:
 
 
 def _interpreter(flag: str, path: str) -> str:
-    if not shutil.which(path):
+    if not (shutil.which(path) or (sys.platform == "win32" and shutil.which(f"{path}.exe"))):
         raise BackbenchError(f"{flag}: {path} is not a program; expected a Python interpreter")
     return path
 

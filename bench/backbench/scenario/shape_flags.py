@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from backbench.errors import BackbenchError
 from backbench.records.inspection import Inspection, Tensor
-from backbench.wording import listing
+from backbench.wording import listing, shell_word
 from backbench_runners.protocol import Shapes
 
 FORMAT = "trtexec"
@@ -84,7 +84,7 @@ def _shapes(flag: str, text: str, origin: str) -> Shapes:
 
 
 def write(inputs: list[Tensor], tool: str) -> str:
-    """Write the inputs' shapes as the tool's flags, quoted for a POSIX shell."""
+    """Write the inputs' shapes as the tool's flags, quoted for this system's shell."""
     ends = [{tensor.name: _end(tensor, end) for tensor in inputs} for end in _ENDS]
     unknown = [name for shapes in ends for name, shape in shapes.items() if shape is None]
     if unknown or not inputs:
@@ -94,7 +94,7 @@ def write(inputs: list[Tensor], tool: str) -> str:
     if tool == "trtexec":
         shown = zip(_ENDS, (low, opt, high), strict=True) if low != high else [("", opt)]
         words = [f"--{end}{'S' if end else 's'}hapes={_for_trtexec(s)}" for end, s in shown]
-        return shlex.join(words)
+        return " ".join(map(shell_word, words))
     spans = {
         name: [a if a == b else f"{a}..{b}" for a, b in zip(low[name], high[name], strict=True)]
         for name in opt
@@ -102,7 +102,7 @@ def write(inputs: list[Tensor], tool: str) -> str:
     words = ["-shape", ",".join(f"{n}[{','.join(map(str, s))}]" for n, s in spans.items())]
     if low != high:
         words += ["-data_shape", ",".join(f"{n}[{','.join(map(str, s))}]" for n, s in opt.items())]
-    return shlex.join(words)
+    return " ".join(map(shell_word, words))
 
 
 def _end(tensor: Tensor, end: str) -> list[int] | None:

@@ -110,7 +110,7 @@ def test_a_full_disk_leaves_the_folder_as_it_was(tmp_path):
 @pytest.mark.parametrize("mine", [{}, {"notes.txt": "mine", "load.py": "edited"}])
 def test_a_stop_at_any_rename_is_undone(tmp_path, monkeypatch, mine):
     """An interrupt is undone at once. A copy from that moment stands for a crash."""
-    rename = Path.rename
+    rename = Path.replace
     for stop in itertools.count():
         root, crashed, renames = tmp_path / str(stop), tmp_path / f"{stop}-crash", itertools.count()
         ship(out := root / "out", FIRST)
@@ -123,7 +123,7 @@ def test_a_stop_at_any_rename_is_undone(tmp_path, monkeypatch, mine):
             return rename(source, target)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Path, "rename", stopping)
+            patch.setattr(Path, "replace", stopping)
             try:
                 ship(out, SECOND, overwrites=True)
                 break
@@ -140,3 +140,23 @@ def test_a_stop_at_any_rename_is_undone(tmp_path, monkeypatch, mine):
             assert [path.name for path in folder.iterdir()] == ["out"]
     assert stop >= 2
     assert held(out) == mine | SECOND
+
+
+def test_a_folder_or_a_file_in_use_loses_nothing(tmp_path, monkeypatch):
+    """Windows renames neither a folder that a shell is in, nor an open file."""
+    ship(out := tmp_path / "out", FIRST)
+    in_use, rename = {out, out / "model.bin"}, Path.replace
+
+    def refusing(source, target):
+        if source in in_use:
+            raise PermissionError(errno.EACCES, "in use")
+        return rename(source, target)
+
+    monkeypatch.setattr(Path, "replace", refusing)
+    with pytest.raises(destination.ClashError, match=r"model\.bin.*has it open"):
+        ship(out, SECOND)
+    assert held(out) == FIRST
+    in_use.remove(out / "model.bin")
+    ship(out, SECOND)
+    assert held(out) == SECOND
+    assert list(tmp_path.iterdir()) == [out]

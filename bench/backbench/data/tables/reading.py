@@ -12,6 +12,7 @@ from backbench.data.tables import columns, label_column, vocabulary
 from backbench.data.tables.columns import Column, Request
 from backbench.data.tables.table import MAX_ROW_CHARACTERS, Table
 from backbench.errors import BackbenchError
+from backbench.files import in_order
 from backbench.wording import printable, short
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
@@ -47,7 +48,7 @@ def named_files(table: Table) -> list[Path]:
         return []
     names = {cell for row in table.rows(wanted) for cell in row.cells if cell}
     paths = {_path(table, name) for name in names if media.is_media(name)}
-    return sorted(path for path in paths if os.path.isfile(path))  # noqa: PTH113 - it never raises
+    return in_order(filter(os.path.isfile, paths))  # unlike Path's, this check never raises
 
 
 def _choose(

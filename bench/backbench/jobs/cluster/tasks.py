@@ -19,7 +19,7 @@ from backbench.backends.base import Backend
 from backbench.backends.catalog import RunnerOnly, installed
 from backbench.backends.workspace import Limits
 from backbench.errors import BackbenchError, CaseError, describe_os_error
-from backbench.files import hash_files
+from backbench.files import hash_files, move
 from backbench.jobs.run import measure_cases
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.preparation import Preparer, planned_parts
@@ -165,7 +165,7 @@ def finish_upload(key: str, upload: str, label: str, hashes: dict[str, str]) -> 
             if not (incoming / name).is_file() or hash_files([incoming / name]) != digest:
                 raise BackbenchError(f"{label}: {name} changed on its way to the worker; run again")
             (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
-            (incoming / name).replace(folder / "files" / name)
+            move(incoming / name, folder / "files" / name)
 
     try:
         return (Cache().get("received", key, label, build) / "files").as_posix()

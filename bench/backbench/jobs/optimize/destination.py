@@ -15,7 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from backbench.errors import BackbenchError
-from backbench.files import hash_file, require_writable, write_json, writing
+from backbench.files import hash_file, move, require_writable, write_json, writing
 from backbench.wording import listing
 
 LOADER, SCENARIO, REPORT, MODEL_STEM = "load.py", "scenario.toml", "report", "model"
@@ -101,24 +101,28 @@ def commit(draft: Path, folder: Path, overwrites: bool, kept: Sequence[Path] = (
     check(folder, [*names, HASHES], overwrites, kept)
     work, is_read = draft.parent, {path.resolve() for path in kept}
     replaceable = {name for name in _unedited(folder) if folder / name not in is_read}
-    if not folder.exists():
-        draft.rename(folder)
-    elif work.parent != folder and _holds_only(folder, replaceable):
+    if folder.exists() and work.parent != folder and _holds_only(folder, replaceable):
         shutil.copymode(folder, draft)
-        folder.rename(work / _OLD)
-        draft.rename(folder)
-    else:
+        with contextlib.suppress(PermissionError):  # on Windows, as when a shell is in the folder
+            move(folder, work / _OLD)
+    if folder.exists():
         _merge(work, folder, [*names, HASHES], replaceable)
+    else:
+        move(draft, folder)
 
 
 def _merge(work: Path, folder: Path, names: list[str], outdated: set[str]) -> None:
     """Move the files one by one. Those that name the model are the first out and the last in."""
     in_order = sorted({*names, *outdated}, key=lambda name: (name in (LOADER, SCENARIO), name))
     write_json(work / f"{_MOVING}.tmp", names)
-    (work / f"{_MOVING}.tmp").rename(work / _MOVING)
+    move(work / f"{_MOVING}.tmp", work / _MOVING)
     for name in reversed(in_order):
         if os.path.lexists(folder / name):
-            _move(folder / name, work / _OLD / name)
+            try:
+                _move(folder / name, work / _OLD / name)
+            except PermissionError as error:
+                problem = "the file can't be replaced, perhaps because a program has it open"
+                raise ClashError(f"{folder / name}: {problem}") from error
     for name in in_order:
         if name in names:
             _move(work / _NEW / name, folder / name)
@@ -140,7 +144,7 @@ def _undo(work: Path, folder: Path) -> None:
         (work / _MOVING).unlink()
         _remove_empty_parents(folder, names)
     elif (work / _OLD).is_dir() and (work / _NEW).is_dir() and not folder.exists():
-        (work / _OLD).rename(folder)
+        move(work / _OLD, folder)
 
 
 @contextlib.contextmanager
@@ -172,7 +176,7 @@ def _work_folders(folder: Path) -> tuple[Path, Path]:
 
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    source.rename(target)
+    move(source, target)
 
 
 def _remove_empty_parents(folder: Path, names: Iterable[str]) -> None:

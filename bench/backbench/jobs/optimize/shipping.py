@@ -12,7 +12,7 @@ from backbench.backends import load_scripts
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Artifact
 from backbench.errors import BackbenchError
-from backbench.files import require_writable, write_text
+from backbench.files import folder_names, require_writable, write_text
 from backbench.jobs.optimize import destination, generation_files, guard_scenario, pipeline_files
 from backbench.jobs.optimize.destination import LOADER, MODEL_STEM, REPORT, SCENARIO, ClashError
 from backbench.measure.forms import PreparedCase
@@ -153,12 +153,14 @@ def _ship_parts(
     assert assembly and isinstance(spec, AssemblySpec)
     settings, files, scripts = search.winner.case.settings or {}, {}, {}
     uses = [assembly.uses(record.input_shapes) for record in search.other_shapes]
-    for name, (case, artifact) in Preparer(probe).part_artifacts(prepared.case).items():
+    artifacts = Preparer(probe).part_artifacts(prepared.case)
+    folders = folder_names(artifacts)
+    for name, (case, artifact) in artifacts.items():
         own = prepared.prepared_parts[name].loadable
         own = replace(own, spec=replace(own.spec, requests=spec.requests))
         others = [one[name].shapes for one in uses]
         files[name], script = _Shipped(case, own, artifact).write(
-            draft, f"{MODEL_STEM}/{name}", settings.get(name), others, probe
+            draft, f"{MODEL_STEM}/{folders[name]}", settings.get(name), others, probe
         )
         if script:
             scripts[name] = script

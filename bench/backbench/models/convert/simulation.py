@@ -91,9 +91,9 @@ class SimulationService:
         self._by_cosine, self._references, least_s = by_cosine, [], float("inf")
         self._scored = [scored] if scored in self._outputs else self._outputs
         for path, own in zip(samples, axes, strict=True):
-            sample, started_s = read_tensors(path), time.monotonic()
+            sample, started_s = read_tensors(path), time.perf_counter()
             reference = self._run(sample, self._exact)
-            least_s = min(least_s, time.monotonic() - started_s)
+            least_s = min(least_s, time.perf_counter() - started_s)
             self._references.append((sample, reference, Padding.in_sample(sample, own)))
         return least_s
 
