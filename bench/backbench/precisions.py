@@ -33,7 +33,7 @@ SHARED_PRECISIONS = {
     "compressed-weights": Precision(("compressed_weights",), "#CC6677"),
     "int8-dynamic": Precision(("int8_dynamic",), "#882255"),
     "int8": Precision(("i8",), "#E69F00", (15, 50)),
-    "fp8": Precision(("float8",), "#DC267F"),
+    "fp8": Precision(("float8",), "#DC267F", (15, 45)),
 }
 FLOATS = ("fp32", "tf32", "fp16", "bf16")
 QUANTIZED = ("int8", "int8-dynamic", "int16", "fp8")

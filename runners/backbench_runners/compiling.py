@@ -23,6 +23,10 @@ class CompilingRunner(Runner):
     def build(self, spec: LoadSpec, folder: Path) -> Path:
         """Compile `spec.model` into the folder, and return what `load` should get."""
 
+    def timing_cache_hit(self) -> bool | None:
+        """Say whether `build` began with earlier builds' timings. None: it used no such cache."""
+        return None
+
 
 def identifier(name: str) -> str:
     return re.sub(r"^(?![A-Za-z_])", "var_", re.sub(r"\W", "_", name, flags=re.ASCII))

@@ -49,6 +49,8 @@ class LoadSpec:
     options: dict[str, str] = field(default_factory=dict)
     compile_cache: str | None = None
     """A folder for compiled models, where the scenario asks to reuse them."""
+    plugins: list[str] = field(default_factory=list)
+    """The libraries that the runtime loads before the model, from the command line."""
     built_from: str | None = None
     """The file that `model` was compiled from, where backbench had that done ahead of time."""
     profile: str | None = None
@@ -238,6 +240,10 @@ class Runner(ABC):
         if precision != "fp32":
             raise UnsupportedError(f"the backend has no {precision} mode")
         return "source"
+
+    def load_plugins(self, libraries: Sequence[str]) -> None:
+        """Load the libraries that a model given to `describe` may need."""
+        raise UnsupportedError("the runtime loads no plugins")
 
     def describe(self, path: Path, device: str) -> Interface:
         """Read a model whose format nothing but the runtime can read."""

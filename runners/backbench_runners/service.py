@@ -80,7 +80,14 @@ class RunnerService:
         path = cast(CompilingRunner, self._runner).build(spec, folder)
         return path.name, (perf_counter_ns() - start) / 1e6
 
-    def describe(self, path: Path, device: str) -> protocol.Interface:
+    def timing_cache_hit(self) -> bool | None:
+        return cast(CompilingRunner, self._runner).timing_cache_hit()
+
+    def describe(
+        self, path: Path, device: str, plugins: list[str] | None = None
+    ) -> protocol.Interface:
+        if plugins:
+            self._runner.load_plugins(plugins)
         return self._runner.describe(path, device)
 
     def settings(self, spec: LoadSpec) -> protocol.Settings | None:

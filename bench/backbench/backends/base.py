@@ -13,7 +13,7 @@ from backbench.backends.workspace import Artifact, Workspace
 from backbench.records.inspection import Inspection
 from backbench.records.profiles import Roof
 from backbench.records.row import ReadBack, Record
-from backbench.records.schema import CaseRecord
+from backbench.records.schema import CaseRecord, Selection
 from backbench.scenario.backend import BackendTraits
 from backbench.scenario.cases import Case
 from backbench_runners.protocol import Step
@@ -35,6 +35,10 @@ class Backend(BackendTraits):
     """The options under which its CPU computes just what a quantized file says, if it can."""
     ships_compiled: bool = False
     """Whether `backbench build` hands over what the runner compiles, or the model before that."""
+    run_options: tuple[str, ...] = ()
+    """The runtime's options that leave what its runner compiles as it is."""
+    has_timing_cache: bool = False
+    """Whether its runner's `build` keeps timings in the spec's `compile_cache`."""
     converts_per_shape: bool = False
     """Whether a model that it converts takes only the case's shape."""
     kernels_name_weights: bool = False
@@ -66,6 +70,10 @@ class Backend(BackendTraits):
 
     def settings(self, case: Case) -> list[Setting]:
         """List the runtime's settings that may make a case faster or smaller, besides threads."""
+        return []
+
+    def plugins(self, selection: Selection) -> list[str]:
+        """List the libraries that its runtime must load. They are code, so only flags name them."""
         return []
 
     def model_facts(self, path: Path) -> dict[str, Any]:

@@ -26,10 +26,13 @@ _CONVERTER: "Service[ConvertService]" = Service("backbench.models.convert.servic
 # Raise this when a conversion's output changes, so that old entries are not reused.
 _REVISION = 2
 INT8_RECIPES = ("int8-asymmetric", "int8-symmetric")
+TENSORRT_RECIPES = ("int8-tensorrt", "fp8-tensorrt")
+CALIBRATED_RECIPES = (*INT8_RECIPES, *TENSORRT_RECIPES)
 # For each 16-bit precision: its description, and its size as a share of the source's.
 _HALVES = {
     "fp16": ("fp16 graph, fp32 inputs and outputs", 0.5),
     "bf16": ("bf16 convolutions and matrix products", 0.6),
+    "bf16-whole": ("bf16 graph, fp32 inputs and outputs", 0.5),
 }
 
 
@@ -60,19 +63,21 @@ def apply(recipe: str, case: Case, workspace: Workspace) -> Artifact:
     if recipe in _HALVES:
         (text, size_ratio), kept = _HALVES[recipe], sorted(case.recipe.float_layers)
         narrow: Callable[[Path, Path, list[str]], None] = converter.to_bf16
-        if recipe == "fp16":
+        if recipe == "bf16-whole":
+            narrow = converter.to_whole_bf16
+        elif recipe == "fp16":
             caches = case.decoder.cache_names if case.decoder else []
             narrow = partial(converter.to_fp16, narrow_ports=caches)
             text += ", fp16 caches" if caches else ""
         conversion = Conversion(
-            kind=recipe,
+            kind=recipe.partition("-")[0],
             description=with_float_layers(text, kept),
             size_ratio=size_ratio,
             convert=lambda source, destination: narrow(source, destination, kept),
             depends_on=kept or None,
         )
-    elif recipe in INT8_RECIPES:
-        conversion = _to_int8(case, recipe == "int8-symmetric", workspace)
+    elif recipe in CALIBRATED_RECIPES:
+        conversion = _quantized(case, recipe, workspace)
     else:
         raise CaseError("error", f"the runner asks for an unknown recipe, {recipe!r}")
     return converted(model, conversion, workspace)
@@ -155,7 +160,9 @@ def int8_weight_bits(case: Case, cache: Cache) -> int:
     return 7 if device_of(case.target) == "cpu" and int8_saturates(cache) else 8
 
 
-def _to_int8(case: Case, symmetric: bool, workspace: Workspace) -> Conversion:
+def _quantized(case: Case, recipe: str, workspace: Workspace) -> Conversion:
+    precision, for_tensorrt = recipe.partition("-")[0], recipe in TENSORRT_RECIPES
+    symmetric = recipe != "int8-asymmetric"
     origin, bits = describe_calibration(case), int8_weight_bits(case, workspace.cache)
     converter, keys = workspace.helpers.converter(_CONVERTER), [s.key for s in case.calibration]
     try:
@@ -170,18 +177,25 @@ def _to_int8(case: Case, symmetric: bool, workspace: Workspace) -> Conversion:
         def calibrate(folder: Path) -> None:
             samples = workspace.sample_files(case.calibration)
             if settings.is_default:
-                converter.calibrate(source, samples, usable_cores(), folder)
+                converter.calibrate(source, samples, usable_cores(), folder, for_tensorrt)
             else:
                 axes = [padding_of(case.model, sample.tensors).axes for sample in case.calibration]
-                converter.calibrate_fully(source, samples, axes, usable_cores(), folder)
+                cores = usable_cores()
+                converter.calibrate_fully(source, samples, axes, cores, folder, for_tensorrt)
 
-        fully = () if settings.is_default else ("distributions",)
-        key = content_key(case.model.digest, keys, workspace.versions, _REVISION, *fully)
+        extent = [] if settings.is_default else ["distributions"]
+        extent += ["tensorrt"] if for_tensorrt else []
+        key = content_key(case.model.digest, keys, workspace.versions, _REVISION, *extent)
         seen = workspace.entry("calibration", key, f"{case.model.source}: {origin}", calibrate)
-        converter.to_int8(source, destination, seen, symmetric, bits, kept, asdict(settings))
+        chosen = asdict(settings)
+        if for_tensorrt:
+            converter.quantize_for_tensorrt(source, destination, seen, precision, kept, chosen)
+        else:
+            converter.to_int8(source, destination, seen, symmetric, bits, kept, chosen)
 
-    activations = "symmetric int8" if symmetric else "asymmetric uint8"
-    parts = [f"{activations} activations", f"{bits}-bit weights per channel", *settings.describe()]
-    text = with_float_layers(", ".join([*parts, origin]), kept)
+    activations = f"symmetric {precision}" if symmetric else "asymmetric uint8"
+    parts = [f"{activations} activations", f"{bits}-bit weights per channel"]
+    parts += ["placed for TensorRT's fusions", "the rest in fp16"] if for_tensorrt else []
+    text = with_float_layers(", ".join([*parts, *settings.describe(), origin]), kept)
     depends_on = [keys, kept] if kept else keys
-    return Conversion("int8", text, size_ratio=0.5, convert=convert, depends_on=depends_on)
+    return Conversion(precision, text, size_ratio=0.5, convert=convert, depends_on=depends_on)

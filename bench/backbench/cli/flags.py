@@ -192,6 +192,9 @@ class SelectionFlags:
     threads: int | None = option("N", "By default, every usable core.", min=1, max=4096)
     suite: str | None = option("TAG", "Only this suite's cases.")
     pythons: Texts = option("TARGET=PATH", "Run a target under another interpreter.", "--python")
+    tensorrt_plugins: Texts = option(
+        "FILE", "Load this library of plugins. Repeatable.", "--tensorrt-plugin"
+    )
     quant_config: str | None = option(
         "FILE", "A quant_config for npu:emulated, in place of the scenario's."
     )

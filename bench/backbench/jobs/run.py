@@ -57,8 +57,9 @@ def launch(
         return [run(selection.or_default_suite(), settings, progress)]
     if resumes or settings.save_outputs or selection.pythons or selection.artifacts:
         raise BackbenchError("--cluster takes no --resume, --save-outputs, --python or --artifacts")
-    if selection.metric:
-        raise BackbenchError("--cluster takes no --metric, since it sends no code to the workers")
+    if selection.metric or selection.tensorrt_plugins:
+        flag = "--metric" if selection.metric else "--tensorrt-plugin"
+        raise BackbenchError(f"--cluster takes no {flag}, since it sends no code to the workers")
     try:
         from backbench.jobs.cluster import dispatch
     except ModuleNotFoundError as error:
@@ -76,6 +77,10 @@ def _resume(selection: Selection, settings: Settings, progress: Progress) -> Run
         if earlier.header.selection.metric != selection.metric:  # no file may name code to run
             raise BackbenchError(
                 f"{earlier.path} was scored with --metric; add --resume to the run's own command"
+            )
+        if earlier.header.selection.tensorrt_plugins != selection.tensorrt_plugins:
+            raise BackbenchError(
+                f"{earlier.path} ran with --tensorrt-plugin; add --resume to the run's own command"
             )
         return run(earlier.header.selection, settings, progress, earlier.path)
     if not wanted:

@@ -54,6 +54,7 @@ def assemble(case: Case, parts: Mapping[str, Loadable], cache: Cache) -> Loadabl
     )
     compiled = {part.key: part for part in parts.values() if part.compile_ms is not None}.values()
     toolchains = dict.fromkeys(part.toolchain for part in compiled if part.toolchain)
+    cached = [part.timing_cache_hit for part in compiled if part.timing_cache_hit is not None]
     largest = max(parts.values(), key=lambda part: part.file_mib)
     return Loadable(
         runtime=next(iter(parts.values())).runtime,
@@ -62,6 +63,7 @@ def assemble(case: Case, parts: Mapping[str, Loadable], cache: Cache) -> Loadabl
         files=list(dict.fromkeys(file for part in parts.values() for file in part.files)),
         toolchain=", ".join(toolchains) or None,
         compile_ms=sum(part.compile_ms or 0 for part in compiled) if compiled else None,
+        timing_cache_hit=any(cached) if cached else None,
         reused=all(part.reused for part in compiled) if compiled else None,
         storage=largest.storage,
     )

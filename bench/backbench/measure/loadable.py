@@ -17,6 +17,7 @@ from backbench.models.cache import Cache
 from backbench.models.model import ModelFile, format_of
 from backbench.models.storage import Storage
 from backbench.precisions import UNCALIBRATED, with_weights
+from backbench.records.row import Costs
 from backbench.scenario.cases import Case
 from backbench.scenario.interfaces import other_input_types
 from backbench.targets import device_of
@@ -42,6 +43,11 @@ class Loadable:
     reused: bool | None = None
     storage: Storage | None = None
     """How the file holds its weights, where a conversion was to compress them."""
+    timing_cache_hit: bool | None = None
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(compile_ms=self.compile_ms, timing_cache_hit=self.timing_cache_hit)
 
     @property
     def file_mib(self) -> float:
@@ -97,8 +103,9 @@ def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
     prepared = as_prepared(case, artifact, runtime, workspace.cache)
     spec, suffix = prepared.spec, Path(prepared.spec.model).suffix.casefold()
     is_compiled = any(suffix in kind.compiled_suffixes for kind in installed().formats)
-    read = installed().backend(case.target).model_facts(Path(spec.model))
-    spec = replace(spec, model_facts=read or spec.model_facts)
+    backend = installed().backend(case.target)
+    read, plugins = backend.model_facts(Path(spec.model)), backend.plugins(probe.selection)
+    spec = replace(spec, model_facts=read or spec.model_facts, plugins=plugins)
     if is_compiled or not runtime.facts.compiles:
         return replace(prepared, spec=spec)
 
@@ -106,11 +113,16 @@ def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
         workspace.helpers.stop()  # the compile time is a measurement
         with runtime.start(workspace.helpers.limits) as worker:
             name, compile_ms = worker.remote.build(spec, folder)
-        write_json(folder / _FACTS, {"file": name, "compile_ms": compile_ms})
+            hit = worker.remote.timing_cache_hit()
+        facts = {"file": name, "compile_ms": compile_ms, "timing_cache_hit": hit}
+        write_json(folder / _FACTS, facts)
 
     toolchain = probe.toolchain(case.target)
     made_for = None if case.model.is_native else (spec.precision, case.bounds)
-    key = content_key(artifact.key, toolchain, made_for, spec.options, _REVISION)
+    options = {key: text for key, text in spec.options.items() if key not in backend.run_options}
+    further = [workspace.cache.digest(Path(library)) for library in plugins]
+    further += ["compile_cache"] if spec.compile_cache and backend.has_timing_cache else []
+    key = content_key(artifact.key, toolchain, made_for, options, _REVISION, *further)
     reused = workspace.cache.has("built", key)
     label = f"{case.model.source} in {case.precision}, with {toolchain}"
     folder = workspace.entry("built", key, label, build)
@@ -118,7 +130,8 @@ def make_loadable(case: Case, artifact: Artifact, probe: Probe) -> Loadable:
     path = folder / facts["file"]
     built = replace(spec, model=str(path), built_from=spec.model)
     compiled = Loadable(runtime, built, key, files_of(path), toolchain, facts["compile_ms"], reused)
-    return replace(compiled, storage=prepared.storage)
+    hit = facts.get("timing_cache_hit")
+    return replace(compiled, storage=prepared.storage, timing_cache_hit=hit)
 
 
 def load_spec(case: Case, path: Path, cache: Cache) -> LoadSpec:

@@ -32,7 +32,6 @@ from backbench.records.row import (
     NO_RUN,
     Accuracy,
     Basis,
-    Costs,
     Latency,
     Provenance,
     ReadBack,
@@ -75,7 +74,7 @@ class Preparer:
             reason = f"the model is already quantized to {model.stored_precision}"
             raise CaseError("unsupported", reason)
         recipe = (probe.recipe if to_run else probe.untried_recipe)(target, case.arithmetic)
-        if recipe in recipes.INT8_RECIPES:
+        if recipe in recipes.CALIBRATED_RECIPES:
             if is_quantized:
                 recipe = "named-dims"
             else:
@@ -144,7 +143,7 @@ class Preparer:
                 parts.append(Provenance(recipe=artifact.description, runtime_version=version))
                 parts.append(ReadBack(device_name=runtime.facts.devices[device_of(case.target)]))
                 loadable = make_loadable(case, artifact, self.probe)
-                parts.append(Costs(compile_ms=loadable.compile_ms))
+                parts.append(loadable.costs)
                 parts.append(Provenance(file_mib=loadable.file_mib))
                 if loadable.storage:
                     parts.append(Provenance(stored_weights=loadable.storage.weights))
@@ -172,10 +171,9 @@ class Preparer:
             stored_weights=storage.weights if storage else None,
         )
         devices = of_each_part({name: part.device_name for name, part in parts.items()})
-        costs = Costs(compile_ms=loadable.compile_ms)
         return replace(
             planned,
-            parts=(*planned.parts, provenance, ReadBack(device_name=devices), costs),
+            parts=(*planned.parts, provenance, ReadBack(device_name=devices), loadable.costs),
             loadable=loadable,
             prepared_parts=parts,
             reference=self._references.find(case),

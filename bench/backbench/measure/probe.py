@@ -146,7 +146,7 @@ class Probe:
         owner = installed().owner(model_format)
         candidates = (*targets, *self._pythons, *owner.targets)
         target = next(name for name in candidates if backend_of(name) == owner.name)
-        return self._ask(target).describe(path, device_of(target))
+        return self._ask(target).describe(path, device_of(target), owner.plugins(self.selection))
 
     def lacks_arithmetic(self, target: str, precision: str) -> bool:
         try:

@@ -127,6 +127,8 @@ class Costs(Record):
     """The part of a pipeline's latency that is spent between the runtimes' calls."""
     energy_mj: float | None = None
     compile_ms: float | None = None
+    timing_cache_hit: bool | None = None
+    """Whether the build began with earlier builds' timings, which shortens `compile_ms`."""
     load_ms: float | None = None
     first_call_ms: float | None = None
     cache_hit: bool | None = None

@@ -46,6 +46,9 @@ class Selection(Record):
     metric: str | None = None
     """The user's own function, as MODULE:FUNCTION."""
 
+    tensorrt_plugins: list[str] = []
+    """The absolute paths of the libraries that TensorRT loads."""
+
     def or_default_suite(self) -> Self:
         is_named = self.scenarios or self.suite or self.reference is not None
         return self if is_named else self.replace(suite="default")

@@ -84,6 +84,11 @@ def _peak_memory(row: Row) -> str:
     return f"{number(row.device_mem_mib)} (est.)" if row.is_estimated else whole(row.peak_rss_mib)
 
 
+def _compile_time(row: Row) -> str:
+    text = number(row.compile_ms)
+    return f"{text} (timing cache)" if row.timing_cache_hit else text
+
+
 def _device(row: Row) -> str:
     return (row.device_name or UNKNOWN) + (f" ({row.device_kind})" if row.device_kind else "")
 
@@ -151,7 +156,7 @@ _PLACEMENT: tuple[Column[RankedCase], ...] = (
 )
 _DEVICES: tuple[Column[RankedCase], ...] = (
     Column("Device", lambda case: _device(case.row), numeric=False),
-    Column("Compile ms", lambda case: number(case.row.compile_ms)),
+    Column("Compile ms", lambda case: _compile_time(case.row)),
     Column("Upload ms", lambda case: number(case.row.upload_ms)),
     Column("Compute ms", lambda case: number(case.row.compute_ms)),
     Column("Download ms", lambda case: number(case.row.download_ms)),

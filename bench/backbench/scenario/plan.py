@@ -187,7 +187,8 @@ def _setups(case: Case) -> list[Setup]:
 
 
 def _is_quantized_here(case: Case) -> bool:
-    return case.precision == "int8" != case.model.stored_precision and not case.model.is_native
+    is_converted = case.precision != case.model.stored_precision and not case.model.is_native
+    return is_converted and case.precision in ("int8", "fp8")
 
 
 def _sample_keys(groups: list[CaseGroup]) -> list[str]:

@@ -1,6 +1,7 @@
 """Builds and loads engines, with whichever TensorRT is installed."""
 
 import importlib.util
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -10,11 +11,16 @@ import numpy as np
 
 from backbench_runners.protocol import LoadSpec, Port, Shapes, UnsupportedError
 from backbench_runners.readings import MIB
+from backbench_runners.tensorrt import plugins
+from backbench_runners.tensorrt.timing_cache import TimingCache
 
 IS_RTX = not importlib.util.find_spec("tensorrt") and bool(importlib.util.find_spec("tensorrt_rtx"))
 trt: Any = importlib.import_module("tensorrt_rtx" if IS_RTX else "tensorrt")
 VERSION = f"RTX {trt.__version__}" if IS_RTX else str(trt.__version__)
 IS_TOO_OLD = not IS_RTX and int(trt.__version__.partition(".")[0]) < 10
+HAS_TIMING_CACHE = not IS_RTX  # TensorRT-RTX times no kernels as it builds, and ignores one
+FP8_FROM = (8, 9)
+"""The compute capability of Ada, the first with fp8."""
 _QUOTED_ERRORS = 3
 _SWITCH = {"1": 1, "true": 1, "0": 0, "false": 0}
 _OPTION_MAX = {"cuda_graph": 1, "optimization_level": 5, "workspace_mib": 2**24}
@@ -43,9 +49,8 @@ class Log(trt.ILogger):  # type: ignore[misc]
 LOG = Log()  # TensorRT keeps the first logger that it is given, for the life of the process
 
 
-def _load_plugins() -> None:
-    if hasattr(trt, "init_libnvinfer_plugins"):
-        trt.init_libnvinfer_plugins(LOG, "")
+def load_plugins(libraries: Sequence[str]) -> None:
+    plugins.load(trt, LOG, libraries)
 
 
 def cuda_major() -> int | None:
@@ -87,12 +92,18 @@ def builder_settings(spec: LoadSpec) -> dict[str, Any]:
     }
 
 
-def build(spec: LoadSpec, capability: tuple[int, int] | None, destination: Path) -> None:
+def build(
+    spec: LoadSpec,
+    capability: tuple[int, int] | None,
+    destination: Path,
+    timings: TimingCache | None = None,
+) -> bool | None:
     """Write a strongly typed engine, whose precision is that of the ONNX graph's types.
 
-    Given no compute capability, TensorRT-RTX builds for Ampere and later.
+    Given no compute capability, TensorRT-RTX builds for Ampere and later, or in fp8 for Ada and
+    later. Return whether `timings` held any from earlier builds.
     """
-    _load_plugins()
+    load_plugins(spec.plugins)
     builder = trt.Builder(LOG)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, LOG)  # it owns the weights until the build is done
@@ -102,10 +113,14 @@ def build(spec: LoadSpec, capability: tuple[int, int] | None, destination: Path)
         raise RuntimeError(f"TensorRT can't parse {'; '.join(causes) or 'the model'}")
     config = configure(builder, spec, capability)
     config.add_optimization_profile(_optimization_profile(builder, network, spec))
+    was_warm = timings.attach(config) if timings else None
     engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise LOG.failure("TensorRT can't build the engine")
     destination.write_bytes(engine)
+    if timings:
+        timings.save(config)
+    return was_warm
 
 
 def configure(builder: Any, spec: LoadSpec, capability: tuple[int, int] | None) -> Any:
@@ -121,6 +136,12 @@ def configure(builder: Any, spec: LoadSpec, capability: tuple[int, int] | None) 
         config.num_compute_capabilities = 1
         own = getattr(known, "SM{}{}".format(*capability), known.CURRENT)
         config.set_compute_capability(own, 0)
+    elif IS_RTX and spec.precision == "fp8":
+        named = trt.ComputeCapability.__members__.values()
+        with_fp8 = [one for one in named if int(one) >= 10 * FP8_FROM[0] + FP8_FROM[1]]
+        config.num_compute_capabilities = len(with_fp8)
+        for index, one in enumerate(with_fp8):
+            config.set_compute_capability(one, index)
     return config
 
 
@@ -148,15 +169,15 @@ def _describe_error(error: Any) -> str:
 
 
 class Engine:
-    def __init__(self, path: Path) -> None:
-        _load_plugins()
+    def __init__(self, path: Path, libraries: Sequence[str] = ()) -> None:
+        load_plugins(libraries)
         self._configs: list[Any] = []
         self._runtime = trt.Runtime(LOG)  # by default it refuses an engine that holds host code
         self.trt = self._runtime.deserialize_cuda_engine(path.read_bytes())
         if self.trt is None:
             raise LOG.failure(
                 f"TensorRT {VERSION} can't load {path.name}, which must come from the same version "
-                "and kind of GPU"
+                "and kind of GPU, and have its plugins named by --tensorrt-plugin"
             )
         names = [self.trt.get_tensor_name(index) for index in range(self.trt.num_io_tensors)]
         self.inputs = [n for n in names if self.trt.get_tensor_mode(n) == trt.TensorIOMode.INPUT]
@@ -200,8 +221,8 @@ class Engine:
             raise LOG.failure("TensorRT can't start the engine")
         return context
 
-    def layer_report(self, context: Any = None) -> str:
+    def layer_report(self, context: Any) -> str:
+        """A dynamic engine's report has shapes and kernels only once the context has shapes."""
         inspector = self.trt.create_engine_inspector()
-        if context:
-            inspector.execution_context = context
+        inspector.execution_context = context
         return str(inspector.get_engine_information(trt.LayerInformationFormat.JSON))

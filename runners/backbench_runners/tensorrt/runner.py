@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,15 @@ from backbench_runners.nvml import Monitor
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 from backbench_runners.tensorrt import cuda, engine, layers
 from backbench_runners.tensorrt.execution import Execution, Profiler
+from backbench_runners.tensorrt.timing_cache import TimingCache
 
 _RECIPES = {
     "fp32": "source",
     "tf32": "source",
     "fp16": "fp16",
-    "bf16": "bf16",
-    "int8": "int8-symmetric",
+    "bf16": "bf16-whole",
+    "int8": "int8-tensorrt",
+    "fp8": "fp8-tensorrt",
     "int4-weights": "tensorrt-int4-weights",
 }
 _ENGINE_SUFFIXES = (".engine", ".plan", ".trt")
@@ -67,6 +69,7 @@ class TensorRtRunner(CompilingRunner):
     formats = ("onnx", "tensorrt")
     warm_calls = 2
     _execution: Execution
+    _timing_cache_hit: bool | None = None
 
     def version(self) -> str:
         return engine.VERSION
@@ -86,6 +89,8 @@ class TensorRtRunner(CompilingRunner):
         gpu = _gpus_if_any().get(device)
         if gpu and precision in ("tf32", "bf16") and gpu.capability < _AMPERE:
             raise UnsupportedError(f"{precision} needs an Ampere GPU or later, not a {gpu.name}")
+        if gpu and precision == "fp8" and gpu.capability < engine.FP8_FROM:
+            raise UnsupportedError(f"fp8 needs an Ada or Hopper GPU or later, not a {gpu.name}")
         return _RECIPES[precision]
 
     def driver(self, device: str) -> str | None:
@@ -97,34 +102,48 @@ class TensorRtRunner(CompilingRunner):
         if not engine.IS_RTX:
             cause = self.explain_missing(device)
             raise UnsupportedError(f"only TensorRT-RTX builds without a GPU, and {cause}")
-        return f"TensorRT {engine.VERSION} for GPUs from Ampere on"
+        return f"TensorRT {engine.VERSION} for GPUs from Ampere on (in fp8, from Ada on)"
 
     def build(self, spec: LoadSpec, folder: Path) -> Path:
         if gpu := _gpus_if_any().get(spec.device):
             gpu.activate()
-        engine.build(spec, gpu.capability if gpu else None, path := folder / "model.engine")
+        timings, path = None, folder / "model.engine"
+        if spec.compile_cache and engine.HAS_TIMING_CACHE:
+            made_by = self.toolchain(spec.device), engine.builder_settings(spec)
+            timings = TimingCache(Path(spec.compile_cache), made_by)
+        self._timing_cache_hit = engine.build(spec, gpu.capability if gpu else None, path, timings)
         return path
+
+    def timing_cache_hit(self) -> bool | None:
+        return self._timing_cache_hit
+
+    def load_plugins(self, libraries: Sequence[str]) -> None:
+        engine.load_plugins(libraries)
 
     def describe(self, path: Path, device: str) -> protocol.Interface:
         if not (gpu := _gpus_if_any().get(device)):
             raise UnsupportedError(self.explain_missing(device))
         gpu.activate()
         loaded = engine.Engine(path)
-        kernels = layers.kernels(loaded.layer_report(), device, allows_tf32=True)
-        found = [k.precision for k in kernels if k.macs is None] or [k.precision for k in kernels]
-        commonest = max(found, key=found.count)
+        ports, context = [loaded.port(name, 0) for name in loaded.inputs], loaded.new_context()
+        for port in ports:
+            context.set_input_shape(port.name, port.shape)
+        kernels = layers.kernels(loaded.layer_report(context), device, allows_tf32=True)
+        main = layers.main_precision(kernels)
         return protocol.Interface(
-            inputs=[loaded.port(name, 0) for name in loaded.inputs],
+            inputs=ports,
             outputs=loaded.outputs,
-            precision=commonest if commonest in _RECIPES else None,
+            precision=main if main in _RECIPES else None,
         )
 
     def settings(self, spec: LoadSpec) -> protocol.Settings:
-        settings = {
+        settings: protocol.Settings = {
             "module": engine.trt.__name__,
             "gpu": int(spec.device.partition(".")[2] or 0),
             "cuda_graph": bool(engine.parse_options(spec.options).cuda_graph),
         }
+        if spec.plugins:
+            settings["plugins"] = [Path(library).name for library in spec.plugins]
         if Path(spec.built_from or spec.model).suffix.casefold() in _ENGINE_SUFFIXES:
             return settings  # an engine doesn't tell how it was built
         bounds = spec.min_shapes, spec.opt_shapes, spec.max_shapes
@@ -138,7 +157,7 @@ class TensorRtRunner(CompilingRunner):
         self._as_graph = self.settings(spec)["cuda_graph"] and not spec.profile
         self._allows_tf32 = not spec.built_from or spec.precision == "tf32"
         self._gpu.activate()
-        self._engine = engine.Engine(Path(spec.model))
+        self._engine = engine.Engine(Path(spec.model), spec.plugins)
         self._input_names = match_names(spec.shapes, self._engine.inputs, "input")
         self._output_names = match_names(spec.output_names, self._engine.outputs, "output")
         self._context, self._stream = self._new_context()
@@ -151,6 +170,8 @@ class TensorRtRunner(CompilingRunner):
         context, stream = self._engine.new_context(), cuda.Stream()
         if profile and not context.set_optimization_profile_async(profile, stream.handle):
             raise engine.LOG.failure(f"TensorRT can't select the engine's profile {profile}")
+        for name, shape in shapes.items():  # for the layer report, even if no call binds it
+            context.set_input_shape(name, shape)
         return context, stream
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:

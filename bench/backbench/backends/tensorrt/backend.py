@@ -1,5 +1,6 @@
 """TensorRT's half in the parent process."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.static_int8 import static_candidates
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.models.model import ModelFormat
+from backbench.records.schema import Selection
 from backbench.scenario.cases import Case, Recipe
 from backbench_runners.worker import Service
 
@@ -37,9 +39,13 @@ class TensorRtBackend(Backend):
     default_precisions = ("fp32", "tf32", "fp16", "bf16", "int8")
     runner = "backbench_runners.tensorrt.runner:TensorRtRunner"
     reference_device = None
-    ships_compiled = True
+    ships_compiled = has_timing_cache = True
+    run_options = ("cuda_graph",)
     load_template = Path(__file__).with_name("load.py.jinja")
     install_advice = "`pip install tensorrt cuda-bindings nvidia-ml-py` (the extra `tensorrt`)"
+
+    def plugins(self, selection: Selection) -> list[str]:
+        return selection.tensorrt_plugins
 
     def prepare(self, recipe: str, case: Case, workspace: Workspace) -> Artifact:
         if recipe != f"tensorrt-{_INT4}":
@@ -59,7 +65,13 @@ class TensorRtBackend(Backend):
         return recipes.converted(case.model, conversion, workspace)
 
     def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
-        target = case.target
+        target, static = case.target, static_candidates(case, workspace)
+        nodes = case.model.outline.graph.node if case.model.outline else ()
+        if static and any(node.op_type == "Softmax" for node in nodes):
+            # Leaving chosen layers in float can't tell that the error comes from attention.
+            recipe = Recipe({"float_attention": True, "smoothing": "auto"})
+            static.append(replace(static[0], name="attention=float", recipe=recipe))
+        fp8 = [replace(plain, precision="fp8", can_mix=False) for plain in static[:1]]
         large_blocks = Candidate(
             target=target,
             precision=_INT4,
@@ -71,7 +83,8 @@ class TensorRtBackend(Backend):
         return [
             Candidate(target=target, precision="fp16", can_mix=True),
             Candidate(target=target, precision="tf32"),
-            *static_candidates(case, workspace),
+            *static,
+            *fp8,
             Candidate(target=target, precision=_INT4, can_mix=True, effort=2),
             Candidate(target=target, precision="bf16", can_mix=True),
             large_blocks,

@@ -92,10 +92,8 @@ class Quantizer:
                 self._keep_in_float(layer)
             elif node.op_type in _KEEPS_INTEGERS and node.input[0] in dequantized:
                 dequantized.add(node.output[0])
-            if node.op_type in self._joining:
-                for index, name in enumerate(node.input):
-                    if name in self._conv_inputs:
-                        node.input[index] = self._activation(name)[0]
+            for index in self._inputs_to_quantize(node):
+                node.input[index] = self._activation(node.input[index])[0]
             self._nodes.append(node)
             if (name := node.output[0]) in self._integer_results:
                 node.output[0] = f"{name}/float"
@@ -103,13 +101,31 @@ class Quantizer:
         editing.replace(self.graph.node, self._nodes)
         editing.drop_unused_weights(self.graph)
 
+    def _inputs_to_quantize(self, node: onnx.NodeProto) -> list[int]:
+        """List the inputs that a node without weights takes in 8 bits."""
+        if node.op_type not in self._joining:
+            return []
+        return [index for index, name in enumerate(node.input) if name in self._conv_inputs]
+
+    def _fixed_tensors(self) -> set[str]:
+        """Name the tensors whose values smoothing must not change."""
+        return self._integer_results
+
+    def _activation_parameters(self, bounds: Range) -> tuple[Any, Any]:
+        return activation_parameters(bounds, self.symmetric)
+
+    def _quantize_weight(
+        self, values: NDArray[np.float32], axis: int, least_scale: NDArray[Any] | float
+    ) -> tuple[NDArray[Any], NDArray[np.float32]]:
+        return quantize_weight(values, axis, self.weight_bits, least_scale)
+
     def _is_float(self, node: onnx.NodeProto) -> bool:
         return node.output[0] in self.float_layers
 
     def _smooth(self, quantized: list[Layer]) -> None:
         """Choose each activation's divisors, and fold them into earlier nodes where it is free."""
         ranges, moments = self.statistics.ranges, self.statistics.moments
-        folding = int8_smoothing.Folding(self.graph, self.folder, self._integer_results)
+        folding = int8_smoothing.Folding(self.graph, self.folder, self._fixed_tensors())
         for name, fed in group_by(quantized, lambda layer: layer.node.input[0]).items():
             if name in self._integer_results or any(la.node.op_type != "MatMul" for la in fed):
                 continue
@@ -159,7 +175,7 @@ class Quantizer:
         return self._quantized[name]
 
     def _round_trip(self, source: str, result: str, bounds: Range) -> tuple[str, np.float32]:
-        scale, zero = activation_parameters(bounds, self.symmetric)
+        scale, zero = self._activation_parameters(bounds)
         parameters = [self._store(f"{result}/scale", scale), self._store(f"{result}/zero", zero)]
         self._emit("QuantizeLinear", [source, *parameters], f"{result}/quantized")
         self._emit("DequantizeLinear", [f"{result}/quantized", *parameters], result)
@@ -180,7 +196,7 @@ class Quantizer:
         has_integer_bias = bool(place) and owner is node and not self.symmetric
         # A channel with tiny weights would overflow its int32 bias, so its scale has a floor.
         floor = np.abs(bias) / float(input_scale) / 2**30 if has_integer_bias else 0.0
-        integers, scale = quantize_weight(values, axis, self.weight_bits, floor)
+        integers, scale = self._quantize_weight(values, axis, floor)
 
         means = self._means_to_correct(layer, source) if place else None
         if means is not None:

@@ -3,7 +3,7 @@
 Probes within the graph reduce each tensor as soon as it is made, so that few are in memory at once.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,26 +26,40 @@ _Probes = dict[str, list[onnx.NodeProto]]
 
 
 def measure_ranges(
-    model: onnx.ModelProto, folder: Path, samples: Iterable[Tensors], threads: int
+    model: onnx.ModelProto,
+    folder: Path,
+    samples: Iterable[Tensors],
+    threads: int,
+    further: Sequence[str] = (),
 ) -> Statistics:
-    """Find the ranges that the default recipe needs. The model is consumed."""
-    channels = _channels(model.graph)
+    """Find the ranges that the default recipe needs. The model is consumed.
+
+    The `further` tensors get a range too, and their shapes are noted.
+    """
+    channels, shapes = _channels(model.graph, further), _Shapes(further)
     probes = {name: list(_range_probe(model, name, size)) for name, size in channels.items()}
+    shapes.add_probes(model.graph, probes)
     session = _open(model, folder, probes, threads)
     ranges = {name: np.zeros((2, size), np.float32) for name, size in channels.items()}
     for sample in samples:
-        seen = session.run([f"{name}/range" for name in ranges], sample)
-        for (name, bounds), (low, high) in zip(ranges.items(), seen, strict=True):
-            _widen(name, bounds, low, high)
-    return Statistics(ranges, {}, {})
+        wanted = [*(f"{name}/range" for name in ranges), *shapes.outputs]
+        seen = dict(zip(wanted, session.run(wanted, sample), strict=True))
+        for name, bounds in ranges.items():
+            _widen(name, bounds, *seen[f"{name}/range"])
+        shapes.add(seen)
+    return Statistics(ranges, {}, {}, shapes.largest)
 
 
 def measure_distributions(
-    model: onnx.ModelProto, folder: Path, samples: Iterable[tuple[Tensors, Padding]], threads: int
+    model: onnx.ModelProto,
+    folder: Path,
+    samples: Iterable[tuple[Tensors, Padding]],
+    threads: int,
+    further: Sequence[str] = (),
 ) -> Statistics:
     """Find what any other recipe needs, without the padded positions. The model is consumed."""
     graph = model.graph
-    found, channels = layers(graph), _channels(graph)
+    found, channels, shapes = layers(graph), _channels(graph, further), _Shapes(further)
     for name in sorted(chain_results(graph, found)):
         channels.setdefault(name, 1)
     for layer in found:
@@ -67,17 +81,37 @@ def measure_distributions(
             graph.output.add(name=f"{name}/means")
             probes[name].append(helper.make_node("GlobalAveragePool", [name], [f"{name}/means"]))
     tallies = [_Tally(name, size, name in convolved) for name, size in channels.items()]
+    shapes.add_probes(graph, probes)
     session = _open(model, folder, probes, threads)
-    wanted = [output for tally in tallies for output in tally.outputs]
+    wanted = [*(output for tally in tallies for output in tally.outputs), *shapes.outputs]
     for sample, padding in samples:
         seen = dict(zip(wanted, session.run(wanted, sample), strict=True))
+        shapes.add(seen)
         for tally in tallies:
             tally.add(padding, *(seen[output] for output in tally.outputs))
     return Statistics(
         {tally.name: tally.bounds for tally in tallies},
         {tally.name: tally.counts for tally in tallies},
         {t.name: t.sums / t.rows for t in tallies if t.rows and t.name not in ambiguous},
+        shapes.largest,
     )
+
+
+class _Shapes:
+    """The largest size of each axis of some tensors."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.outputs = {f"{name}/sizes": name for name in names}
+        self.largest: dict[str, NDArray[Any]] = {}
+
+    def add_probes(self, graph: onnx.GraphProto, probes: _Probes) -> None:
+        for output, name in self.outputs.items():
+            graph.output.add(name=output)
+            probes[name].append(helper.make_node("Shape", [name], [output]))
+
+    def add(self, seen: Tensors) -> None:
+        for output, name in self.outputs.items():
+            self.largest[name] = np.maximum(self.largest.get(name, 0), seen[output])
 
 
 class _Tally:
@@ -118,8 +152,8 @@ class _Tally:
             self.rows += len(rows)
 
 
-def _channels(graph: onnx.GraphProto) -> dict[str, int]:
-    """Give the tensors that every recipe quantizes, and how many ranges each has."""
+def _channels(graph: onnx.GraphProto, further: Sequence[str]) -> dict[str, int]:
+    """Give the tensors to be quantized, and how many ranges each has."""
     channels: dict[str, int] = {}
     for layer in layers(graph):
         if layer.node.op_type == "MatMul":
@@ -133,7 +167,7 @@ def _channels(graph: onnx.GraphProto) -> dict[str, int]:
         if any(map(weights.bodies, graph.node)):
             reason += ", outside its loops and branches, which stay in float"
         raise UnsupportedError(reason)
-    return channels
+    return channels | {name: 1 for name in further if name not in channels}
 
 
 def _widen(name: str, bounds: Range, low: NDArray[Any], high: NDArray[Any]) -> None:

@@ -27,6 +27,9 @@ class Int8Settings:
     integer_chains: bool = False
     """Whether sums, pooling and activation functions between convolutions run in 8 bits."""
 
+    float_attention: bool = False
+    """Whether TensorRT's graph leaves the two products of each attention in float."""
+
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
         """Read a recipe's settings, or raise ValueError."""
@@ -59,5 +62,6 @@ class Int8Settings:
         switches = {
             "bias correction": self.bias_correction,
             "8-bit sums and pooling": self.integer_chains,
+            "attention in float": self.float_attention,
         }
         return [*filter(None, parts), *(text for text, is_on in switches.items() if is_on)]

@@ -1,6 +1,6 @@
 """What calibration learns of an activation, and the 8-bit range that follows from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ Range = NDArray[np.float32]
 # A histogram's bin is a float's leading bits, so it needs no range in advance and is under 2% wide.
 _DROPPED_BITS = 17
 BINS = 1 << (32 - _DROPPED_BITS)
-_FILES = {"ranges": "ranges.npz", "histograms": "histograms.npz", "moments": "moments.npz"}
+_FILES = {part: f"{part}.npz" for part in ("ranges", "histograms", "moments", "shapes")}
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ class Statistics:
     histograms: dict[str, NDArray[Any]]
     moments: dict[str, NDArray[Any]]
     """Of a layer's input, per channel: the mean in row 0, and before a MatMul the mean square."""
+    shapes: dict[str, NDArray[Any]] = field(default_factory=dict)
+    """Of the tensors that only TensorRT's graph quantizes: the largest size of each axis."""
 
     def save(self, folder: Path) -> None:
         for part, file in _FILES.items():
