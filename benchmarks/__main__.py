@@ -14,6 +14,7 @@ from benchmarks import (
     own_data,
     regressions,
     task_coverage,
+    tensorrt_placement,
     verdicts,
     wall_time,
 )
@@ -56,6 +57,7 @@ CHECKS = {
     "profile": explaining.coverage,
     "culprit": explaining.slowed_operator,
     "inspect": explaining.inspection,
+    "tensorrt_placement": tensorrt_placement.check,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")

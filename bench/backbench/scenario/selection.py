@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from backbench.errors import BackbenchError
@@ -47,6 +48,7 @@ def parse(
     metric: str | None = None,
     prompt_tokens: list[str] | None = None,
     new_tokens: list[str] | None = None,
+    tensorrt_plugins: list[str] | None = None,
     **keys: str | float | list[str] | None,
 ) -> Selection:
     """`keys` are the flags of `SCENARIO_KEYS`."""
@@ -68,7 +70,15 @@ def parse(
         quick=quick,
         quant_config=quant_config,
         artifacts=artifacts,
+        tensorrt_plugins=list(dict.fromkeys(map(_plugin_library, tensorrt_plugins or []))),
     )
+
+
+def _plugin_library(text: str) -> str:
+    if not (path := Path(text).expanduser()).is_file():
+        expected = "the path of a .so or .dll"
+        raise BackbenchError(f"--tensorrt-plugin: {text!r} is not a file; expected {expected}")
+    return str(path.resolve())
 
 
 def parse_keys(given: Mapping[str, Any]) -> dict[str, Any]:
