@@ -5,7 +5,7 @@ from backbench_runners.protocol import LoadSpec
 
 def loaded(runner, path, inputs, outputs=("y",), precision="fp32", **fields):
     shapes = {name: list(values.shape) for name, values in inputs.items()}
-    spec = LoadSpec(
+    defaults = dict(
         model=str(path),
         device="cpu",
         precision=precision,
@@ -16,7 +16,6 @@ def loaded(runner, path, inputs, outputs=("y",), precision="fp32", **fields):
         max_shapes=shapes,
         fixed_dims={},
         output_names=list(outputs),
-        **fields,
     )
-    runner.load(spec)
+    runner.load(LoadSpec(**defaults | fields))
     return runner

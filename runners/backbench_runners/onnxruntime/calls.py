@@ -7,20 +7,21 @@ from typing import Any
 
 from backbench_runners.protocol import Tensors
 
+GPUS = ("cuda", "tensorrt", "dml", "webgpu")
+"""The providers whose calls are a `GpuCall`. Any other but the CPU's makes its own copies."""
 _NUMBERS = re.compile(r"tensor\((float|float16|double|bool|u?int(8|16|32|64))\)")
 
 
 def bind(session: Any, device: str, inputs: Tensors, output_names: list[str]) -> Callable[[], Any]:
     """Return a call that gives the outputs, in a list. The next call may overwrite them."""
     plain = functools.partial(session.run, output_names, inputs)
-    if not binds_buffers(session, device, output_names):
+    if device != "cpu" or not binds_buffers(session, device, output_names):
         return plain
     return _on_bound_buffers(session, inputs, output_names, plain)
 
 
 def binds_buffers(session: Any, device: str, output_names: list[str]) -> bool:
-    # Binding an input would copy it to a device, and so take the upload out of the call.
-    return device == "cpu" and _has_only_numbers(session, output_names)
+    return device in ("cpu", *GPUS) and _has_only_numbers(session, output_names)
 
 
 def _has_only_numbers(session: Any, output_names: list[str]) -> bool:

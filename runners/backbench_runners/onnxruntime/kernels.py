@@ -4,13 +4,12 @@ import re
 import statistics
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 from backbench_runners.macs import count_elements, count_macs
 from backbench_runners.onnxruntime.block_products import COMPUTED_IN
+from backbench_runners.onnxruntime.node_times import Event, only_launches, with_own_times
 from backbench_runners.protocol import Kernel, Operation, Step
-
-Event = dict[str, Any]
+from backbench_runners.replies import replayable
 
 _FLOATS = {"double": "fp64", "float": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _PRECISIONS = _FLOATS | {"int8": "int8", "uint8": "int8"}
@@ -30,6 +29,7 @@ def device_of(provider: str) -> str:
     return provider.removesuffix("ExecutionProvider").lower()
 
 
+@replayable("onnxruntime operations")
 def operations(events: list[Event]) -> list[Operation]:
     """List every node that ran, once, however often a loop repeats it."""
     ran = (
@@ -43,6 +43,7 @@ def operations(events: list[Event]) -> list[Operation]:
     return list(dict.fromkeys(ran))
 
 
+@replayable("onnxruntime kernels")
 def kernels(events: list[Event], allows_tf32: bool = False) -> list[Kernel]:
     """List the kernels that do arithmetic or, in a model that has none, those that move floats."""
     nodes = [event for event in _node_events(events) if event["args"]["op_name"] not in _CONTAINERS]
@@ -87,9 +88,11 @@ def _kernel(event: Event, allows_tf32: bool) -> Kernel | None:
     return Kernel(device=device, precision=precision or "fp32", macs=macs, nodes=nodes)
 
 
+@replayable("onnxruntime steps")
 def steps(events: list[Event], allows_tf32: bool) -> list[Step]:
     """List the steps of a call. A loop or a branch is one, and holds the time of its body."""
-    nodes = _node_events(events)
+    nodes = with_own_times(events)
+    on_device = any(map(only_launches, nodes))
     by_name, busy_until, name = defaultdict(list), 0, ""
     latest_run: dict[str, list[Event]] = {}
     for event in sorted(nodes, key=lambda e: (e["ts"], e["args"]["op_name"] not in _CONTAINERS)):
@@ -99,15 +102,19 @@ def steps(events: list[Event], allows_tf32: bool) -> list[Step]:
             latest_run[name] = []
             if is_container:
                 busy_until = event["ts"] + event["dur"]
+                if on_device:  # its event has only the launches of its body
+                    event["own_us"] = 0
+        elif on_device and not is_container:
+            by_name[name][-1]["own_us"] += event["own_us"]
         if not is_container:
             latest_run[name].append(event)
     times_us = {
-        name: statistics.median(call["dur"] for call in calls[2:] or calls[-1:])
+        name: statistics.median(call["own_us"] for call in calls[2:] or calls[-1:])
         for name, calls in by_name.items()
     }
     # The profiler's own work is within each time. A kernel that only renames a tensor shows it.
     idle = any(calls[0]["args"]["op_name"] in _FREE for calls in by_name.values())
-    overhead_us = min(_MOST_OVERHEAD_US, *times_us.values()) if idle else 0
+    overhead_us = min(_MOST_OVERHEAD_US, *times_us.values()) if idle and not on_device else 0
     return [
         Step(
             name=name,

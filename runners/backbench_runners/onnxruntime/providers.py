@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from typing import Any
 import onnxruntime as ort
 from onnxruntime.datasets import get_example
 
+from backbench_runners.onnxruntime import pinned, precision_options
 from backbench_runners.onnxruntime.kernels import device_of
 from backbench_runners.protocol import DeviceKind, UnsupportedError
 
@@ -20,9 +22,12 @@ _GPU_PACKAGE = "onnxruntime-gpu[cuda,cudnn]"
 _PACKAGES = dict.fromkeys(NVIDIA, _GPU_PACKAGE) | {
     "dml": "onnxruntime-directml",
     "openvino": "onnxruntime-openvino",
-    "qnn": "onnxruntime-qnn",
 }
-_WEBGPU = "WebGpuExecutionProvider"
+PLUGINS = {
+    "webgpu": {"provider": "WebGpuExecutionProvider", "module": "onnxruntime_ep_webgpu"},
+    "qnn": {"provider": "QNNExecutionProvider", "module": "onnxruntime_qnn"},
+}
+"""The providers that are installed beside ONNX Runtime, unless its build has them."""
 _ALLOW_SOFTWARE = "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER"  # the plugin's own switch
 _SOFTWARE_DRIVERS = "*lvp*,*swiftshader*"
 _NO_GPU = (
@@ -42,14 +47,30 @@ def built_in() -> dict[str, str]:
     return {device_of(name): name for name in ort.get_available_providers() if name != _REMOTE}
 
 
+def plugin_of(device: str) -> dict[str, str] | None:
+    return None if device in built_in() else PLUGINS.get(device)
+
+
+def adapter_of(device: str, options: dict[str, str]) -> "Adapter | None":
+    """Describe what a provider runs on, where it may be a program on the CPU."""
+    if device == "webgpu":
+        return webgpu_adapter(options.get("powerPreference", ""))
+    if device != "qnn" or not plugin_of(device):
+        return None
+    if _plugin_device(device).device.type == ort.OrtHardwareDeviceType.CPU:
+        return Adapter("QNN's simulator", "software")
+    return Adapter(f"Qualcomm {options.get('backend_type', 'htp').upper()}", "integrated")
+
+
 def open_session(
     model: str, options: Any, device: str, settings: dict[str, str], disabled: list[str]
 ) -> Any:
     """Open a session. Raise UnsupportedError if ONNX Runtime would go on with the CPU alone."""
     provider, providers = built_in().get(device), None
-    if device == "webgpu" and not provider:
-        provider = _WEBGPU
-        options.add_provider_for_devices([_webgpu_device()], settings)
+    os.environ.update(precision_options.environment(device))
+    if plugin := plugin_of(device):
+        provider = plugin["provider"]
+        options.add_provider_for_devices([_plugin_device(device)], settings)
     elif provider:
         providers = [(provider, settings)]
     else:
@@ -78,13 +99,16 @@ def try_device(device: str) -> str:
     name = built_in().get(device, device)
     if device == "cpu":
         return name
-    if device == "webgpu":
-        adapter = webgpu_adapter()
+    if adapter := adapter_of(device, {}):
         name = adapter.name + (" (a software adapter)" if adapter.kind == "software" else "")
     if device in NVIDIA and device in built_in():
         _require_nvidia_driver()
     try:
-        open_session(get_example("sigmoid.onnx"), ort.SessionOptions(), device, {}, [])
+        options, settings = ort.SessionOptions(), {}
+        options.log_severity_level = 3
+        if device in ("qnn", "openvino"):  # their options choose the hardware
+            settings = precision_options.provider_options(device, "fp32", {})
+        open_session(get_example("sigmoid.onnx"), options, device, settings, [])
     except UnsupportedError:
         raise
     except Exception as error:  # ONNX Runtime's errors have no common base
@@ -105,7 +129,7 @@ def _explain_absence(device: str) -> str:
 
 def _require_nvidia_driver() -> None:
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = pinned.driver()
     except OSError:
         raise UnsupportedError(
             "there is no NVIDIA driver; it needs an NVIDIA GPU and its driver"
@@ -130,31 +154,35 @@ def _allows_software() -> bool:
     return os.environ.get(_ALLOW_SOFTWARE) == "1"
 
 
-def _webgpu_device() -> Any:
+def _plugin_device(device: str) -> Any:
     """Find the device that a session's options take, or raise UnsupportedError with the fix."""
-    _register_webgpu()
-    for found in ort.get_ep_devices():
-        if found.ep_name == _WEBGPU:
-            return found
-    raise UnsupportedError(_NO_GPU)
+    _register(device)
+    own = [one for one in ort.get_ep_devices() if one.ep_name == PLUGINS[device]["provider"]]
+    if not own:
+        raise UnsupportedError(_NO_GPU if device == "webgpu" else "QNN finds no Qualcomm device")
+    kinds = ort.OrtHardwareDeviceType
+    return min(own, key=lambda one: (one.device.type != kinds.NPU, one.device.type == kinds.CPU))
 
 
 @functools.cache
-def _register_webgpu() -> None:
+def _register(device: str) -> None:
+    module, provider = PLUGINS[device]["module"], PLUGINS[device]["provider"]
     try:
-        import onnxruntime_ep_webgpu as plugin
+        plugin = importlib.import_module(module)
     except ImportError as error:
-        raise UnsupportedError("WebGPU needs `pip install onnxruntime-ep-webgpu`") from error
-    if not _allows_software():
+        name = "WebGPU" if device == "webgpu" else "QNN"
+        raise UnsupportedError(f"{name} needs `pip install {module.replace('_', '-')}`") from error
+    if device == "webgpu" and not _allows_software():
         # The plugin lists what the system calls a GPU, but runs on any adapter that starts.
         disabled = filter(None, (os.environ.get("VK_LOADER_DRIVERS_DISABLE"), _SOFTWARE_DRIVERS))
         os.environ["VK_LOADER_DRIVERS_DISABLE"] = ",".join(disabled)
-    ort.register_execution_provider_library("webgpu", plugin.get_library_path())
+    # QNN's provider takes the name under which its library is registered.
+    ort.register_execution_provider_library(provider, plugin.get_library_path())
 
 
 def webgpu_adapter(preference: str = "high-performance") -> Adapter:
     """Find the adapter that WebGPU takes, and refuse one that is really the CPU."""
-    hardware = _webgpu_device().device
+    hardware = _plugin_device("webgpu").device
     if sys.platform == "linux":
         order = _ADAPTER_ORDER.get(preference, _ADAPTER_ORDER["high-performance"])
         found = min(vulkan_adapters(), key=lambda each: order.index(each.kind), default=None)

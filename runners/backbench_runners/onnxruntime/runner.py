@@ -1,6 +1,7 @@
 """Runs a model with ONNX Runtime, on any execution provider."""
 
 import contextlib
+import functools
 import json
 import tempfile
 from collections.abc import Callable
@@ -9,13 +10,14 @@ from typing import Any
 
 import onnxruntime as ort
 
-from backbench_runners import cpu_flags, protocol
+from backbench_runners import cpu_flags, protocol, regions
 from backbench_runners.generation.decoder import Decoder
 from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.nvml import Monitor
-from backbench_runners.onnxruntime import calls, providers, raw_outputs
+from backbench_runners.onnxruntime import calls, pinned, precision_options, providers, raw_outputs
 from backbench_runners.onnxruntime.block_products import show_compute_types
 from backbench_runners.onnxruntime.decoder import appends_in_place, open_decoder
+from backbench_runners.onnxruntime.gpu_calls import GpuCall
 from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
 
@@ -27,16 +29,21 @@ _NODE_BY_NODE = ("cpu", "cuda", "webgpu")  # a provider that compiles subgraphs 
 
 class OnnxRuntimeRunner(protocol.Runner):
     warm_calls = 2  # the second call allocates the memory plan that the first one recorded
+    _gpu_call: GpuCall | None = None
 
     def version(self) -> str:
         return str(ort.__version__)
 
     def devices(self) -> dict[str, str]:
         found = {}
-        for device in dict.fromkeys([*providers.built_in(), "webgpu"]):
+        for device in dict.fromkeys([*providers.built_in(), *providers.PLUGINS]):
             with contextlib.suppress(UnsupportedError):
                 found[device] = providers.try_device(device)
         return found
+
+    def is_default(self, device: str) -> bool:
+        adapter = providers.adapter_of(device, {}) if device == "qnn" else None
+        return not adapter or adapter.kind != "software"
 
     def explain_missing(self, device: str) -> str:
         try:
@@ -80,8 +87,11 @@ class OnnxRuntimeRunner(protocol.Runner):
         threads = {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1}
         if spec.shares_cores:  # each session has its own threads, which would spin on after a call
             entries = {"session.force_spinning_stop": "1"} | entries
-        if spec.device == "cuda":
-            settings = {"use_tf32": "0"} | settings  # TF32 is on by default, and is not fp32
+        settings = precision_options.provider_options(spec.device, spec.precision, settings)
+        where_needed = {
+            "plugin": providers.plugin_of(spec.device),
+            "environment": precision_options.environment(spec.device),
+        }
         # With static shapes this fusion turns a quantized MatMul and its bias into a float Gemm.
         disabled = ["MatMulAddFusion"] if spec.precision == "int8" else []
         return {
@@ -91,10 +101,10 @@ class OnnxRuntimeRunner(protocol.Runner):
             "session_config": entries,
             "disabled_optimizers": disabled,
             "free_dimension_overrides": spec.fixed_dims,
-        }
+        } | {name: value for name, value in where_needed.items() if value}
 
     def load(self, spec: LoadSpec) -> None:
-        self._spec, self._settings = spec, self._settings_for(spec)
+        self._spec, self._settings, self._gpu_call = spec, self._settings_for(spec), None
         if spec.device in _ON_THE_CPU and spec.precision in ("fp16", "bf16"):
             cpu_flags.require_native(spec.precision)
         options, self._graph = self._options(spec.profile), None
@@ -105,22 +115,33 @@ class OnnxRuntimeRunner(protocol.Runner):
         self._session = self._open(options)
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
-        if raw_outputs.has_any(self._session):
-            return raw_outputs.bind(self._session, inputs, self._spec.output_names)
-        return calls.bind(self._session, self._spec.device, inputs, self._spec.output_names)
+        return self._bind(inputs, is_concurrent=False)
+
+    def _bind(self, inputs: Tensors, is_concurrent: bool) -> Callable[[], Any]:
+        session, device, names = self._session, self._spec.device, self._spec.output_names
+        if raw_outputs.has_any(session):
+            return raw_outputs.bind(session, inputs, names)
+        if device not in calls.GPUS or not calls.binds_buffers(session, device, names):
+            return calls.bind(session, device, inputs, names)
+        gpu = int(self._spec.options.get("device_id", 0))
+        pin = functools.partial(pinned.copy_of, gpu=gpu) if device in providers.NVIDIA else None
+        self._gpu_call = GpuCall(session, inputs, names, pin, is_concurrent)
+        return self._gpu_call
 
     def bind_concurrent(self, inputs: Tensors) -> Callable[[], Any]:
         if self._spec.device in ("dml", "webgpu"):
             raise UnsupportedError(f"ONNX Runtime runs one call at a time on {self._spec.device}")
-        return self.bind(inputs)
+        return self._bind(inputs, is_concurrent=True)
 
     def bind_decoder(self, layout: DecoderLayout, most_tokens: int) -> Decoder:
+        self._gpu_call = None
         return open_decoder(self._session, self._spec, layout, most_tokens)
 
     def bind_buffers(self, inputs: Tensors, is_concurrent: bool) -> protocol.BufferedCall:
-        # Every kind of call reads the arrays themselves.
         call = self.bind_concurrent(inputs) if is_concurrent else self.bind(inputs)
-        return protocol.BufferedCall(call, inputs, self.outputs)
+        # Every other kind of call reads the arrays themselves.
+        buffers = call.inputs if isinstance(call, GpuCall) else inputs
+        return protocol.BufferedCall(call, buffers, self.outputs)
 
     def outputs(self, result: Any) -> protocol.Outputs:
         return dict(zip(self._spec.output_names, map(raw_outputs.read, result), strict=True))
@@ -139,7 +160,9 @@ class OnnxRuntimeRunner(protocol.Runner):
     def placement(self, inputs: Tensors) -> Placement:
         """Load once more with the profiler, which alone tells each kernel's provider and types."""
         threads = self._session.get_session_options().intra_op_num_threads
+        region = self._gpu_call.timed_region if self._gpu_call else regions.PAGEABLE
         del self._session
+        self._gpu_call = None
         with tempfile.TemporaryDirectory() as folder:
             options = self._options(folder)
             # The profile leaves out the shapes of packed weights. Packing doesn't choose kernels.
@@ -150,13 +173,13 @@ class OnnxRuntimeRunner(protocol.Runner):
             else:
                 self._session.run(None, inputs)
             events, allows_tf32 = self._end_profiling()
-        device, adapter = self._spec.device, None
-        if device == "webgpu":
-            adapter = providers.webgpu_adapter(self._spec.options.get("powerPreference", ""))
+        device = self._spec.device
+        adapter = providers.adapter_of(device, self._spec.options)
         elsewhere = [op for op in operations(events) if op.device != device]
         return Placement(
             kernels=kernels(events, allows_tf32),
             threads=threads,
+            timed_region=region,
             device_name=adapter.name if adapter else None,
             device_kind=adapter.kind if adapter else None,
             off_device=None if device == "cpu" else elsewhere,

@@ -1,36 +1,37 @@
 """Runs a model with OpenVINO, on any device."""
 
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import openvino as ov
 
-from backbench_runners import cpu_flags, protocol
+from backbench_runners import cpu_flags, protocol, regions
 from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.openvino import decoder_graph, dynamic, outputs, state
 from backbench_runners.openvino.counters import Counters
 from backbench_runners.openvino.decoder import HandingDecoder, OpenVinoDecoder, StatefulDecoder
+from backbench_runners.openvino.devices import Devices
 from backbench_runners.openvino.kernels import PRECISIONS, KernelReader, reshape
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
-from backbench_runners.readings import MIB
 
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 _COMPRESSED = ("int8-weights", "int4-weights")
 _SIXTEEN_BITS = {"f16": "fp16", "bf16": "bf16"}
-_DRIVERS = {
-    "gpu": "an Intel GPU and its OpenCL driver (on Linux intel-opencl-icd, and the render group)",
-    "npu": "an Intel NPU and its driver (on Linux intel-level-zero-npu, and the render group)",
-}
-_KINDS: dict[str, protocol.DeviceKind] = {"INTEGRATED": "integrated", "DISCRETE": "discrete"}
+_BYPASS_CACHE = "NPU_BYPASS_UMD_CACHING"
+_STATIC_ONLY = "OpenVINO's NPU takes only static shapes"
 
 
 class OpenVinoRunner(protocol.Runner):
     formats = ("onnx", "openvino")
 
     def __init__(self) -> None:
+        # The GPU's driver keeps compiled kernels on disk, which would make a cold load a warm one.
+        os.environ.setdefault("NEO_CACHE_PERSISTENT", "0")
         self._core = ov.Core()
+        self._devices = Devices(self._core)
         self._npu_mib: float | None = None
         self._decoder: OpenVinoDecoder | None = None
         self._loaded_with: protocol.Settings | None = None
@@ -39,20 +40,16 @@ class OpenVinoRunner(protocol.Runner):
         return str(ov.get_version())
 
     def devices(self) -> dict[str, str]:
-        # With several GPUs the first is listed as GPU.0, and answers to GPU as well.
-        return {
-            name.lower().removesuffix(".0"): self._property(name, "FULL_DEVICE_NAME").strip()
-            for name in self._core.available_devices
-        }
+        return self._devices.names()
+
+    def is_default(self, device: str) -> bool:
+        return device != "gpu.0" and self._devices.is_intels(device)
 
     def explain_missing(self, device: str) -> str:
-        needs = _DRIVERS.get(device.partition(".")[0])
-        advice = f"it needs {needs}" if needs else f"it finds: {', '.join(self.devices())}"
-        return f"OpenVINO finds no {device} device; {advice}"
+        return self._devices.explain_missing(device)
 
     def driver(self, device: str) -> str | None:
-        name = f"{device.partition('.')[0].upper()}_DRIVER_VERSION"
-        return str(self._property(device, name)) if self._supports(device, name) else None
+        return self._devices.driver(device)
 
     def recipe(self, device: str, precision: str) -> str:
         if precision in _COMPRESSED:  # every device decompresses them to its own floats
@@ -64,7 +61,7 @@ class OpenVinoRunner(protocol.Runner):
         if precision not in (*_HINTS, "int8"):
             raise UnsupportedError(f"OpenVINO has no {precision} arithmetic")
         if device != "cpu" and device in self.devices():  # an NPU's kernels can't be read back
-            able = self._property(device, "OPTIMIZATION_CAPABILITIES")
+            able = self._devices.property(device, "OPTIMIZATION_CAPABILITIES")
             if precision.upper() not in able:
                 raise UnsupportedError(f"this {device} has no {precision} arithmetic")
         return "int8-asymmetric" if precision == "int8" else "source"
@@ -72,7 +69,7 @@ class OpenVinoRunner(protocol.Runner):
     def _dynamic_recipe(self, device: str) -> str:
         if device not in self.devices():
             return "int8-dynamic-asymmetric"
-        if not self._supports(device, dynamic.GROUP_SIZE):
+        if not self._devices.supports(device, dynamic.GROUP_SIZE):
             raise UnsupportedError(f"OpenVINO has no dynamic quantization on this {device}")
         hint, group_size = _default_hint(device), dynamic.default_group_size(device)
         return dynamic.recipe(device, self._compiler(device, hint, group_size))
@@ -94,9 +91,9 @@ class OpenVinoRunner(protocol.Runner):
     def _read(self, spec: LoadSpec) -> tuple[Any, protocol.Settings]:
         """Give the model as it will be compiled, except for its shapes, and the settings."""
         if spec.decoder and spec.device.startswith("npu"):
-            raise UnsupportedError(
-                "OpenVINO's NPU takes only static shapes, and a decoder's cache grows in each step"
-            )
+            raise UnsupportedError(f"{_STATIC_ONLY}, and a decoder's cache grows in each step")
+        if spec.min_shapes != spec.max_shapes and spec.device.startswith("npu"):
+            raise UnsupportedError(f'{_STATIC_ONLY}; use shape_mode = "static"')
         model = outputs.read_model(self._core, spec.model)
         if not spec.decoder:
             shapes = {"min_shapes": spec.min_shapes, "max_shapes": spec.max_shapes}
@@ -119,14 +116,14 @@ class OpenVinoRunner(protocol.Runner):
         if on_cpu:
             config["INFERENCE_NUM_THREADS"] = spec.threads
         # By default, activations that meet compressed weights are quantized unannounced.
-        if self._supports(spec.device, dynamic.GROUP_SIZE):
+        if self._devices.supports(spec.device, dynamic.GROUP_SIZE):
             is_asked = spec.precision == "int8-dynamic"
             config[dynamic.GROUP_SIZE] = (
                 dynamic.default_group_size(spec.device) if is_asked else "0"
             )
         if model.get_variables():
             cache_type = "u8" if on_cpu and spec.precision == "int8" else hint
-            supported = self._property(spec.device, "SUPPORTED_PROPERTIES")
+            supported = self._devices.property(spec.device, "SUPPORTED_PROPERTIES")
             config |= state.cache_precisions(cache_type, supported, spec.options)
         return {
             "device": spec.device.upper(),
@@ -136,12 +133,15 @@ class OpenVinoRunner(protocol.Runner):
 
     def load(self, spec: LoadSpec) -> None:
         self._spec, self._decoder = spec, None
-        self._npu_bytes_before = self._npu_bytes()
+        self._npu_mib_before = self._devices.npu_mib(spec.device)
+        self._fills_tensors = self._devices.has_pinned_tensors(spec.device)
         model, settings = self._read(spec)
         self._loaded_with = settings
         config, on_cpu = settings["properties"], spec.device == "cpu"
         if on_cpu:
             self._require_native(config["INFERENCE_PRECISION_HINT"])
+        if not spec.compile_cache and self._devices.supports(spec.device, _BYPASS_CACHE):
+            config = {_BYPASS_CACHE: True} | config  # the NPU's driver has a cache of its own
         if spec.profile:
             config = {"PERF_COUNT": True} | config
         elif spec.compile_cache:
@@ -157,7 +157,9 @@ class OpenVinoRunner(protocol.Runner):
     def _require_native(self, hint: str) -> None:
         """Refuse a type that the CPU lacks. Emulated bf16 kernels are read back as bf16."""
         if precision := _SIXTEEN_BITS.get(hint.lower()):
-            cpu_flags.require_native(precision, self._property("cpu", "OPTIMIZATION_CAPABILITIES"))
+            cpu_flags.require_native(
+                precision, self._devices.property("cpu", "OPTIMIZATION_CAPABILITIES")
+            )
 
     def bind(self, inputs: Tensors) -> Callable[[], Any]:
         self._feed(self._request, inputs)
@@ -204,7 +206,10 @@ class OpenVinoRunner(protocol.Runner):
     def _feed(self, request: Any, inputs: Tensors) -> None:
         for port in self._compiled.inputs:
             name = next(name for name in inputs if name in port.get_names())
-            request.set_tensor(port, ov.Tensor(inputs[name]))
+            if self._fills_tensors:  # any other tensor would be copied to this one in each call
+                ov.Tensor(inputs[name]).copy_to(request.get_tensor(port))
+            else:
+                request.set_tensor(port, ov.Tensor(inputs[name]))
 
     def outputs(self, result: Any) -> protocol.Outputs:
         return outputs.read(self._request, self._compiled.outputs, self._spec.output_names)
@@ -214,10 +219,10 @@ class OpenVinoRunner(protocol.Runner):
 
     def device_mem_mib(self) -> float | None:
         if (device := self._spec.device).startswith("gpu"):
-            return sum(self._property(device, "GPU_MEMORY_STATISTICS").values()) / MIB or None
+            return self._devices.gpu_mib(device) or None
         # The NPU's count may include other processes, so it is taken once, before another loads.
         if self._npu_mib is None:
-            self._npu_mib = max(self._npu_bytes() - self._npu_bytes_before, 0) / MIB
+            self._npu_mib = max(self._devices.npu_mib(device) - self._npu_mib_before, 0)
         return self._npu_mib or None
 
     def profile(self) -> protocol.Steps:
@@ -234,19 +239,24 @@ class OpenVinoRunner(protocol.Runner):
         reported = setting("EXECUTION_DEVICES")
         device = reported if isinstance(reported, str) else "+".join(reported)
         device = device.lower().removesuffix(".0")
-        kind = None
-        if device != "cpu":
-            kind = _KINDS.get(self._property(self._spec.device, "DEVICE_TYPE").name)
+        if device == self._spec.device.removesuffix(".0"):  # the first GPU has two spellings
+            device = self._spec.device
+        is_pinned = self._fills_tensors and not self._spec.decoder
+        common = Placement(
+            kernels=[],
+            device_kind=None if device == "cpu" else self._devices.kind(self._spec.device),
+            timed_region=regions.PINNED if is_pinned else regions.PAGEABLE,
+        )
         hint = setting("INFERENCE_PRECISION_HINT").get_type_name()
         if device.startswith("npu"):  # it compiles to a blob that has no layers to look at
             precision = None if self._spec.precision == "int8" else PRECISIONS.get(hint)
             whole = protocol.Kernel(device=device, precision=precision, macs=None)
-            return Placement(kernels=[whole], device_kind=kind)
+            return replace(common, kernels=[whole])
         threads = setting("INFERENCE_NUM_THREADS") if device == "cpu" else None
         runtime = self._compiled.get_runtime_model()
         found = self._kernel_reader(device).kernels(self._static_source(), runtime, inputs)
         streams = int(str(setting("NUM_STREAMS"))) if self._spec.requests else None
-        return Placement(kernels=found, threads=threads, streams=streams, device_kind=kind)
+        return replace(common, kernels=found, threads=threads, streams=streams)
 
     def _static_source(self) -> Any:
         source = self._core.read_model(self._spec.model)
@@ -259,22 +269,11 @@ class OpenVinoRunner(protocol.Runner):
     def _kernel_reader(self, ran_on: str) -> KernelReader:
         setting, device = self._compiled.get_property, self._spec.device
         hint = setting("INFERENCE_PRECISION_HINT").get_type_name()
-        has_groups = self._supports(device, dynamic.GROUP_SIZE)
+        has_groups = self._devices.supports(device, dynamic.GROUP_SIZE)
         group_size = str(setting(dynamic.GROUP_SIZE)) if has_groups else None
         compile_alike = self._compiler(device, hint, group_size)
         trials = None if group_size in (None, "0") else dynamic.ProductTrials(compile_alike)
         return KernelReader(ran_on, PRECISIONS.get(hint), compile_alike, trials)
-
-    def _property(self, device: str, name: str) -> Any:
-        return self._core.get_property(device.upper(), name)
-
-    def _supports(self, device: str, name: str) -> bool:
-        return name in self._property(device, "SUPPORTED_PROPERTIES")
-
-    def _npu_bytes(self) -> int:
-        device, name = self._spec.device, "NPU_DEVICE_ALLOC_MEM_SIZE"
-        is_counted = device.startswith("npu") and self._supports(device, name)
-        return int(self._property(device, name)) if is_counted else 0
 
 
 def _default_hint(device: str) -> str:

@@ -1,6 +1,9 @@
 """WebGPU, on a software adapter."""
 
 import importlib.util
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -29,6 +32,7 @@ def test_webgpu_really_runs_and_is_labelled_as_software(software_adapter, cli):
     for row, (least_db, most_db) in zip(done.json["cases"], [(100, 201), (45, 80)], strict=False):
         assert (row["ran_device"], row["ran_precision"]) == ("webgpu", row["precision"])
         assert (row["device_kind"], row["fallback_nodes"]) == ("software", 0)
+        assert row["timed_region"] == "pageable host to host"
         assert least_db < row["sqnr_db"] < most_db
     page = Path("reports/report.md").read_text(encoding="utf-8")
     assert r"onnxruntime:webgpu \[software\] fp16" in page
@@ -50,3 +54,29 @@ def test_nodes_that_fall_back_to_the_cpu_are_counted(software_adapter, measure):
     text = "m (float[4, 8, 8] x) => (float[4] y) { y = Det(x) }"
     (row,) = measure(small_models.save("m.onnx", text), WEBGPU)
     assert (row.reason_code, row.ran_device, row.latency_ms) == ("device_fallback", "cpu", None)
+
+
+# It runs apart, since a process registers the plug-in once and for all.
+_BOUND_CALLS = """
+import numpy as np, pytest, small_models
+from backbench_runners.onnxruntime.runner import OnnxRuntimeRunner
+from backbench_runners.protocol import UnsupportedError
+from load_specs import loaded
+
+x = small_models.normal(400)
+path = small_models.save("m.onnx", "m (float[400] x) => (float[400] y) { y = Neg(x) }")
+runner = loaded(OnnxRuntimeRunner(), path, {"x": x}, device="webgpu", profile=".")
+bound = runner.bind_buffers({"x": x.copy()}, is_concurrent=False)
+(first,) = bound.call()
+for step in range(1, 4):
+    bound.inputs["x"][:] = x + step
+    (y,) = bound.call()
+    assert np.shares_memory(y, first) and np.array_equal(y, -(x + step))
+with pytest.raises(UnsupportedError, match="only the launch of each operator on webgpu"):
+    runner.profile()
+"""
+
+
+def test_every_bound_call_uploads_and_downloads_and_launch_times_are_refused(software_adapter):
+    variables = os.environ | {"PYTHONPATH": str(Path(small_models.__file__).parent)}
+    subprocess.run([sys.executable, "-c", _BOUND_CALLS], check=True, env=variables)

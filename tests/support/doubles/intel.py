@@ -1,4 +1,4 @@
-"""Stands in for two Intel GPUs and an NPU: OpenVINO compiles for the CPU under their names.
+"""Stands in for three GPUs, the last of them NVIDIA's, and an NPU: OpenVINO compiles for the CPU.
 
 The GPUs' kernels are really fp32, whatever the hint. The NPU keeps the hint of its compile config,
 unless the setting `npu_type` overrules it. The setting `ran_on` moves every model to one device.
@@ -15,13 +15,22 @@ from backbench_runners.openvino.runner import OpenVinoRunner as Runner  # noqa: 
 SETTINGS = json.loads(os.environ.get("DOUBLE", "{}"))
 GPU = {
     "GPU_DRIVER_VERSION": "1.2",
-    "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8"],
+    "DEVICE_ARCHITECTURE": "GPU: vendor=0x8086 arch=v12.55.8",
+    "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8", "GPU_USM_MEMORY"],
     "GPU_MEMORY_STATISTICS": {"usm_device": 48 * 2**20, "usm_host": 16 * 2**20},
 }
 DEVICES = {
     "GPU.0": GPU | {"FULL_DEVICE_NAME": "a double (iGPU)", "DEVICE_TYPE": Type.INTEGRATED},
     "GPU.1": GPU | {"FULL_DEVICE_NAME": "a double (dGPU)", "DEVICE_TYPE": Type.DISCRETE},
+    "GPU.2": GPU
+    | {
+        "FULL_DEVICE_NAME": "NVIDIA's double (dGPU)",
+        "DEVICE_TYPE": Type.DISCRETE,
+        "DEVICE_ARCHITECTURE": "GPU: vendor=0x10de arch=v8.6.0",
+        "OPTIMIZATION_CAPABILITIES": ["FP32", "INT8"],
+    },
     "NPU": {
+        "NPU_BYPASS_UMD_CACHING": False,
         "FULL_DEVICE_NAME": "a double (NPU)",
         "DEVICE_TYPE": Type.INTEGRATED,
         "OPTIMIZATION_CAPABILITIES": ["FP16", "INT8"],
@@ -29,7 +38,12 @@ DEVICES = {
     },
 }
 # Where a model ends up, by the name that it is compiled for. The NPU's plugin gives no list.
-PLACES = {"GPU": ["GPU.0"], "GPU.0": ["GPU.0"], "GPU.1": ["GPU.1"], "NPU": "NPU"}
+PLACES = {name: [name] for name in DEVICES} | {"GPU": ["GPU.0"], "NPU": "NPU"}
+
+
+class NpuRequest(ov.InferRequest):
+    def set_tensor(self, port, tensor):
+        raise AssertionError("the NPU would copy this tensor to its own in every call")
 
 
 class Compiled:
@@ -38,6 +52,10 @@ class Compiled:
 
     def __getattr__(self, name):
         return getattr(self.real, name)
+
+    def create_infer_request(self):
+        request = self.real.create_infer_request()
+        return NpuRequest(request) if self.facts["EXECUTION_DEVICES"] == "NPU" else request
 
     def get_property(self, name):
         return self.facts[name] if name in self.facts else self.real.get_property(name)
@@ -63,6 +81,9 @@ class Core(ov.Core):
             "INFERENCE_PRECISION_HINT": getattr(ov.Type, hint if device == "NPU" else "f32"),
         }
         pinned = config | {"INFERENCE_PRECISION_HINT": "f32"}
+        # Unless one of these is set, the NPU's driver would load the model from its own cache.
+        is_cold = pinned.pop("NPU_BYPASS_UMD_CACHING", False)
+        assert is_cold == (device == "NPU" and "CACHE_DIR" not in config)
         return Compiled(super().compile_model(model, "CPU", pinned), facts)
 
 
