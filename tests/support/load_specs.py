@@ -1,11 +1,13 @@
 """Loads a model into a runner in the test's own process."""
 
+from dataclasses import replace
+
 from backbench_runners.protocol import LoadSpec
 
 
 def loaded(runner, path, inputs, outputs=("y",), precision="fp32", **fields):
     shapes = {name: list(values.shape) for name, values in inputs.items()}
-    defaults = dict(
+    spec = LoadSpec(
         model=str(path),
         device="cpu",
         precision=precision,
@@ -17,5 +19,5 @@ def loaded(runner, path, inputs, outputs=("y",), precision="fp32", **fields):
         fixed_dims={},
         output_names=list(outputs),
     )
-    runner.load(LoadSpec(**defaults | fields))
+    runner.load(replace(spec, **fields))
     return runner

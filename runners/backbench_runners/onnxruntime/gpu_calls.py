@@ -47,8 +47,9 @@ class GpuCall:
         if self._sizes_vary:
             return found
         own = dict(zip(self._names, found, strict=True))
-        # An output that is also an input is returned without a copy.
         buffers = {name: self._pin(one) if self._pin else one.copy() for name, one in own.items()}
+        # No node writes an output that is an input, so a buffer of its own would go stale.
+        buffers |= {name: self.inputs[name] for name in own if name in self.inputs}
         self._outputs = [buffers[name] for name in self._names]
         bind = self._in_one_run if self._is_concurrent else self._with_binding
         self._run = bind(self._wrapped(self.inputs), self._wrapped(buffers))
