@@ -22,8 +22,18 @@ from backbench.version import VERSION
 from backbench_runners import macos
 
 _CGROUPS = Path("/sys/fs/cgroup")
-# py-cpuinfo sleeps for a second to count the clock's ticks, and that figure is not used.
-_CPUINFO = "import time; time.sleep = lambda _: None; import cpuinfo; cpuinfo.main()"
+# py-cpuinfo2 sleeps to count the clock's ticks, and that figure is not used.
+_CPUINFO = "import time; time.sleep = lambda _: None; from cpuinfo.__main__ import main; main()"
+# It runs x86-64 code that returns CPUID's EAX: push rbx; mov eax, leaf; mov ecx, subleaf; cpuid;
+# pop rbx; ret.
+_CPUID_EAX = """
+import ctypes, cpuinfo
+instructions = bytes.fromhex("53 b8{:02x}000000 b9{:02x}000000 0fa2 5b c3")
+code = cpuinfo.ASM(ctypes.c_uint32, (), [instructions])
+code.compile()
+print(code.run())
+"""
+_AVX_VNNI_BIT = 4  # in leaf 7, subleaf 1
 
 
 def describe_machine(cache: Cache) -> Machine:
@@ -59,7 +69,8 @@ def machine_id(name: str | None, cpu: str | None, system: str | None) -> str:
 def int8_saturates(cache: Cache) -> bool:
     """Say whether this is an x86 CPU without VNNI, whose 16-bit sums of int8 products overflow."""
     x86 = platform.machine().casefold() in ("x86_64", "amd64")
-    return x86 and not any("vnni" in flag for flag in _cpu(cache).get("flags", []))
+    cpu = _cpu(cache)
+    return x86 and not (cpu.get("avx_vnni") or any("vnni" in f for f in cpu.get("flags", [])))
 
 
 def versions(libraries: Iterable[str]) -> dict[str, str]:
@@ -85,7 +96,7 @@ def _cpu_name(cache: Cache) -> str | None:
 
 @functools.lru_cache(maxsize=1)
 def _cpu(cache: Cache) -> dict[str, Any]:
-    """Describe the CPU with py-cpuinfo, which is so slow that its answer is cached per boot."""
+    """Describe the CPU with py-cpuinfo2, which is so slow that its answer is cached per boot."""
 
     def ask(folder: Path) -> None:
         import cpuinfo
@@ -93,11 +104,19 @@ def _cpu(cache: Cache) -> dict[str, Any]:
         text = _output(sys.executable, "-P", "-c", _CPUINFO, "--json")
         info = json.loads(text) if text else cpuinfo.get_cpu_info()
         kept = {key: info[key] for key in ("brand_raw", "flags") if key in info}
+        # Only Linux lists this flag. It stays out of `flags`, on which `hardware_id` depends.
+        if sys.platform != "linux" and "avx2" in kept.get("flags", []):
+            kept["avx_vnni"] = bool(_cpuid_eax(7, 1) >> _AVX_VNNI_BIT & 1)
         (folder / "cpu.json").write_text(json.dumps(kept), encoding="utf-8")
 
     key = content_key(platform.node(), psutil.boot_time() // 60)
     cached = cache.get("cpu", key, "this machine's CPU", ask)
     return dict(json.loads((cached / "cpu.json").read_bytes()))
+
+
+def _cpuid_eax(leaf: int, subleaf: int) -> int:
+    """Ask an x86 CPU, in another process in case the system forbids that. A failure gives 0."""
+    return int(_output(sys.executable, "-P", "-c", _CPUID_EAX.format(leaf, subleaf)) or 0)
 
 
 def _power_mode() -> str | None:
