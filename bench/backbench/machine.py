@@ -23,7 +23,11 @@ from backbench_runners import macos
 
 _CGROUPS = Path("/sys/fs/cgroup")
 # py-cpuinfo2 sleeps to count the clock's ticks, and that figure is not used.
-_CPUINFO = "import time; time.sleep = lambda _: None; from cpuinfo.__main__ import main; main()"
+_CPUINFO = """
+import runpy, time
+time.sleep = lambda _: None
+runpy.run_module("cpuinfo", run_name="__main__")
+"""
 # It runs x86-64 code that returns CPUID's EAX: push rbx; mov eax, leaf; mov ecx, subleaf; cpuid;
 # pop rbx; ret.
 _CPUID_EAX = """

@@ -227,6 +227,10 @@ class Runner(ABC):
     def devices(self) -> dict[str, str]:
         """List the usable devices, as spelled in a target, each with a name for people."""
 
+    def is_default(self, device: str) -> bool:
+        """Say whether a usable device is measured when no target is named."""
+        return True
+
     def explain_missing(self, device: str) -> str:
         """Say why a device that `devices` lacks is not usable, and what would fix it."""
         return f"the runtime finds no device {device!r}"

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from time import perf_counter_ns
@@ -35,6 +35,8 @@ class RuntimeFacts:
     devices: dict[str, str]
     generates: bool = False
     """Whether the runner has a `bind_decoder` of its own."""
+    named_only: list[str] = field(default_factory=list)
+    """The devices that are measured only if a target names them."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,9 @@ class RunnerService:
     def facts(self) -> RuntimeFacts:
         runner, compiles = self._runner, isinstance(self._runner, CompilingRunner)
         generates = type(runner).bind_decoder is not protocol.Runner.bind_decoder
-        formats = list(runner.formats)
-        return RuntimeFacts(runner.version(), formats, compiles, runner.devices(), generates)
+        formats, devices = list(runner.formats), runner.devices()
+        named_only = [device for device in devices if not runner.is_default(device)]
+        return RuntimeFacts(runner.version(), formats, compiles, devices, generates, named_only)
 
     def explain_missing(self, device: str) -> str:
         return self._runner.explain_missing(device)
