@@ -20,6 +20,7 @@ from types import UnionType
 from typing import Any, Generic, TextIO, TypeVar, get_args, get_origin, get_type_hints
 
 from backbench_runners.identity import pid_namespace
+from backbench_runners.replies import Reply, recording
 
 FORK_SERVICE = "backbench_runners.forking:ForkService"
 WAIT_UNTIL_IDLE = "wait until idle"
@@ -90,18 +91,20 @@ def serve(service_name: str) -> None:
 
     service = None
     for line in incoming if is_fork_server else _in_background(incoming):
-        request = json.loads(line)
+        request, raw = json.loads(line), list[Reply]()
         try:
-            if service is None:
-                service, result = _invoke(pkgutil.resolve_name(service_name), request), None
-            elif request["method"] == WAIT_UNTIL_IDLE:
-                result = wait_until_idle()
-            else:
-                result = _invoke(getattr(service, request["method"]), request)
-            reply = json.dumps({"result": result}, default=dataclasses.asdict)
+            with recording(raw) if request.get("wants_replies") else contextlib.nullcontext():
+                if service is None:
+                    service, result = _invoke(pkgutil.resolve_name(service_name), request), None
+                elif request["method"] == WAIT_UNTIL_IDLE:
+                    result = wait_until_idle()
+                else:
+                    result = _invoke(getattr(service, request["method"]), request)
+            answer = {"result": result, "replies": list(map(vars, raw))}
+            reply = json.dumps(answer, default=dataclasses.asdict)
         except Exception as error:
             traceback.print_exc()
-            reply = json.dumps(_describe(error), default=str)
+            reply = json.dumps(_describe(error) | {"replies": list(map(vars, raw))}, default=str)
         print(reply, file=outgoing, flush=True)
 
 

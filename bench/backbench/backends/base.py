@@ -9,7 +9,9 @@ from typing import Any
 from backbench.backends import recipes
 from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.reporting import Reporting
+from backbench.backends.vendor_tools import CallTimes, TimedCase
 from backbench.backends.workspace import Artifact, Workspace
+from backbench.errors import CaseError
 from backbench.records.inspection import Inspection
 from backbench.records.profiles import Roof
 from backbench.records.row import ReadBack, Record
@@ -87,6 +89,10 @@ class Backend(BackendTraits):
     def read_back(self, shares_by_device: Mapping[str, float]) -> ReadBack:
         """Fill the columns that only this backend has, from each device's share of the work."""
         return ReadBack()
+
+    def vendor_times(self, timed: TimedCase) -> CallTimes:
+        """Time the same region with the vendor's own tool, or raise CaseError."""
+        raise CaseError("unsupported", "the backend knows no tool to compare with")
 
     def inspect(self, path: Path) -> Inspection | None:
         """Describe a file of this backend's that is no model. Return None for any other file."""

@@ -20,7 +20,7 @@ import psutil
 
 import backbench_runners
 from backbench.errors import CaseError
-from backbench.measure import windows_job
+from backbench.measure import transcript, windows_job
 from backbench.measure.identity import find_worker
 from backbench.measure.oom_kills import OomWatch, counters_of
 from backbench_runners.readings import memory_mib
@@ -111,6 +111,8 @@ class Connection:
         if self._has_ended:
             raise CaseError("crash", "the worker has ended")
         request = {"method": method, "arguments": arguments, "keywords": keywords or {}}
+        if transcript.is_wanted():
+            request["wants_replies"] = True
         self._oom.before_request()
         with contextlib.suppress(OSError):  # if it has died, the reply says how
             self._started.stdin.write(json.dumps(request, default=encode).encode() + b"\n")
@@ -124,6 +126,7 @@ class Connection:
             raise self._crash(step)
         self._oom.after_reply()
         reply = json.loads(line)
+        transcript.keep_replies(reply.get("replies", []))
         if reply.get("error") == "disk_full":
             raise OSError(errno.ENOSPC, reply["message"], reply["filename"])
         if "error" in reply:
@@ -154,6 +157,7 @@ class Connection:
         assert self._started.stdin
         with contextlib.suppress(OSError):
             self._started.stdin.close()  # a worker that can't be signalled ends on this
+        transcript.keep_log(self._log)
         self._log.close()
 
     def _identify(self, greeting: dict[str, Any], token: str) -> None:
@@ -206,8 +210,9 @@ class Connection:
             return CaseError(
                 "out_of_memory", f"out of memory: the system killed the worker in `{step}`"
             )
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
-        log_tail = " ".join(self._log.read().decode(errors="replace").split())
+        start = self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 300))
+        words = self._log.read().decode(errors="replace").split()
+        log_tail = " ".join(words[1:] if start else words)  # the first may be half of a path
         if signal_number:
             how = f" ({signal.strsignal(signal_number)})"
         else:

@@ -10,6 +10,7 @@ from backbench.backends.base import Backend
 from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.coreml import packages
 from backbench.backends.reporting import Reporting
+from backbench.backends.vendor_tools import CallTimes, TimedCase
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
 from backbench.models.model import Model, ModelFile, ModelFormat, format_of, native_model
@@ -114,6 +115,11 @@ class CoreMlBackend(Backend):
             depends_on=shapes,
         )
         return recipes.converted(case.model, conversion, workspace)
+
+    def vendor_times(self, timed: TimedCase) -> CallTimes:
+        if (median_ms := timed.row.runtime_call_ms) is None:
+            raise CaseError("unsupported", "this coremltools has no timer")
+        return CallTimes(tool="Core ML's timer", min_ms=None, median_ms=median_ms)
 
     def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
         return packages.candidates(case.target)

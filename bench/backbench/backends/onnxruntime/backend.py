@@ -5,7 +5,8 @@ from pathlib import Path
 from backbench.backends import recipes
 from backbench.backends.base import Backend
 from backbench.backends.candidates import Candidate, Setting
-from backbench.backends.onnxruntime import conversions, offers
+from backbench.backends.onnxruntime import conversions, offers, perf_test
+from backbench.backends.vendor_tools import CallTimes, TimedCase
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.models.model import OnnxFormat
 from backbench.scenario.cases import Case
@@ -34,6 +35,9 @@ class OnnxRuntimeBackend(Backend):
         if (precision := recipe.removeprefix("onnxruntime-")) != recipe:
             return conversions.plan(precision, case, workspace)
         return recipes.apply(recipe, case, workspace)
+
+    def vendor_times(self, timed: TimedCase) -> CallTimes:
+        return perf_test.time_calls(timed)
 
     def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
         return offers.candidates(case, workspace)

@@ -5,7 +5,8 @@ from pathlib import Path
 from backbench.backends import recipes
 from backbench.backends.base import Backend
 from backbench.backends.candidates import Candidate, Setting
-from backbench.backends.openvino import conversions, offers
+from backbench.backends.openvino import benchmark_app, conversions, offers
+from backbench.backends.vendor_tools import CallTimes, TimedCase
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.models.model import Model, ModelFile, ModelFormat
 from backbench.records.inspection import Inspection
@@ -58,6 +59,9 @@ class OpenVinoBackend(Backend):
         if is_for_nncf and recipe in recipes.INT8_RECIPES and model.stored_precision != "int8":
             return conversions.quantized(case, workspace)
         return recipes.apply(recipe, case, workspace)
+
+    def vendor_times(self, timed: TimedCase) -> CallTimes:
+        return benchmark_app.time_calls(timed)
 
     def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
         return offers.candidates(case, workspace)

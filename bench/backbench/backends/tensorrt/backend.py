@@ -8,6 +8,8 @@ from backbench.backends import recipes
 from backbench.backends.base import Backend
 from backbench.backends.candidates import Candidate, Setting
 from backbench.backends.static_int8 import static_candidates
+from backbench.backends.tensorrt import trtexec
+from backbench.backends.vendor_tools import CallTimes, TimedCase
 from backbench.backends.workspace import Artifact, Workspace
 from backbench.models.model import ModelFormat
 from backbench.records.schema import Selection
@@ -63,6 +65,9 @@ class TensorRtBackend(Backend):
             depends_on=kept,
         )
         return recipes.converted(case.model, conversion, workspace)
+
+    def vendor_times(self, timed: TimedCase) -> CallTimes:
+        return trtexec.time_calls(timed)
 
     def candidates(self, case: Case, workspace: Workspace) -> list[Candidate]:
         target, static = case.target, static_candidates(case, workspace)

@@ -17,8 +17,8 @@ from backbench.grouping import group_by
 from backbench.wording import listing, printable
 
 if TYPE_CHECKING:
-    from backbench.jobs.devices import Conformance, Device
     from backbench.measure.prebuilt import Built
+    from backbench.records.conformance import Conformance, Device
 
 _VERDICTS = {True: "pass", False: "FAIL", None: "n/a "}
 cache_app = typer.Typer(name="cache", rich_markup_mode=None)
@@ -168,17 +168,29 @@ def build(
 
 def devices(
     check: bool = switch("--check", "Run a small conformance suite on each usable target."),
+    bundle: Path | None = option("FILE", "Run the whole suite, and write a file for a bug report."),
+    only: flags.Texts = option("PART", "Run only this part of the suite, such as profile."),
+    timeout: float = option(
+        "S",
+        "The most that a check's build, load or call may take.",
+        default=300,
+        parser=flags.seconds,
+    ),
     cases: flags.SelectionFlags = flags.group("targets pythons"),
     as_json: bool = flags.JSON,
 ) -> None:
     """List every target: usable here or not, why not, and the fix."""
-    from backbench.jobs.devices import list_devices
+    from backbench.jobs.devices.listing import list_devices
 
-    if check:
-        from backbench.jobs.devices import check_devices
+    if not (check or bundle or only):
+        _show_devices(list_devices(cases.parse()), as_json)
+        return
+    from backbench.backends.workspace import Limits
+    from backbench.jobs.devices.job import check_devices, choose_parts
 
-        raise typer.Exit(_show_checks(check_devices(cases.parse(), note), as_json))
-    _show_devices(list_devices(cases.parse()), as_json)
+    parts = choose_parts(only or [], is_for_bundle=bundle is not None)
+    found = check_devices(cases.parse(), note, parts, bundle, Limits(timeout))
+    raise typer.Exit(_show_checks(found, as_json))
 
 
 def schema() -> None:
@@ -249,11 +261,13 @@ def _show_checks(found: "Conformance", as_json: bool) -> int:
         f"{machine.cpu or machine.architecture}, {machine.usable_cores} cores, {machine.os}",
         ", ".join(f"{name} {version}" for name, version in found.versions.items()),
     ]
+    width = max((len(check.precision) for check in found.checks), default=0) + 1
     for device in found.devices:
         if device.usable:
             lines += ["", f"{device.target}: {device.name} (version {device.runtime_version})"]
             lines += [
-                f"  {_VERDICTS[check.passed]} {check.precision:13}{check.check:10}{check.found}"
+                f"  {_VERDICTS[check.passed]} {check.part:13}{check.precision:{width}}"
+                f"{check.check:10}{check.found}"
                 for check in found.checks
                 if check.target == device.target
             ]
