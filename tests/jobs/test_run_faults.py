@@ -92,7 +92,7 @@ def accuracy(outcome):
     return {row["case_id"]: (row["status"], row["sqnr_db"]) for row in outcome.json["cases"]}
 
 
-def test_a_parent_killed_at_random_moments_ends_as_an_undisturbed_one(monkeypatch):
+def test_a_parent_killed_at_random_moments_ends_as_an_undisturbed_one(cli, monkeypatch):
     draw, kept = random.Random(0), {}
     for nth in 2, 4, 6:
         parent = start(*FOUR, "--resume")
@@ -104,10 +104,10 @@ def test_a_parent_killed_at_random_moments_ends_as_an_undisturbed_one(monkeypatc
         assert all(child.status() == psutil.STATUS_ZOMBIE for child in left)
         assert all(stored()[path].startswith(lines) for path, lines in kept.items())
         kept = {path: text[: text.rfind(b"\n") + 1] for path, text in stored().items()}
-    resumed = capped(*FOUR, "--resume")
+    resumed = cli(*FOUR, "--resume")
     assert len(backbench.load("results")) == 4
     monkeypatch.setenv("BACKBENCH_CACHE", "another-cache")
-    assert accuracy(resumed) == accuracy(capped(*FOUR))
+    assert accuracy(resumed) == accuracy(cli(*FOUR))
 
 
 @pytest.mark.parametrize("nth", range(1, 7))  # fork servers, probe, converter, reference, timed
@@ -132,15 +132,15 @@ def test_a_backend_that_crashes_when_asked_for_devices_is_not_dropped_silently()
     assert "is left out: the worker crashed (Killed)" in finish(parent).stderr
 
 
-def test_a_disk_that_fills_during_the_report_keeps_the_record():
+def test_a_disk_that_fills_during_the_report_keeps_the_record(cli):
     Path("out").mkdir()
     Path("out/index.html").symlink_to("/dev/full")
-    outcome = capped(*ONE, "--report", "out")
+    outcome = cli(*ONE, "--report", "out")
     assert outcome.code == 2 and "out/index.html: the disk is full" in outcome.stderr
     assert list(backbench.load("results")["status"]) == ["ok"]
 
 
-def test_a_disk_that_fills_during_the_run_keeps_its_cases_and_resumes():
+def test_a_disk_that_fills_during_the_run_keeps_its_cases_and_resumes(cli):
     within = ("unshare", "--map-root-user", "--mount")
     mount = "mount -t tmpfs -o size=12k tmpfs disk"
     Path("disk").mkdir()
@@ -152,11 +152,11 @@ def test_a_disk_that_fills_during_the_run_keeps_its_cases_and_resumes():
     assert ".jsonl: the disk is full" in outcome.stderr and "--resume" in outcome.stderr
     ((path, before),) = stored().items()
     assert 0 < len(backbench.load(path)) < 4
-    assert len(capped(*FOUR, "--resume").json["cases"]) == 4
+    assert len(cli(*FOUR, "--resume").json["cases"]) == 4
     assert path.read_bytes().startswith(before[: before.rfind(b"\n")])
 
 
-def test_two_runs_share_a_cache_whose_damaged_entries_are_rebuilt():
+def test_two_runs_share_a_cache_whose_damaged_entries_are_rebuilt(cli):
     command = ("run", "mlp.onnx", "-p", "int8", *FLAGS)
     first, second = map(finish, [start(*command), start(*command)])
     assert len(stored()) == 2
@@ -165,7 +165,7 @@ def test_two_runs_share_a_cache_whose_damaged_entries_are_rebuilt():
     for path in filter(Path.is_file, Path("cache").rglob("*")):
         if path.name != "entry.json":
             path.write_bytes(random.Random(0).randbytes(path.stat().st_size))
-    assert accuracy(capped(*command)) == accuracy(first)
+    assert accuracy(cli(*command)) == accuracy(first)
 
 
 def test_a_model_too_large_for_memory_fails_alone():
@@ -180,16 +180,16 @@ def test_a_model_too_large_for_memory_fails_alone():
     assert [row["reason_code"] for row in outcome.json["cases"]] == ["out_of_memory", None]
 
 
-def test_other_records_that_cant_be_read_dont_cost_a_run_its_report():
+def test_other_records_that_cant_be_read_dont_cost_a_run_its_report(cli):
     newer, damaged = (made_up.run(made_up.case("fp32", [5]), run_id=n).path for n in ("r1", "r2"))
     newer.write_bytes(newer.read_bytes().replace(b'"format":1', b'"format":99'))
     damaged.write_bytes(b"\0" * 4096)
     before = stored()
-    outcome = capped(*ONE, "--report", "out")
+    outcome = cli(*ONE, "--report", "out")
     assert outcome.code == 0 and Path("out/index.html").exists()
     assert "r1.jsonl: the record has format 99" in outcome.stderr
     assert "r2.jsonl: not a run record" in outcome.stderr
-    refused = capped("report", str(newer), "-o", "out")
+    refused = cli("report", str(newer), "-o", "out")
     assert refused.code == 2 and "upgrade backbench" in refused.stderr
     assert stored().items() > before.items()
 
@@ -220,7 +220,7 @@ def test_an_unreachable_hub_is_named_and_an_earlier_download_serves(monkeypatch)
     assert refused.code == 2 and "can't be reached" in refused.stderr
 
 
-def test_files_as_users_save_them_in_folders_as_users_name_them(monkeypatch):
+def test_files_as_users_save_them_in_folders_as_users_name_them(cli, monkeypatch):
     folder = Path("Mes modèles (été) $1")
     folder.mkdir()
     monkeypatch.setenv("BACKBENCH_CACHE", str(folder / "mémoire cache"))
@@ -236,7 +236,7 @@ def test_files_as_users_save_them_in_folders_as_users_name_them(monkeypatch):
     }.items():
         (folder / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
     where = ("--results", f"{folder}/résultats", "--report", f"{folder}/mon rapport")
-    rows = capped("run", f"{folder}/Scénario 1.TOML", "--quick", "--json", *where).json["cases"]
+    rows = cli("run", f"{folder}/Scénario 1.TOML", "--quick", "--json", *where).json["cases"]
     assert [(row["scenario"], row["inputs"]) for row in rows] == [("Scénario 1", "real")] * 5
     assert all(row["cosine"] > 0.99 for row in rows)
     assert rows[-1]["float_nodes"] == 1

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 import backbench
+import hurried
 import small_models
 
 pytestmark = pytest.mark.usefixtures("faulty_backend")
@@ -77,7 +78,7 @@ def test_an_interrupted_run_leaves_no_worker_and_resumes(cli, name):
     Path("stall").touch()
     arguments = ["run", "a.toml", "b.toml", "-p", "fp32", "--quick"]
     with subprocess.Popen(
-        [sys.executable, "-m", "backbench", *arguments],
+        [sys.executable, "-P", hurried.__file__, *arguments],
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),

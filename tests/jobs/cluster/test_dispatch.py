@@ -22,6 +22,12 @@ from backbench.models.cache import Cache
 from backbench.records.store import list_runs, read_run
 from file_forms import forms
 
+PRELOAD = f"""import sys
+sys.path.append({str(Path(hurried.__file__).parent)!r})
+import hurried, kept_servers
+sys.path.pop()  # the plugins are in that folder too, and a worker may lack them
+kept_servers.always("Dask-Default-Threads").start()
+"""
 CASE = ("-p", "fp32", "--quick", "--threads", "1", "--json")
 
 
@@ -45,7 +51,7 @@ class Cluster:
             shutil.copytree(entry.path, folder / "cache" / entry.path.relative_to(cache.root))
         env |= {"BACKBENCH_CACHE": str(folder / "cache"), "BACKBENCH_MACHINE": name}
         env |= {"TMPDIR": str(folder)}
-        self._start(name, "worker", "--no-nanny", "--preload", hurried.__file__, **env)
+        self._start(name, "worker", "--no-nanny", "--nthreads=1", f"--preload={PRELOAD}", **env)
 
     def address(self):
         """Wait until the scheduler and every worker are ready."""
@@ -95,8 +101,23 @@ def received():
     return {file: file.stat().st_mtime_ns for file in files}
 
 
-def test_machines_of_one_kind_share_the_cases_and_files_travel_once(cli, cluster):
+def test_a_cluster_of_two_like_machines(cli, cluster):
+    """The checks share a cluster, which takes longer to start than they take to run."""
+    check_that_a_client_without_the_certificate_is_refused(cli, cluster)
     cluster.add_worker("a"), cluster.add_worker("b")
+    check_that_the_machines_share_the_cases_and_files_travel_once(cli, cluster)
+    check_that_compared_files_keep_their_names(cli, cluster)
+
+
+def check_that_a_client_without_the_certificate_is_refused(cli, cluster):
+    assert "no usable worker" in cli("run", models.mlp(), "--cluster", cluster.address()).stderr
+    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("other.pem")
+    with dask.config.set({"distributed.comm.tls.client.cert": "other.pem"}):
+        done = cli("run", "mlp.onnx", "--cluster", cluster.address())
+    assert (done.code, "can't reach a scheduler" in done.stderr) == (2, True)
+
+
+def check_that_the_machines_share_the_cases_and_files_travel_once(cli, cluster):
     model = onnx.load(models.mlp(rows="n"))
     onnx.save(model, "mlp.onnx", save_as_external_data=True, location="weights.bin")
     models.samples("data", x=[models.normal(1, n, 64) for n in (2, 4)])
@@ -122,8 +143,7 @@ def test_machines_of_one_kind_share_the_cases_and_files_travel_once(cli, cluster
     assert (mistake.code, "no dynamic dimension 'rows'" in mistake.stderr) == (2, True)
 
 
-def test_compared_files_keep_their_names_on_a_worker(cli, cluster):
-    cluster.add_worker("a")
+def check_that_compared_files_keep_their_names(cli, cluster):
     files = forms()[::2]
     flags = "--reference", files[0], "--dim", "rows=2", "-t", "ort:cpu", *CASE
     rows = cli("run", *files, "--cluster", cluster.address(), *flags).json["cases"]
@@ -131,10 +151,17 @@ def test_compared_files_keep_their_names_on_a_worker(cli, cluster):
     assert found == [(files[0], "reference", "fp32"), (files[1], "compared", "int8-weights")]
 
 
-@pytest.mark.parametrize("has_sibling", [True, False])
-def test_a_lost_worker_costs_only_its_unfinished_cases(cli, faulty_backend, cluster, has_sibling):
+def test_a_lost_worker_costs_only_its_unfinished_cases(cli, faulty_backend, cluster):
     """Only the workers with the third-party backend on their path have its target."""
+    for name, target in ("first", "faulty:sleep"), ("second", "faulty:stall"):
+        Path(f"{name}.toml").write_text(f'model = "{models.mlp()}"\ntargets = "{target}"')
+    cluster.add_worker("a"), cluster.add_worker("b"), cluster.add_worker("c", PYTHONPATH="")
+    check_the_loss_of_a_worker(cli, cluster, has_sibling=True)
+    shutil.rmtree("results"), Path("stalled").unlink()
+    check_the_loss_of_a_worker(cli, cluster, has_sibling=False)
 
+
+def check_the_loss_of_a_worker(cli, cluster, has_sibling):
     def kill_the_stalled_worker():
         wait_for(Path("stalled").exists)
         wait_for(lambda: any(b'"kind":"case"' in f.read_bytes() for f in Path().glob("results/*l")))
@@ -147,9 +174,6 @@ def test_a_lost_worker_costs_only_its_unfinished_cases(cli, faulty_backend, clus
         cluster.processes[name].kill()
         return name
 
-    cluster.add_worker("a"), cluster.add_worker("b", **{} if has_sibling else {"PYTHONPATH": ""})
-    for name, target in ("first", "faulty:sleep"), ("second", "faulty:stall"):
-        Path(f"{name}.toml").write_text(f'model = "{models.mlp()}"\ntargets = "{target}"')
     Path("stall").touch()
     with ThreadPoolExecutor() as threads:
         stalled = threads.submit(kill_the_stalled_worker)
@@ -161,29 +185,21 @@ def test_a_lost_worker_costs_only_its_unfinished_cases(cli, faulty_backend, clus
     assert bool(runs()[stalled.result()].handed_over) == has_sibling
 
 
-@pytest.mark.parametrize("has_plugin", [True, False])
-def test_a_worker_may_lack_a_plugins_format(cli, install_plugin, cluster, has_plugin):
+def test_a_worker_may_lack_a_plugins_format(cli, install_plugin, cluster):
     install_plugin("[backbench.backends]\nown = own_format:OwnBackend\n")
     cluster.add_worker("a", PYTHONPATH="")
-    if has_plugin:
-        cluster.add_worker("b")
     shutil.copyfile(models.mlp(), "own.tflite")
     Path("own.toml").write_text('model = "own.tflite"\naccuracy.own-int4.min_cosine = 0.9')
     Path("plain.toml").write_text('model = "mlp.onnx"\ntargets = "ort:cpu"')
-    done = cli("run", "own.toml", "plain.toml", "--cluster", cluster.address(), *CASE)
-    assert (done.code, "is left out" in done.stderr) == (0, False)
-    assert sorted((row["scenario"], row["status"]) for row in done.json["cases"]) == [
-        ("own", "ok" if has_plugin else "skipped"),
-        ("plain", "ok"),
-    ]
 
+    def statuses():
+        done = cli("run", "own.toml", "plain.toml", "--cluster", cluster.address(), *CASE)
+        assert (done.code, "is left out" in done.stderr) == (0, False)
+        return sorted((row["scenario"], row["status"]) for row in done.json["cases"])
 
-def test_a_client_without_the_clusters_certificate_is_refused(cli, cluster):
-    assert "no usable worker" in cli("run", models.mlp(), "--cluster", cluster.address()).stderr
-    trustme.CA().issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("other.pem")
-    with dask.config.set({"distributed.comm.tls.client.cert": "other.pem"}):
-        done = cli("run", "mlp.onnx", "--cluster", cluster.address())
-    assert (done.code, "can't reach a scheduler" in done.stderr) == (2, True)
+    assert statuses() == [("own", "skipped"), ("plain", "ok")]
+    cluster.add_worker("b")
+    assert statuses() == [("own", "ok"), ("plain", "ok")]
 
 
 def test_dask_is_needed_only_for_a_cluster(cli_process, monkeypatch):
