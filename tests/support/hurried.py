@@ -13,6 +13,7 @@ from backbench.measure import processes, stop_rules, turns
 stop_rules.StopRule.max_rounds = 3
 stop_rules.StopRule.turn_ns = 10**7
 stop_rules.StopRule.anchored = False
+stop_rules.Quick.energy_cycles = stop_rules.Budget.energy_cycles = 0
 stop_rules.StopRule.preloaded = True
 turns._ACCELERATOR_REWARM_NS = turns._ACCELERATOR_TURN_NS = 10**7
 processes._WARM_NS = 10**7

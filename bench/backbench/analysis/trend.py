@@ -217,6 +217,7 @@ def _change(results: list[PastResult], start: int) -> ChangePoint:
         verdict="regressed",
         timing=row.timing,
         device_kind=row.device_kind,
+        energy_is_modelled=row.energy_is_modelled,
         run_id=run.run_id,
         started=run.started,
         previous_run_id=earlier.run_id,

@@ -100,6 +100,7 @@ class ChangePoint(Record):
     verdict: Literal["regressed", "improved"]
     timing: TimingName | None
     device_kind: str | None
+    energy_is_modelled: bool | None = None
     run_id: str
     """The first run at the new level."""
     started: str

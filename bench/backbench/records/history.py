@@ -41,6 +41,7 @@ class ShortRow:
     ran_device: str | None = None
     ran_precision: str | None = None
     device_kind: str | None = None
+    energy_is_modelled: bool | None = None
     model_hash: str | None = None
     runtime_version: str | None = None
     reference: str | None = None

@@ -14,6 +14,7 @@ from backbench.backends.catalog import installed
 from backbench.files import write_json, write_text
 from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
+from backbench.records.history import ShortRow
 from backbench.records.metrics import FIRST_TOKEN, LATENCY, MAX_RATE, METRICS, PER_TOKEN, THROUGHPUT
 from backbench.records.row import caveats
 from backbench.report.comparison import clip
@@ -41,16 +42,17 @@ def _commits(change: ChangePoint) -> str:
     return f"none: both at {after[:10]}" if before == after else f"{before[:10]}..{after[:10]}"
 
 
-def _caveats(metric_name: str, timing: str | None, device_kind: str | None) -> str:
+def _caveats(metric_name: str, of: ChangePoint | ShortRow) -> str:
     """Label a metric's figures. Those that follow from the outputs are never estimates."""
-    of_outputs = any(m.name == metric_name and m.follows_outputs for m in METRICS)
-    return caveats(None if of_outputs else timing, device_kind)
+    named = [metric for metric in METRICS if metric.name == metric_name]
+    timing = None if any(metric.follows_outputs for metric in named) else of.timing
+    return caveats(timing, of.device_kind) + "".join(metric.caveat(of) for metric in named)
 
 
 def _levels(change: ChangePoint) -> str:
     if change.reason:
         return clip(change.reason)
-    label = _caveats(change.metric, change.timing, change.device_kind) + _cached(change.cache_hit)
+    label = _caveats(change.metric, change) + _cached(change.cache_hit)
     return f"{wording.number(change.before)} → {wording.number(change.after)} {change.unit}{label}"
 
 
@@ -111,7 +113,7 @@ class Chart:
             return "".join(f"M{x(at)} {y(float(logs[at]))}h0" for at in _kept(logs))
 
         row, name = track.results[-1].row, track.metric.name
-        label = _caveats(name, row.timing, row.device_kind) + _cached(track.is_cached)
+        label = _caveats(name, row) + _cached(track.is_cached)
         self.title = f"{name}, {track.metric.unit}{label}"
         self.colour = installed().colour_of(row.precision).replace("#000000", "var(--ink)")
         self.dates = track.results[0].run.started[:10], track.results[-1].run.started[:10]

@@ -20,6 +20,7 @@ from backbench_runners.onnxruntime.decoder import appends_in_place, open_decoder
 from backbench_runners.onnxruntime.gpu_calls import GpuCall
 from backbench_runners.onnxruntime.kernels import kernels, operations, steps
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
+from backbench_runners.sensors.gpus import Gpu
 
 _SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
 _SWITCHES = ("enable_cpu_mem_arena", "enable_mem_pattern")  # attributes of SessionOptions
@@ -145,6 +146,9 @@ class OnnxRuntimeRunner(protocol.Runner):
 
     def outputs(self, result: Any) -> protocol.Outputs:
         return dict(zip(self._spec.output_names, map(raw_outputs.read, result), strict=True))
+
+    def gpu(self) -> Gpu | None:
+        return Monitor().gpu() if self._spec.device in providers.NVIDIA else None
 
     def device_mem_mib(self) -> float | None:
         """Read the memory in use, which is the peak since the arena only grows."""

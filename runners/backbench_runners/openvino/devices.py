@@ -4,6 +4,8 @@ from typing import Any
 
 from backbench_runners.protocol import DeviceKind
 from backbench_runners.readings import MIB
+from backbench_runners.sensors.gpus import Gpu, GpuMemory
+from backbench_runners.sensors.intel import IntelGpu
 
 _DRIVERS = {
     "gpu": "an Intel GPU and its OpenCL driver (on Linux intel-opencl-icd, and the render group)",
@@ -58,6 +60,18 @@ class Devices:
         """Read what this process holds on a GPU now. `usm_host` is the host's memory."""
         in_use = self.property(device, "GPU_MEMORY_STATISTICS")
         return float(sum(size for kind, size in in_use.items() if kind != "usm_host") / MIB)
+
+    def gpu(self, device: str) -> Gpu | None:
+        if not (device.startswith("gpu") and self.is_intels(device)):
+            return None
+        return IntelGpu(f"OpenVINO's {device.removesuffix('.0')}", lambda: self._memory(device))
+
+    def _memory(self, device: str) -> GpuMemory | None:
+        total = "GPU_DEVICE_TOTAL_MEM_SIZE"
+        if self.kind(device) != "discrete" or not self.supports(device, total):
+            return None
+        total_mib = self.property(device, total) / MIB
+        return GpuMemory(total_mib=total_mib, used_mib=self.gpu_mib(device))
 
     def npu_mib(self, device: str) -> float:
         name = "NPU_DEVICE_ALLOC_MEM_SIZE"

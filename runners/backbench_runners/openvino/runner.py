@@ -16,6 +16,7 @@ from backbench_runners.openvino.decoder import HandingDecoder, OpenVinoDecoder, 
 from backbench_runners.openvino.devices import Devices
 from backbench_runners.openvino.kernels import PRECISIONS, KernelReader, reshape
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
+from backbench_runners.sensors.gpus import Gpu
 
 _HINTS = {"fp32": "f32", "fp16": "f16", "bf16": "bf16"}
 _COMPRESSED = ("int8-weights", "int4-weights")
@@ -213,6 +214,9 @@ class OpenVinoRunner(protocol.Runner):
 
     def outputs(self, result: Any) -> protocol.Outputs:
         return outputs.read(self._request, self._compiled.outputs, self._spec.output_names)
+
+    def gpu(self) -> Gpu | None:
+        return self._devices.gpu(self._spec.device)
 
     def cache_hit(self) -> bool:
         return bool(self._spec.compile_cache and self._compiled.get_property("LOADED_FROM_CACHE"))

@@ -25,7 +25,7 @@ class AppleChip(Meter):
             ) from error
         try:
             self._monitor = AppleEnergyMonitor()
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             raise MeterError(f"macOS gives no energy counters here: {error}") from error
         self._fields = [name for name, mj in self._read().items() if mj is not None]
         if "cpu_total_mj" not in self._fields:
@@ -46,6 +46,6 @@ class AppleChip(Meter):
     def _read(self) -> dict[str, float | None]:
         try:
             metrics = self._monitor.get_cumulative_energy()
-        except RuntimeError as error:
+        except (RuntimeError, ValueError) as error:
             raise MeterError(f"the chip's energy counters can't be read: {error}") from error
         return {name: getattr(metrics, name) for name in _PARTS}

@@ -15,6 +15,7 @@ from backbench_runners.openvino.runner import OpenVinoRunner as Runner  # noqa: 
 SETTINGS = json.loads(os.environ.get("DOUBLE", "{}"))
 GPU = {
     "GPU_DRIVER_VERSION": "1.2",
+    "GPU_DEVICE_TOTAL_MEM_SIZE": 8 * 2**30,
     "DEVICE_ARCHITECTURE": "GPU: vendor=0x8086 arch=v12.55.8",
     "OPTIMIZATION_CAPABILITIES": ["FP32", "FP16", "INT8", "GPU_USM_MEMORY"],
     "GPU_MEMORY_STATISTICS": {"usm_device": 48 * 2**20, "usm_host": 16 * 2**20},
