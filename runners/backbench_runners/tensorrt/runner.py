@@ -12,6 +12,7 @@ from backbench_runners import protocol
 from backbench_runners.compiling import CompilingRunner, match_names
 from backbench_runners.nvml import Monitor
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
+from backbench_runners.sensors.gpus import Gpu
 from backbench_runners.tensorrt import cuda, engine, layers
 from backbench_runners.tensorrt.execution import Execution, Profiler
 from backbench_runners.tensorrt.timing_cache import TimingCache
@@ -219,6 +220,9 @@ class TensorRtRunner(CompilingRunner):
     def _outputs_of(self, execution: Execution) -> Tensors:
         tensors = execution.outputs()
         return {name: tensors[own] for name, own in self._output_names.items()}
+
+    def gpu(self) -> Gpu | None:
+        return Monitor(self._gpu.pci_bus_id).gpu()
 
     def device_mem_mib(self) -> float | None:
         """Read the memory in use, which is the peak since an engine allocates all at the start."""

@@ -20,6 +20,7 @@ import pynvml
 from cuda.bindings import driver
 
 from backbench_runners import nvml
+from backbench_runners.sensors import energy, nvidia
 from backbench_runners.tensorrt import runner
 from backbench_runners.tensorrt.engine import trt
 from backbench_runners.tensorrt.runner import TensorRtRunner as Runner  # noqa: F401
@@ -112,11 +113,24 @@ DRIVER = {
 
 
 def running_processes(gpu):
-    return [SimpleNamespace(pid=SETTINGS.get("pid", os.getpid()), usedGpuMemory=300 * 2**20)]
+    pids = [SETTINGS.get("pid", os.getpid()), *SETTINGS.get("tenants", [])]
+    return [SimpleNamespace(pid=pid, usedGpuMemory=300 * 2**20) for pid in pids]
+
+
+def memory_info(gpu):
+    return SimpleNamespace(total=16_000 * 2**20, free=SETTINGS.get("free_mib", 15_700) * 2**20)
+
+
+CLOCKS_MHZ = {pynvml.NVML_CLOCK_SM: 1500, pynvml.NVML_CLOCK_MEM: 7000}
 
 
 NVML = {
     "nvmlInit": lambda: None,
+    "nvmlDeviceGetUUID": lambda _: "GPU-0",
+    "nvmlDeviceGetMemoryInfo": memory_info,
+    "nvmlDeviceGetClockInfo": lambda _, kind: CLOCKS_MHZ[kind],
+    "nvmlDeviceGetMaxClockInfo": lambda _, kind: CLOCKS_MHZ[kind] + 600,
+    "nvmlDeviceGetCurrentClocksEventReasons": lambda _: SETTINGS.get("reasons", 0),
     "nvmlDeviceGetCount": lambda: 1,
     "nvmlDeviceGetHandleByIndex": ["gpu"].__getitem__,
     "nvmlSystemGetDriverVersion": lambda: "1.2",
@@ -299,6 +313,7 @@ assert DRIVER.keys() <= set(dir(driver)) and NVML.keys() <= set(dir(pynvml))
 for name, act in DRIVER.items():
     setattr(driver, name, lambda *values, act=act: (driver.CUresult.CUDA_SUCCESS, act(*values)))
 vars(pynvml).update(NVML)
+nvidia._Board.step_s, energy._BUSY_S, energy._IDLE_S, energy._SETTLE_S = 0.001, 0.01, 0, 0
 # Its clock and its energy counter are exact, so they need no long readings.
 nvml._WARM_NS, nvml._ENERGY_NS, runner._STAGE_CALLS = 0, 100 * 10**6, 5
 trt.Runtime, trt.Builder, trt.OnnxParser = Runtime, Builder, Parser
