@@ -81,6 +81,19 @@ def checkpoints(session: nox.Session) -> None:
     _pytest(session, "tests/checkpoints", *session.posargs)
 
 
+@nox.session
+def arm(session: nox.Session) -> None:
+    """Check the answers and the read-back on an emulated Arm CPU. Arguments go to pytest.
+
+    It needs Linux, qemu-user-static and micromamba.
+    """
+    _install_project(session, *_group("tests"), compiles=False)
+    folder = session.cache_dir.absolute() / "arm"
+    session.run("python", "tests/support/arm_python.py", str(folder))
+    session.env["ARM_PYTHON"] = str(folder / "python")
+    _pytest(session, "--numprocesses=2", "--dist=loadgroup", "tests/arm", *session.posargs)
+
+
 def _pytest(session: nox.Session, *arguments: str) -> None:
     # The tests start hundreds of processes, and each would compile the source again.
     session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})

@@ -25,6 +25,8 @@ _NEEDED: dict[str, dict[str, tuple[str, ...]]] = {
     "arm": {"bf16": ("bf16",), "fp16": ("asimdhp",)},
 }
 _FAMILIES = {"x86_64": "x86", "amd64": "x86", "aarch64": "arm", "arm64": "arm"}
+_CPUINFO_KEYS = {"x86": "flags", "arm": "Features"}
+_AT_HWCAP, _AT_HWCAP2 = 16, 26
 _MACOS_NAMES = {"bf16": b"hw.optional.arm.FEAT_BF16", "asimdhp": b"hw.optional.neon_fp16"}
 _WINDOWS_CODES = {"asimdhp": 67, "bf16": 68}  # for IsProcessorFeaturePresent
 _ISA_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
@@ -76,9 +78,11 @@ def missing_from_openvino(
 
 @functools.cache
 def of_this_cpu() -> Flags:
-    if not (family := _FAMILIES.get(platform.machine().casefold())):
+    if not (family := family_of(platform.machine())):
         return {}
-    if found := from_cpuinfo(family, _cpuinfo()):
+    if family == "arm" and sys.platform == "linux":  # an emulator may show the host's cpuinfo
+        return from_hwcaps(*map(_auxiliary_value, (_AT_HWCAP, _AT_HWCAP2)))
+    if found := from_cpuinfo(family, cpuinfo()):
         return found
     if family == "x86":
         return from_numpy(_numpy_features())
@@ -91,11 +95,25 @@ def of_this_cpu() -> Flags:
     return {}
 
 
+def family_of(machine: str) -> str | None:
+    return _FAMILIES.get(machine.casefold())
+
+
+def listed_in(family: str, text: str) -> list[str] | None:
+    """List the flags in the text of /proc/cpuinfo. None if it is not of this family's CPU."""
+    line = re.search(rf"^{_CPUINFO_KEYS[family]}\s*:(.+)", text, re.MULTILINE)
+    return sorted(line[1].split()) if line else None
+
+
+def from_hwcaps(first: int, second: int) -> Flags:
+    """Read an Arm CPU's flags from the two words of capabilities that Linux gives a process."""
+    return {"asimdhp": bool(first >> 10 & 1), "bf16": bool(second >> 14 & 1)}
+
+
 def from_cpuinfo(family: str, text: str) -> Flags:
     """Read the flags from the text of /proc/cpuinfo."""
-    if not (line := re.search(r"^(?:flags|Features)\s*:(.+)", text, re.MULTILINE)):
+    if not (present := listed_in(family, text)):
         return {}
-    present = line[1].split()
     return {flag: flag in present for needed in _NEEDED[family].values() for flag in needed}
 
 
@@ -110,7 +128,13 @@ def from_numpy(features: Mapping[str, bool]) -> Flags:
     return found
 
 
-def _cpuinfo() -> str:
+def _auxiliary_value(kind: int) -> int:
+    read = ctypes.CDLL(None).getauxval
+    read.restype = ctypes.c_ulong
+    return int(read(ctypes.c_ulong(kind)))
+
+
+def cpuinfo() -> str:
     try:
         with Path("/proc/cpuinfo").open(encoding="utf-8", errors="replace") as file:
             return file.read(16_384)  # which holds the first core

@@ -22,7 +22,7 @@ OPEN_SIZE = 2**31 - 1
 """In `max_shapes`: an axis whose size only a run can tell, and that has no known bound."""
 ANY_DEVICE = "all"
 """The device of a target that lets its runtime choose. Work on any device then ran as asked."""
-DeviceKind = Literal["integrated", "discrete", "software"]
+DeviceKind = Literal["integrated", "discrete", "software", "emulated"]
 
 
 class UnsupportedError(Exception):

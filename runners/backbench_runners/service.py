@@ -8,7 +8,7 @@ from pathlib import Path
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, cast
 
-from backbench_runners import protocol
+from backbench_runners import cpu_facts, protocol
 from backbench_runners.assemblies import AssemblyRunner, AssemblySpec
 from backbench_runners.compiling import CompilingRunner, as_type
 from backbench_runners.output_parts import flatten
@@ -37,6 +37,8 @@ class RuntimeFacts:
     """Whether the runner has a `bind_decoder` of its own."""
     named_only: list[str] = field(default_factory=list)
     """The devices that are measured only if a target names them."""
+    cpu: cpu_facts.CpuFacts = field(default_factory=cpu_facts.of_this_process)
+    """That of the worker, which is where these facts are made."""
 
 
 @dataclass(frozen=True)
@@ -205,4 +207,11 @@ class RunnerService:
         resets_state = isinstance(self._call, protocol.StatefulCall)
         del self._call  # so that a runner which loads again can free its model
         self._take_turn = None
-        return replace(self._runner.placement(self._inputs), resets_state=resets_state)
+        found = replace(self._runner.placement(self._inputs), resets_state=resets_state)
+        return _as_emulated(found) if cpu_facts.of_this_process().is_emulated else found
+
+
+def _as_emulated(placement: protocol.Placement) -> protocol.Placement:
+    """Mark a model and its parts. Even on a real GPU, the host's share of a call is emulated."""
+    parts = placement.parts and {name: _as_emulated(one) for name, one in placement.parts.items()}
+    return replace(placement, device_kind="emulated", parts=parts)

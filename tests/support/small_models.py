@@ -91,6 +91,32 @@ def cnn(path="cnn.onnx", opset=17):
     return save(path, text, opset, **weights)
 
 
+def inverted_residual(path="inverted_residual.onnx"):
+    """Make a MobileNet's stem and block, in which some convolutions read negative values."""
+    text = """block (float[1, 3, 16, 16] x) => (float[1, 10] y) {
+        a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, stem, wide)   b = Relu(a)
+        c = Conv(b, squeeze, narrow)
+        d = Conv(c, expand, wide)   e = Clip(d, zero, six)
+        f = Conv<pads = [1, 1, 1, 1], group = 32>(e, depthwise, wide)   g = Clip(f, zero, six)
+        h = Conv(g, project, narrow)   i = Add(h, c)
+        j = Conv(i, head)   k = Relu(j)
+        l = GlobalAveragePool(k)   m = Flatten(l)   y = Gemm<transB = 1>(m, classes)
+    }"""
+    shapes = {
+        "stem": (32, 3, 3, 3),
+        "squeeze": (24, 32, 1, 1),
+        "expand": (32, 24, 1, 1),
+        "depthwise": (32, 1, 3, 3),
+        "project": (24, 32, 1, 1),
+        "head": (32, 24, 1, 1),
+        "classes": (10, 32),
+        "wide": (32,),
+        "narrow": (24,),
+    }
+    weights = {n: normal(*s, seed=i, scale=0.2) for i, (n, s) in enumerate(shapes.items())}
+    return save(path, text, zero=np.float32(0), six=np.float32(6), **weights)
+
+
 def embedding(path="embedding.onnx"):
     text = """embedding (int64[1, seq] ids, int64[1, seq] attention_mask) => (float[1, seq, 8] y) {
         rows = Gather(table, ids)

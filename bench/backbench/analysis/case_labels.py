@@ -7,7 +7,7 @@ from backbench.records.row import Row
 def target_label(row: Row, variant: str, show_threads: bool) -> str:
     has_threads = show_threads and row.threads and not row.is_estimated
     threads = f"threads={row.threads}" if has_threads else None
-    software = "software" if row.is_software else None
+    software = row.device_kind if row.is_software else None
     details = ",".join(filter(None, (software, variant, threads)))
     return f"{row.target} [{details}]" if details else row.target
 

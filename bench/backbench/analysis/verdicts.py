@@ -173,7 +173,9 @@ def _of_samples(
     found = Evidence(_exact(*values)) if is_exact or metric.is_exact else evidence(metric)
     stages = stage_changes.between(pair.base, pair.head, found.ratio) if metric is LATENCY else []
     values = found.figures or values
-    software = "a software adapter ran it" if base.is_software or head.is_software else None
+    software = next(
+        (f"{row.software_noun} ran it" for row in (head, base) if row.is_software), None
+    )
     modelled = "the figures are modelled" if metric.caveat(base) or metric.caveat(head) else None
     disturbed = pair.gpu_warning if metric.follows_anchor else None
     return _judged(pair, metric, values, found.ratio, thresholds).replace(

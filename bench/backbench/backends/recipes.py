@@ -10,7 +10,6 @@ from backbench.backends.workspace import Artifact, Workspace
 from backbench.errors import CaseError
 from backbench.files import content_key
 from backbench.machine import int8_saturates, usable_cores
-from backbench.models.cache import Cache
 from backbench.models.convert.int8_settings import Int8Settings
 from backbench.models.model import Model
 from backbench.models.padding_masks import padding_of
@@ -25,7 +24,8 @@ if TYPE_CHECKING:
 _CONVERTER: "Service[ConvertService]" = Service("backbench.models.convert.service:ConvertService")
 # Raise this when a conversion's output changes, so that old entries are not reused.
 _REVISION = 2
-INT8_RECIPES = ("int8-asymmetric", "int8-symmetric")
+SIGNED_CONVOLUTIONS = "int8-signed-convolutions"
+INT8_RECIPES = ("int8-asymmetric", "int8-symmetric", SIGNED_CONVOLUTIONS)
 TENSORRT_RECIPES = ("int8-tensorrt", "fp8-tensorrt")
 CALIBRATED_RECIPES = (*INT8_RECIPES, *TENSORRT_RECIPES)
 # For each 16-bit precision: its description, and its size as a share of the source's.
@@ -155,15 +155,21 @@ def part_of_calibration(case: Case, most: int) -> tuple[Sequence[Sample], str]:
     return samples, describe_calibration(replace(case, calibration=samples))
 
 
-def int8_weight_bits(case: Case, cache: Cache) -> int:
+def int8_weight_bits(case: Case, workspace: Workspace) -> int:
     """Choose 7 bits on a CPU whose int8 instructions would saturate with 8."""
-    return 7 if device_of(case.target) == "cpu" and int8_saturates(cache) else 8
+    if device_of(case.target) != "cpu":
+        return 8
+    other = workspace.other_cpu(case.target)
+    if (saturates := other.int8_saturates if other else None) is None:
+        saturates = int8_saturates(workspace.cache)
+    return 7 if saturates else 8
 
 
 def _quantized(case: Case, recipe: str, workspace: Workspace) -> Conversion:
     precision, for_tensorrt = recipe.partition("-")[0], recipe in TENSORRT_RECIPES
-    symmetric = recipe != "int8-asymmetric"
-    origin, bits = describe_calibration(case), int8_weight_bits(case, workspace.cache)
+    signs = recipe == SIGNED_CONVOLUTIONS
+    symmetric = recipe != "int8-asymmetric" and not signs
+    origin, bits = describe_calibration(case), int8_weight_bits(case, workspace)
     converter, keys = workspace.helpers.converter(_CONVERTER), [s.key for s in case.calibration]
     try:
         settings = Int8Settings.of(case.recipe.settings)
@@ -191,10 +197,11 @@ def _quantized(case: Case, recipe: str, workspace: Workspace) -> Conversion:
         if for_tensorrt:
             converter.quantize_for_tensorrt(source, destination, seen, precision, kept, chosen)
         else:
-            converter.to_int8(source, destination, seen, symmetric, bits, kept, chosen)
+            converter.to_int8(source, destination, seen, symmetric, bits, kept, chosen, signs)
 
     activations = f"symmetric {precision}" if symmetric else "asymmetric uint8"
     parts = [f"{activations} activations", f"{bits}-bit weights per channel"]
+    parts += ["int8 around convolutions of signed values"] if signs else []
     parts += ["placed for TensorRT's fusions", "the rest in fp16"] if for_tensorrt else []
     text = with_float_layers(", ".join([*parts, *settings.describe(), origin]), kept)
     depends_on = [keys, kept] if kept else keys

@@ -9,6 +9,7 @@ from typing import Protocol, TypeVar
 from backbench.errors import CaseError
 from backbench.models.cache import Cache
 from backbench.scenario.cases import Sample
+from backbench_runners.cpu_facts import CpuFacts, of_this_process
 from backbench_runners.service import RunnerService
 from backbench_runners.tensor_files import write_tensors
 from backbench_runners.worker import Service
@@ -70,6 +71,8 @@ class Workspace:
     limits: Limits = DEFAULT_LIMITS
     activity: Callable[[str], None] = lambda text: None
     """Tells the user what is going on."""
+    cpu_of: Callable[[str], CpuFacts] = lambda target: of_this_process()
+    """Gives the CPU of a target's workers, which `--python` can make another than this one."""
     _failures: dict[str, CaseError] = field(default_factory=dict)
 
     def entry(self, kind: str, key: str, label: str, build: Callable[[Path], None]) -> Path:
@@ -82,6 +85,11 @@ class Workspace:
         except CaseError as error:
             self._failures[key] = error
             raise
+
+    def other_cpu(self, target: str) -> CpuFacts | None:
+        """Give the CPU of a target's workers, if it is not this process's."""
+        cpu = self.cpu_of(target)
+        return None if cpu == of_this_process() else cpu
 
     def sample_file(self, sample: Sample) -> Path:
         path = self.scratch / f"sample-{sample.key[:24]}.npz"

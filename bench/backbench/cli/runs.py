@@ -70,7 +70,7 @@ class ProgressBar(Progress):
         if row.status != "skipped":
             outcome = latency_text(row) if row.latency_ms else row.reason or "not timed"
             if row.is_software:
-                outcome = f"{outcome} on a software adapter"
+                outcome = f"{outcome} on {row.software_noun}"
             self._log(f"[{task.completed}/{task.total}] {row.case_id}: {row.status}, {outcome}")
 
     def _log(self, text: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from backbench.measure import readback
 from backbench.measure.assembling import naming_part, of_each_part
 from backbench.measure.forms import PreparedPart
-from backbench.records.row import ReadBack, Status
+from backbench.records.row import SOFTWARE_KINDS, ReadBack, Status
 from backbench.scenario.cases import Case
 from backbench.scenario.parts import part_cases
 from backbench_runners.macs import total_macs
@@ -51,9 +51,8 @@ def merged(
             "threads": max(filter(None, (ran.threads for ran in parts.values())), default=None),
             "device_name": of_each_part(names) or None,
             # A device that is only software makes the whole's time say nothing of hardware.
-            "device_kind": "software"
-            if "software" in kinds
-            else _most({name: ran.device_kind for name, ran in parts.items()}, weights),
+            "device_kind": next((kind for kind in SOFTWARE_KINDS if kind in kinds), None)
+            or _most({name: ran.device_kind for name, ran in parts.items()}, weights),
             "fallback_nodes": None if elsewhere is None else len(elsewhere),
             "fallback_ops": readback.by_type(elsewhere) if elsewhere else None,
             "runtime_warning": "; ".join(warnings) or None,

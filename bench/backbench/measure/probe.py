@@ -5,7 +5,7 @@ import logging
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ParamSpec, TypeVar, cast
 
@@ -22,6 +22,7 @@ from backbench.scenario.loading import LoadedScenario
 from backbench.scenario.plan import Plan, Planner
 from backbench.services import StartService
 from backbench.targets import backend_of, device_of
+from backbench_runners.cpu_facts import CpuFacts, of_this_process
 from backbench_runners.protocol import Interface, LoadSpec
 from backbench_runners.service import RunnerService, RuntimeFacts
 from backbench_runners.tensor_files import write_tensors
@@ -71,7 +72,7 @@ class Probe:
     """
 
     def __init__(self, workspace: Workspace, selection: Selection) -> None:
-        self.workspace, self.selection = workspace, selection
+        self.workspace, self.selection = replace(workspace, cpu_of=self._cpu_of), selection
         self.answers: dict[tuple[object, ...], object] = {}
         self._pythons, self._python = selection.pythons, selection.python or sys.executable
 
@@ -168,6 +169,11 @@ class Probe:
                 ask(target, precision)
                 found.append(precision)
         return found
+
+    def _cpu_of(self, target: str) -> CpuFacts:
+        if self._python_of(target) == sys.executable:
+            return of_this_process()
+        return self.runtime(target).facts.cpu
 
     def _python_of(self, target: str) -> str:
         return self._pythons.get(target, self._python)

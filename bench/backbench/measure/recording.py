@@ -30,6 +30,8 @@ def describe_run(plans: list[Plan], selection: Selection, probe: Probe, run_id: 
             devices[target] = runtime.facts.devices[device_of(target)]
             if runtime.python != sys.executable or backend_of(target) not in versions:
                 versions[target] = runtime.facts.version
+            if cpu := probe.workspace.other_cpu(target):
+                versions[f"{target} CPU"] = cpu.label
             if device_of(target) != "cpu" and (driver := probe.driver(target)):
                 versions[f"{target} driver"] = driver
     return Header(

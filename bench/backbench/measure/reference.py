@@ -1,7 +1,7 @@
 """Computes the outputs that accuracy is judged against: what the model's file says, in fp32."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -135,6 +135,7 @@ class References:
         ]
         identity = (model.digest, *runtimes, hardware_id(workspace.cache), _sample_keys(case))
         settings: list[object] = [one.options.options for one in files]
+        settings += [asdict(cpu) for one in files if (cpu := workspace.other_cpu(one.target))]
         # An assembly's wiring follows from the shapes, which its samples need not have.
         if model.assembly and not case.samples[0].has_own_shape:
             settings.append(case.point.shapes)

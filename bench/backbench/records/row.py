@@ -12,6 +12,8 @@ from backbench.wording import TOO_FEW, is_too_wide, number
 StatusName = Literal["ok", "inaccurate", "skipped", "failed"]
 TimingName = Literal["measured", "estimated"]
 FileRole = Literal["reference", "compared", "converted"]
+SOFTWARE_KINDS = {"software": "software adapter", "emulated": "emulated CPU"}
+"""The kinds of device that are only programs, each with the label of its figures."""
 
 
 class OfCase(Record):
@@ -243,8 +245,13 @@ class Row(
 
     @property
     def is_software(self) -> bool:
-        """Whether the "device" was a program on the CPU, whose times say nothing of a GPU's."""
-        return self.device_kind == "software"
+        """Whether the "device" was a program, whose times say nothing of real hardware's."""
+        return self.device_kind in SOFTWARE_KINDS
+
+    @property
+    def software_noun(self) -> str:
+        """What to call its device, if that is software."""
+        return "an emulated CPU" if self.device_kind == "emulated" else "a software adapter"
 
     @property
     def lacks_task_score(self) -> bool:
@@ -273,4 +280,4 @@ class Row(
 def caveats(timing: str | None, device_kind: str | None = None) -> str:
     """Return the labels that must follow a figure which was not measured on real hardware."""
     estimated = " (estimated)" if timing == "estimated" else ""
-    return estimated + (" (software adapter)" if device_kind == "software" else "")
+    return estimated + (f" ({label})" if (label := SOFTWARE_KINDS.get(device_kind or "")) else "")

@@ -38,7 +38,8 @@ class Answer:
 def answer(scenario: str, ranking: Ranking) -> Answer:
     cases = [case for case in ranking.cases if not case.row.is_software]
     if not cases:
-        note = "Only a software adapter ran, and its times say nothing of a GPU's."
+        nouns = " and ".join(sorted({case.row.software_noun for case in ranking.cases}))
+        note = f"Only {nouns or 'software'} ran, whose times say nothing of real hardware's."
         return Answer(scenario=scenario, shape=ranking.shape, notes=[note])
     measured = [case for case in cases if not case.row.is_estimated]
     estimated = [case for case in cases if case.row.is_estimated]

@@ -145,7 +145,7 @@ def _tail(row: Row) -> str:
 def _but(case: ArrivalCase) -> str:
     """Say what, other than its times, keeps a case from being recommended."""
     if case.row.is_software:
-        return ", but it ran on a software adapter"
+        return f", but it ran on {case.row.software_noun}"
     if case.row.status != "ok":
         return ", but it misses the gate"
     if not case.row.is_trusted:

@@ -224,7 +224,8 @@ def caveats(cases: list[RankedCase]) -> list[str]:
     for case in cases:
         row = case.row
         if row.is_software:
-            remarks["a software adapter, whose times say nothing of a GPU's"].append(case.label)
+            remark = f"{row.software_noun}, whose times say nothing of real hardware's"
+            remarks[remark].append(case.label)
         if arithmetic := storage_notes.of_arithmetic(row):
             remarks[arithmetic].append(case.label)
         if row.gpu_warning:

@@ -94,7 +94,7 @@ def _device(row: Row) -> str:
 
 
 def _target(row: Row) -> str:
-    return f"{row.target} (software)" if row.is_software else row.target
+    return f"{row.target} ({row.device_kind})" if row.is_software else row.target
 
 
 def setting_text(row: Row) -> str:

@@ -98,7 +98,7 @@ def _scope(choices: Choices, case: Case) -> _Scope:
 def _to_dynamic(choices: Choices, case: Case, workspace: Workspace) -> Conversion:
     # ConvInteger takes unsigned weights in every version, and their products never saturate.
     convolutions = is_convolutional(case)
-    bits = 8 if convolutions else recipes.int8_weight_bits(case, workspace.cache)
+    bits = 8 if convolutions else recipes.int8_weight_bits(case, workspace)
     layers = (
         "uint8 weights, convolutions too" if convolutions else f"{bits}-bit weights per channel"
     )
@@ -116,7 +116,7 @@ def _to_dynamic(choices: Choices, case: Case, workspace: Workspace) -> Conversio
 
 def _to_balanced(choices: Choices, case: Case, workspace: Workspace) -> Conversion:
     converter = workspace.helpers.converter(_CONVERTER)
-    saturates = recipes.int8_weight_bits(case, workspace.cache) == 7
+    saturates = recipes.int8_weight_bits(case, workspace) == 7
     parts = [f"uint8 activations per {'row' if choices.per_row else 'call'}"]
     if choices.rotation:
         parts.append(f"rotated in blocks of {choices.rotation}")

@@ -31,6 +31,11 @@ class OpenVinoFormat(ModelFormat):
         return reader.inspect(path)
 
 
+def _has_convolutions(model: Model) -> bool:
+    graphs = [model.outline.graph, *model.outline.functions] if model.outline else []
+    return any(node.op_type == "Conv" for graph in graphs for node in graph.node)
+
+
 class OpenVinoBackend(Backend):
     name = "openvino"
     aliases = ("ov",)
@@ -58,6 +63,9 @@ class OpenVinoBackend(Backend):
         is_for_nncf = is_ir or case.recipe.settings.get("quantizer") == "nncf"
         if is_for_nncf and recipe in recipes.INT8_RECIPES and model.stored_precision != "int8":
             return conversions.quantized(case, workspace)
+        is_quantized_here = recipe == "int8-asymmetric" and _has_convolutions(model)
+        if is_quantized_here and offers.is_on_arm(case, workspace):
+            recipe = recipes.SIGNED_CONVOLUTIONS
         return recipes.apply(recipe, case, workspace)
 
     def vendor_times(self, timed: TimedCase) -> CallTimes:

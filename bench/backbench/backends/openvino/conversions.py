@@ -59,7 +59,7 @@ def quantized(case: Case, workspace: Workspace) -> Artifact:
         case, int(settings.get("samples", len(case.calibration)))
     )
     how = Quantization(
-        bits=recipes.int8_weight_bits(case, workspace.cache),
+        bits=recipes.int8_weight_bits(case, workspace),
         preset=str(settings.get("preset", "mixed")),
         float_layers=sorted(case.recipe.float_layers),
     )

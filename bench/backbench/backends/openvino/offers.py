@@ -1,7 +1,6 @@
 """The recipes and the settings that OpenVINO offers to a search."""
 
 import os
-import platform
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
@@ -40,7 +39,7 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
     own = [] if case.decoder else static_candidates(case, workspace)
     nncf = _nncf(case, has_products)
     if case.decoder:  # a one-token step is bound by reading the weights
-        dynamic = _dynamic(replace(case, calibration=()))
+        dynamic = _dynamic(replace(case, calibration=()), workspace)
         head = tuple(head_layers(case.model, case.decoder.logits))  # NNCF gives it 8 bits
         int4 = partial(compress, precision="int4-weights", wider_layers=head)
         found = [
@@ -48,7 +47,7 @@ def candidates(case: Case, workspace: Workspace) -> list[Candidate]:
             *(int4(name="group=128", recipe=coarse), int4(), bf16, *dynamic[1:], fp16),
         ]
     elif has_products:
-        dynamic = _dynamic(case)
+        dynamic = _dynamic(case, workspace)
         found = [
             *(*dynamic[:1], *own[:1], bf16, *dynamic[1:2], *own[1:2]),
             compress(precision="int8-weights"),
@@ -104,15 +103,19 @@ def _nncf(case: Case, has_products: bool) -> list[Candidate]:
     return [replace(int8, name="nncf", recipe=recipe, rounding=rounding)]
 
 
-def _dynamic(case: Case) -> list[Candidate]:
+def is_on_arm(case: Case, workspace: Workspace) -> bool:
+    return device_of(case.target) == "cpu" and workspace.cpu_of(case.target).family == "arm"
+
+
+def _dynamic(case: Case, workspace: Workspace) -> list[Candidate]:
     """Offer dynamic quantization. A larger group is faster, and smoothing makes up its error."""
     plain = Candidate(
         target=case.target, precision="int8-dynamic", can_mix=True, effort=_COMPRESSING
     )
     smoothed = replace(plain, name="smoothed", recipe=_SMOOTHED, effort=_SMOOTHING)
     best = smoothed if case.calibration else plain
-    is_arm = platform.machine().casefold() in ("aarch64", "arm64")  # whose group is a whole row
-    if _GROUP_SIZE in case.options.options or (is_arm and device_of(case.target) == "cpu"):
+    # On Arm, the group is always a whole row.
+    if _GROUP_SIZE in case.options.options or is_on_arm(case, workspace):
         return [smoothed, plain] if case.calibration else [plain]
     groups = (Setting(name=f"group={n}", options={_GROUP_SIZE: str(n)}) for n in (128, 64))
     return [*map(best.with_setting, groups), plain]

@@ -20,7 +20,7 @@ from backbench.measure.preparation import Preparer
 from backbench.measure.probe import Probe, open_probe
 from backbench.records import store
 from backbench.records.profiles import OperatorProfile
-from backbench.records.row import OfRun
+from backbench.records.row import SOFTWARE_KINDS, OfRun
 from backbench.records.schema import Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import Plan, cases_of
@@ -120,7 +120,7 @@ def _with_extras(done: operators.Profiled, extras: Extras, probe: Probe) -> Oper
             inputs = probe.workspace.sample_file(case.samples[0])
             memory = watch_footprint(loadable, inputs, probe.workspace.limits)
             found = found.replace(footprint=memory if memory.times_ms else None)
-    if found.ops and extras.roofline and found.device_kind != "software":
+    if found.ops and extras.roofline and found.device_kind not in SOFTWARE_KINDS:
         found = found.replace(roof=operators.find_roof(case, found, probe))
     can_tell = found.ops or found.reason_code == "nan" or case.precision in ("fp16", "bf16")
     if extras.accuracy and can_tell:

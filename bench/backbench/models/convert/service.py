@@ -19,6 +19,7 @@ from backbench.models.convert import (
 from backbench.models.convert.float_layers import follow_names
 from backbench.models.convert.int8_layers import needs_folding
 from backbench.models.convert.int8_settings import Int8Settings
+from backbench.models.convert.int8_signed import sign_convolutions
 from backbench.models.convert.int8_statistics import Statistics
 from backbench.stats.padding import Padding, PositionAxes
 from backbench_runners.service import read_tensors
@@ -97,6 +98,7 @@ class ConvertService:
         weight_bits: int,
         float_layers: list[str] | None = None,
         settings: dict[str, Any] | None = None,
+        signs_convolutions: bool = False,
     ) -> None:
         opset = int8.PER_CHANNEL_OPSET
         model, folder, kept = _load_calibrated(source, calibrated, opset, float_layers or [])
@@ -111,6 +113,8 @@ class ConvertService:
             settings=Int8Settings.of(settings or {}),
             float_layers=kept,
         ).apply()
+        if signs_convolutions:
+            sign_convolutions(model.graph)
         writer.save(model, folder)
 
     def quantize_for_tensorrt(
