@@ -30,7 +30,10 @@ def judged(base: Row, head: Row, like_machines: bool) -> tuple[Verdict, str | No
         if before and now and before != now:
             return "regressed", f"its real {what} changed from {before} to {now}"
     if head.is_software and not base.is_software:
-        return "regressed", f"its real device changed from {base.device_name} to a software adapter"
+        return (
+            "regressed",
+            f"its real device changed from {base.device_name} to {head.software_noun}",
+        )
     if is_overloaded(head) and base.latency_ms is not None:
         return "regressed", f"base kept up, and head did not: {head.reason}"
     if base.status != head.status:
