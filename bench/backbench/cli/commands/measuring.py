@@ -239,8 +239,12 @@ def clear(as_json: bool = flags.JSON) -> None:
 
 
 def _show_devices(devices: list["Device"], as_json: bool) -> None:
+    from backbench.jobs.devices.listing import energy_counter
+
+    energy = energy_counter()
     if as_json:
-        print_json({"devices": [device.model_dump() for device in devices]})
+        listed = [device.model_dump() for device in devices]
+        print_json({"devices": listed, "energy": energy.model_dump()})
         return
     table = Table("target", "usable", "precisions", "device, or why not", box=None, pad_edge=False)
     for device in devices:
@@ -252,6 +256,7 @@ def _show_devices(devices: list["Device"], as_json: bool) -> None:
             style=None if device.usable else "dim",
         )
     console().print(table)
+    print(f"\nThe host's energy: {energy.source or f'not measured, since {energy.reason}'}.")
 
 
 def _show_checks(found: "Conformance", as_json: bool) -> int:

@@ -12,8 +12,11 @@ from backbench.measure.helpers import HelperPool
 from backbench.measure.probe import Probe
 from backbench.models.cache import Cache
 from backbench.records.conformance import Device
+from backbench.records.record import Record
 from backbench.records.schema import Selection
 from backbench.targets import device_of
+from backbench_runners.sensors.host import host_meter
+from backbench_runners.sensors.meters import MeterError
 
 
 def list_devices(selection: Selection) -> list[Device]:
@@ -29,6 +32,20 @@ def list_devices(selection: Selection) -> list[Device]:
             return [_describe(target, probe) for target in dict.fromkeys(targets)]
         finally:
             helpers.stop()
+
+
+class EnergyCounter(Record):
+    """The host's own counter: what it covers, or else why it can't be read, and the remedy."""
+
+    source: str | None = None
+    reason: str | None = None
+
+
+def energy_counter() -> EnergyCounter:
+    try:
+        return EnergyCounter(source=host_meter().source)
+    except MeterError as error:
+        return EnergyCounter(reason=str(error))
 
 
 def _describe(target: str, probe: Probe) -> Device:
