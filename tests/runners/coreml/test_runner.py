@@ -58,7 +58,9 @@ def test_a_run_reports_times_shares_and_what_left_the_neural_engine(measure, dou
 def test_a_case_that_ran_mostly_elsewhere_is_not_ok(measure, double):
     double("coreml", "mac", on_cpu=["linear"])
     row, anywhere = measure(small_models.mlp(), [*ANE, "coreml:all"], ["palette4-weights"])
-    assert (anywhere.status, anywhere.reason, anywhere.ran_device) == ("ok", None, "cpu")
+    # It is measured wherever it ran. Four bits miss the default gate.
+    assert (anywhere.status, anywhere.ran_device) == ("inaccurate", "cpu") and anywhere.latency_ms
+    assert 14 < small_models.mlp_sqnr_db(anywhere) < 22
     assert (anywhere.device_share, anywhere.fallback_nodes) == (1, 0)
     assert (anywhere.ane_share, anywhere.cpu_share) == pytest.approx((3 / 23, 20 / 23))
     assert (anywhere.ran_precision, anywhere.stored_weights) == ("palette4-weights", "palette4")
