@@ -28,6 +28,7 @@ WAIT_UNTIL_IDLE = "wait until idle"
 _IDLE_CHECK_S = 0.02
 _MOST_IDLE_CHECKS = 100
 _PR_SET_PDEATHSIG = 1
+_NO_ERROR_DIALOGS = 0x0001 | 0x0002  # SEM_FAILCRITICALERRORS and SEM_NOGPFAULTERRORBOX
 _OUT_OF_MEMORY = (
     *("bad_alloc", "bad allocation", "failed to allocate"),
     *("out of memory", "outofmemory", "out_of_memory", "allocation_failure"),
@@ -80,6 +81,9 @@ def serve(service_name: str) -> None:
         if not is_fork_server:  # if memory runs out, a worker is to be killed before the parent
             with contextlib.suppress(OSError):
                 Path("/proc/self/oom_score_adj").write_text("1000")
+    elif sys.platform == "win32":
+        ctypes.WinDLL("kernel32").SetErrorMode(_NO_ERROR_DIALOGS)  # a crash must wait for no click
+        signal.signal(signal.SIGBREAK, signal.SIG_IGN)  # unlike Ctrl-C, it reaches every group
     # Runtimes print to standard output, so the pipes move to descriptors of their own.
     incoming = os.fdopen(os.dup(0), encoding="utf-8")
     outgoing = os.fdopen(os.dup(1), "w", encoding="utf-8")

@@ -68,9 +68,16 @@ def alive(process):
         return False
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
-def test_an_interrupted_run_leaves_no_worker_and_resumes(cli, name):
+if sys.platform == "win32":  # a program can send Ctrl-Break to one group, but not Ctrl-C
+    INTERRUPT = signal.CTRL_BREAK_EVENT
+    INTERRUPTIBLE = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    INTERRUPT = signal.SIGINT
+    INTERRUPTIBLE = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+
+
+@pytest.mark.parametrize("how", ["interrupt", "kill"])
+def test_an_interrupted_run_leaves_no_worker_and_resumes(cli, how):
     small_models.mlp("first.onnx")
     small_models.mlp("second.onnx")
     Path("a.toml").write_text("model = 'first.onnx'\ntargets = 'onnxruntime:cpu'")
@@ -80,19 +87,22 @@ def test_an_interrupted_run_leaves_no_worker_and_resumes(cli, name):
     with subprocess.Popen(
         [sys.executable, "-P", hurried.__file__, *arguments],
         stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        encoding="utf-8",
+        **INTERRUPTIBLE,
     ) as parent:
         wait_for(Path("stalled").exists)
         workers = psutil.Process(parent.pid).children(recursive=True)
         states = [worker.status() for worker in workers]
         refused = cli(*arguments, "--resume")
-        parent.send_signal(getattr(signal, name))
+        if how == "kill":
+            parent.kill()
+        else:
+            parent.send_signal(INTERRUPT)
         said = parent.communicate()[1]
     assert psutil.STATUS_STOPPED in states
     assert refused.code == 2 and "still going" in refused.stderr
     wait_for(lambda: not any(map(alive, workers)))
-    if name == "SIGINT":
+    if how == "interrupt":
         assert parent.returncode == 130 and "--resume" in said and "Traceback" not in said
     (record,) = Path("results").glob("*.jsonl")
     before = record.read_bytes()
