@@ -1,6 +1,7 @@
 """Fills templates. In a page and in Markdown, users' text stays text."""
 
 import base64
+import functools
 import hashlib
 import re
 
@@ -18,14 +19,24 @@ class Fenced(str):
 
 
 def markdown_text(value: object) -> str:
-    text = printable(str(value))
-    if isinstance(value, Fenced):
-        return text
-    return _MARKDOWN.sub(r"\\\g<0>", _GITHUB.sub("\\g<0>\N{WORD JOINER}", text))
+    return printable(str(value)) if isinstance(value, Fenced) else _escaped(str(value))
+
+
+@functools.lru_cache(maxsize=4096)  # a comment is written again and again until it fits
+def _escaped(text: str) -> str:
+    return _MARKDOWN.sub(r"\\\g<0>", _GITHUB.sub("\\g<0>\N{WORD JOINER}", printable(text)))
 
 
 def render(name: str, **values: object) -> str:
-    is_page = name.endswith(".html")
+    environment = _environment(is_page=name.endswith(".html"))
+    # A page's policy lets this one script run, and no other.
+    script = environment.get_template("tables.js").render()
+    script_hash = _base64(hashlib.sha256(script.encode()).digest())
+    return environment.get_template(f"{name}.jinja").render(script_hash=script_hash, **values)
+
+
+@functools.cache  # it keeps the compiled templates
+def _environment(*, is_page: bool) -> jinja2.Environment:
     escape = (lambda value: printable(str(value))) if is_page else markdown_text
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -38,10 +49,7 @@ def render(name: str, **values: object) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["base64"] = _base64
-    # A page's policy lets this one script run, and no other.
-    script = environment.get_template("tables.js").render()
-    script_hash = _base64(hashlib.sha256(script.encode()).digest())
-    return environment.get_template(f"{name}.jinja").render(script_hash=script_hash, **values)
+    return environment
 
 
 def _base64(data: bytes) -> str:
