@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -33,7 +34,8 @@ _FIGURES = {
 def trend_size(folder: Path) -> Iterator[Finding]:
     for runs in 100, 1000, 10_000, 100_000:
         size_bytes = _write_history(folder / "results", runs, 100_000 // runs)
-        os.sync()  # or the writing goes on beside the reading
+        if sys.platform != "win32":
+            os.sync()  # or the writing goes on beside the reading
         seconds, mib = cost(folder, "trend")
         yield Finding(
             f"100,000 case records in {runs:,} runs ({size_bytes >> 20} MiB): 20 s and 1 GiB",

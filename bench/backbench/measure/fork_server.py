@@ -69,7 +69,8 @@ class ForkServer:
 
     def starter(self, service_name: str) -> Start:
         def start(log: IO[bytes], _token: str) -> _Forked:
-            assert sys.platform == "linux"
+            if sys.platform != "linux":
+                raise NotImplementedError("only Linux forks its workers")
             (their_input, requests), (replies, their_output) = os.pipe(), os.pipe()
             with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
                 theirs.callback(os.close, their_input)
@@ -187,6 +188,7 @@ def end_unneeded() -> None:
 
 def _key(python: str, modules: Sequence[str]) -> Hashable:
     """Sum up what a new process would inherit, so that a change in it gives another server."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError("only Linux forks its workers")
     inherited = frozenset(os.environ.items()), frozenset(os.sched_getaffinity(0)), os.nice(0)
     return python, tuple(modules), inherited

@@ -135,7 +135,9 @@ class Cpu:
 
 def this_cpu() -> Cpu:
     physical, logical = psutil.cpu_count(logical=False) or 1, psutil.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else logical
+    allowed = logical
+    if sys.platform == "linux":
+        allowed = len(os.sched_getaffinity(0))
     quotas = machine.cpu_quotas(machine.control_groups("cpu"))
     flags = cpu_flags.of_this_cpu()
     return Cpu(
