@@ -1,23 +1,16 @@
 """A GPU's other users, its throttling, and the room on it."""
 
-from pathlib import Path
-
 import pytest
 
-import small_models
 from backbench.analysis import verdicts
 from backbench.analysis.verdicts import Evidence, Pair
 from backbench.measure.gpu_conditions import conditions, gpu_turns
 from backbench.measure.gpu_room import fits_on_gpus
-from backbench.measure.stop_rules import Quick
-from backbench.records import store
 from backbench.records.metrics import Thresholds
-from backbench.report import content
 from backbench.stats.intervals import Estimate
 from backbench_runners.sensors.gpus import GpuMemory, GpuState
 from backbench_runners.sensors.watching import GpuUse
 from made_up_runs import case
-from marks import needs_rtx
 
 WORKERS = [GpuUse(pid=pid, ids={"": gpu}, memory={}) for pid, gpu in ((1, "a"), (2, "a"), (3, "b"))]
 
@@ -77,19 +70,3 @@ def test_a_case_fits_by_whatever_the_driver_tells(readings, weights_mib, fits):
     for target in "one:cuda", "other:gpu":
         assert fits_on_gpus([target], weights_mib, loaded) == fits
     assert fits_on_gpus(["one:cpu"], weights_mib, loaded)
-
-
-@needs_rtx
-def test_a_run_on_a_full_hot_and_shared_gpu(measure, double, monkeypatch):
-    monkeypatch.setattr(Quick, "energy_cycles", 3)
-    idle_capped_and_hot = 0x01 | 0x04 | 0x20
-    double("tensorrt", "nvidia", free_mib=600, tenants=[1], reasons=idle_capped_and_hot)
-    rows = measure(small_models.mlp(), ["tensorrt:cuda"], ["fp32", "tf32"])
-    assert rows[0].group != rows[1].group
-    for row in rows:
-        clocks = row.gpu_clock_mhz, row.gpu_max_clock_mhz, row.gpu_memory_clock_mhz
-        assert (clocks, row.gpu_tenants, row.throttled_share) == ((1500, 2100, 7000), 1, 1)
-        assert (row.energy_above_idle_mj, row.energy_source) == (7, "NVML (the GPU's board)")
-    (results,) = content.Report([store.read_run(*Path("results").glob(f"*{store.SUFFIX}"))]).models
-    warning = "throttled in 100% of the turns (power limit, temperature) and was shared with 1"
-    assert sum(warning in note for note in content.footnotes(results)) == 1

@@ -16,7 +16,7 @@ from backbench.grouping import group_by
 from backbench.records.comparisons import ChangePoint
 from backbench.records.history import ShortRow
 from backbench.records.metrics import FIRST_TOKEN, LATENCY, MAX_RATE, METRICS, PER_TOKEN, THROUGHPUT
-from backbench.records.row import caveats
+from backbench.records.row import Row, caveats
 from backbench.report.comparison import clip
 from backbench.report.rendering import render
 from backbench.stats.change_points import Values
@@ -42,7 +42,7 @@ def _commits(change: ChangePoint) -> str:
     return f"none: both at {after[:10]}" if before == after else f"{before[:10]}..{after[:10]}"
 
 
-def _caveats(metric_name: str, of: ChangePoint | ShortRow) -> str:
+def _caveats(metric_name: str, of: ChangePoint | ShortRow | Row) -> str:
     """Label a metric's figures. Those that follow from the outputs are never estimates."""
     named = [metric for metric in METRICS if metric.name == metric_name]
     timing = None if any(metric.follows_outputs for metric in named) else of.timing

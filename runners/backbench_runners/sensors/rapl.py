@@ -47,6 +47,11 @@ def separate_zones(root: Path) -> list[Path]:
 
 
 class Rapl(Meter):
+    _last_s: float
+    _last_uj: list[int]
+    _total_uj: int
+    _has_gap: bool
+
     def __init__(self) -> None:
         self._zones = separate_zones(ROOT)
         if not self._zones:

@@ -7,6 +7,9 @@ import pytest
 import backbench
 import chained_models
 import small_models
+from backbench.measure.stop_rules import Quick
+from backbench.records import store
+from backbench.report import content
 from marks import needs_rtx
 
 TARGET = ["tensorrt:cuda"]
@@ -22,8 +25,10 @@ def dynamic_scenario(text=""):
 
 
 @needs_rtx
-def test_a_run_reports_stages_memory_energy_and_types(measure, double):
-    double("tensorrt", "nvidia")
+def test_a_run_reports_stages_memory_energy_and_types(measure, double, monkeypatch):
+    monkeypatch.setattr(Quick, "energy_cycles", 3)
+    idle_capped_and_hot = 0x01 | 0x04 | 0x20
+    double("tensorrt", "nvidia", free_mib=600, tenants=[1], reasons=idle_capped_and_hot)
     precisions = ["fp32", "tf32", "fp16", "int8", "int4-weights"]
     rows = measure(small_models.mlp(), TARGET, precisions)
     packed = next(row for row in rows if row.precision == "int4-weights")
@@ -39,6 +44,13 @@ def test_a_run_reports_stages_memory_energy_and_types(measure, double):
         assert row.device_mem_mib == 300
         assert 3.5 < row.energy_mj <= 7
         assert row.compile_ms > 0
+        assert (row.energy_above_idle_mj, row.energy_source) == (7, "NVML (the GPU's board)")
+        clocks = row.gpu_clock_mhz, row.gpu_max_clock_mhz, row.gpu_memory_clock_mhz
+        assert (clocks, row.gpu_tenants, row.throttled_share) == ((1500, 2100, 7000), 1, 1)
+    assert len({row.group for row in rows}) == len(rows)  # the GPU has room for one at a time
+    (results,) = content.Report([store.read_run(*Path("results").glob(f"*{store.SUFFIX}"))]).models
+    warning = "throttled in 100% of the turns (power limit, temperature) and was shared with 1"
+    assert sum(warning in note for note in content.footnotes(results)) == 1
     assert "symmetric int8" in rows[-1].recipe
     assert not Path("graph-launched").exists()
 
