@@ -63,6 +63,8 @@ def test_a_row_whose_loop_has_unknown_trips_carries_the_doubt(measure):
     assert (profiled.reason_code, profiled.ran_precision) == ("precision_fallback", "fp32")
     assert (hidden.ran_precision, hidden.precision_share, hidden.gmacs) == (None, None, None)
     assert "doesn't say how much of it ran in int8" in hidden.reason
+    assert hidden.doubt == "the runtime doesn't say how much of it ran in int8"
+    assert hidden.timed_region == "pageable host to host"
 
 
 def test_openvino_runs_a_model_with_local_functions(measure):

@@ -67,3 +67,17 @@ def test_hiding_work_never_changes_a_figure_that_is_still_given(parts):
         most, share = in_int8(*hidden, total=total)
         assert share is None or share == pytest.approx(truth[1])
         assert most in (None, truth[0]) or truth[1] == 0.5
+
+
+def test_hidden_work_is_reported_by_itself_and_never_counts_against_the_request():
+    def split(**macs):
+        kernels = [kernel(None if name == "hidden" else name, n) for name, n in macs.items()]
+        found, _ = shares(kernels, "cpu", "int8", None)
+        return found.ran_precision, found.precision_share, found.unknown_precision_share
+
+    assert split(int8=995, hidden=5) == ("int8", 1, 0.005)
+    assert split(int8=496, fp32=496, hidden=8) == (None, 0.5, 0.008)
+    assert split(int8=20, fp32=30, hidden=50) == (None, None, 0.5)
+    assert split(int8=20, fp32=50, hidden=30) == (None, None, 0.3)
+    assert split(int8=10, fp32=60, hidden=30) == ("fp32", None, 0.3)
+    assert split(int8=1) == ("int8", 1, 0)

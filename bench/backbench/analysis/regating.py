@@ -22,9 +22,10 @@ def regated(row: Row, gate: Gate, max_drop: float | None) -> Row:
     if max_drop is not None:
         row = row.replace(max_drop=max_drop)
     misses = list(filter(None, (missed_drop(row, row.max_drop), missed_gate(error, gate))))
-    remarks = _remarks(row)
+    doubts = row.doubt.split("; ") if row.doubt else []
+    remarks = [remark for remark in _remarks(row) if remark not in doubts]
     if misses:
-        reason = "; ".join(misses + remarks)
+        reason = "; ".join(misses + remarks + doubts)
         return row.replace(status="inaccurate", reason_code="below_gate", reason=reason)
     if row.lacks_task_score and not any("not scored" in remark for remark in remarks):
         remarks.insert(0, "task was not scored")
@@ -36,7 +37,11 @@ def regated(row: Row, gate: Gate, max_drop: float | None) -> Row:
         remarks.insert(0, f"accuracy leaves out {row.unjudged_outputs}")
     elif remarks:
         code = "task_unscored" if row.task_drop is None else "task_caveat"
-    return row.replace(status="ok", reason_code=code, reason="; ".join(remarks) or None)
+    passed = row.replace(status="ok", reason_code=code, reason="; ".join(remarks) or None)
+    is_unplaced = row.device_share is None and row.ran_device != "cpu"
+    return passed.with_remark(
+        "placement_unknown" if is_unplaced else "precision_unknown", row.doubt
+    )
 
 
 def _remarks(row: Row) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from backbench.analysis import stage_changes, status_changes, task_changes
+from backbench.analysis import stage_changes, status_changes, task_changes, timed_regions
 from backbench.errors import nothing_could
 from backbench.grouping import group_by
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
@@ -178,9 +178,12 @@ def _of_samples(
     )
     modelled = "the figures are modelled" if metric.caveat(base) or metric.caveat(head) else None
     disturbed = pair.gpu_warning if metric.follows_anchor else None
+    is_of_calls = metric.follows_anchor and not metric.is_of_cold_start
+    region = timed_regions.change(base, head) if is_of_calls else None
     return _judged(pair, metric, values, found.ratio, thresholds).replace(
         timing=head.timing,
-        reason="; ".join(filter(None, (software, modelled, disturbed, found.reason))) or None,
+        reason="; ".join(filter(None, (software, modelled, disturbed, region, found.reason)))
+        or None,
         processes=head.processes,
         stop_reason=head.stop_reason,
         stages=stages,

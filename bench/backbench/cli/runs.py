@@ -126,7 +126,14 @@ def exit_code(runs: list[Run], strict: bool) -> int:
 
 
 def lacks_targets(selection: Selection, rows: list[Row]) -> bool:
-    """Name each target of the selection that is absent, and say whether there was any."""
+    """Name each target of the selection that is absent, and say whether there was any.
+
+    A case whose device or precision is unknown is named too. It doesn't fail the run, since no
+    user can make a runtime tell more.
+    """
+    for row in rows:
+        if row.doubt and row.target in selection.targets:
+            note(f"--strict: {row.case_id} is unconfirmed: {row.doubt}")
     absent = {
         row.target: row.reason
         for row in rows

@@ -13,7 +13,14 @@ from backbench.scenario.parts import part_cases
 from backbench_runners.macs import total_macs
 from backbench_runners.protocol import Operation, Placement
 
-_SHARES = ("precision_share", "device_share", "ane_share", "gpu_share", "cpu_share")
+_SHARES = (
+    "precision_share",
+    "unknown_precision_share",
+    "device_share",
+    "ane_share",
+    "gpu_share",
+    "cpu_share",
+)
 Weights = Mapping[str, int | None]
 """Each part's work in one call of the whole. None is unknown."""
 
@@ -43,6 +50,7 @@ def merged(
     }
     warnings = (f"{n}: {ran.runtime_warning}" for n, ran in parts.items() if ran.runtime_warning)
     elsewhere = off_device(placements)
+    regions = sorted({ran.timed_region for ran in parts.values() if ran.timed_region})
     return ReadBack.model_validate(
         {
             **{column: share for column, share in shares.items() if share is not None},
@@ -56,6 +64,7 @@ def merged(
             "fallback_nodes": None if elsewhere is None else len(elsewhere),
             "fallback_ops": readback.by_type(elsewhere) if elsewhere else None,
             "runtime_warning": "; ".join(warnings) or None,
+            "timed_region": " and ".join(regions) or None,
             "resets_state": any(ran.resets_state for ran in parts.values()),
         }
     )

@@ -80,17 +80,18 @@ def require_as_asked(ran: ReadBack, case: Case) -> None:
 
 def with_doubt(status: Status, ran: ReadBack, case: Case, subject: str = "it") -> Status:
     """Add to a status that it is unknown where the case ran, or in which precision."""
-    status = status.with_remark("placement_unknown", ran.runtime_warning)
+    status = status.with_doubt("placement_unknown", ran.runtime_warning)
     if _is_in_doubt(ran, case):
         device = device_of(case.target)
         code, how = "placement_unknown", f"on {'each device' if device == ANY_DEVICE else device}"
-    elif ran.device_share is not None and ran.precision_share is None and _names_arithmetic(case):
+    elif ran.precision_share is None and _names_arithmetic(case):
         code, how = "precision_unknown", f"in {_expected(case)}"
+        if 0 < (hidden := ran.unknown_precision_share or 0) < 1:
+            how += f", and hides the precision of {hidden:.0%}"
     else:
         return status
     doubt = f"the runtime doesn't say how much of {subject} ran {how}"
-    reason = f"{status.reason}; {doubt}" if status.reason else doubt
-    return status.replace(reason_code=status.reason_code or code, reason=reason)
+    return status.with_doubt(code, doubt)
 
 
 def _is_under_half(share: float | None, most: str | None, asked: str) -> bool:

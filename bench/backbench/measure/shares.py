@@ -8,7 +8,7 @@ from backbench.records.row import ReadBack
 from backbench_runners.macs import total_macs
 from backbench_runners.protocol import Kernel
 
-_NEGLIGIBLE = 0.01  # so much of the work may have a hidden precision, and count as not as asked
+_NEGLIGIBLE = 0.01  # so much of the work may have a hidden precision, and be left out of a share
 Weights = list[float | None]
 """Each kernel's work. None is unknown."""
 
@@ -33,6 +33,7 @@ def shares(
         ran_precision=precisions.most(precision),
         device_share=devices.share(device),
         precision_share=precisions.share(precision),
+        unknown_precision_share=precisions.hidden_share(),
     )
     known = {name: devices.share(name) for name in devices.sums if name}
     return found, {name: share for name, share in known.items() if share is not None}
@@ -109,13 +110,22 @@ class _Split:
             return 0.0
         if not self.total or hidden > _NEGLIGIBLE * self.total:
             return None
-        return self.sums.get(label, 0) / self.total
+        return min(self.sums.get(label, 0) / (self.total - hidden), 1.0)
+
+    def hidden_share(self) -> float | None:
+        if not self.sums or None in self.open:
+            return None
+        if None not in self.sums:
+            return 0.0
+        return self.sums[None] / self.total if self.total else None
 
     def most(self, asked: str) -> str | None:
         """Name the label with the most work, if what is unknown can't change that."""
         if not self.sums:
             return None
-        label = max(self.sums, key=lambda own: (self.sums[own], own == asked))
-        if self.total and 2 * self.sums[label] >= self.total:
+        label = max(self.sums, key=lambda own: (self.sums[own], own == asked, own is None))
+        # At exactly half, hidden work could still bring the asked label level with it.
+        is_level = label != asked and None in self.sums and 2 * self.sums[label] == self.total
+        if self.total and 2 * self.sums[label] >= self.total and not is_level:
             return label
         return label if self.open <= {label} and None not in self.sums else None

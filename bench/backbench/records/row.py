@@ -38,6 +38,8 @@ class Status(Record):
     status: StatusName
     reason_code: str | None = None
     reason: str | None = None
+    doubt: str | None = None
+    """The part of `reason` which says that the device or the precision could not be read back."""
 
     @staticmethod
     def of_error(error: CaseError) -> "Status":
@@ -49,6 +51,11 @@ class Status(Record):
             return self
         reason = f"{self.reason}; {remark}" if self.reason else remark
         return self.replace(reason_code=self.reason_code or code, reason=reason)
+
+    def with_doubt(self, code: str, doubt: str | None) -> Self:
+        """Add a remark that stays with the case when it is ranked, or judged by another gate."""
+        doubts = "; ".join(filter(None, (self.doubt, doubt))) or None
+        return self.with_remark(code, doubt).replace(doubt=doubts)
 
 
 class ReadBack(Record):
@@ -270,6 +277,8 @@ class Row(
         if self.has_arrivals and self.latency_ms is None:
             return False  # it ran correctly, but did not keep up
         is_original = self.precision == "fp32" and self.file_role != "compared"
+        if self.doubt and self.ran_precision != "fp32":  # it may have run in less
+            is_original = False
         return self.status == "ok" and (self.is_judged or is_original) and not self.lacks_task_score
 
     @property

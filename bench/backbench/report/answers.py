@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from backbench.analysis import rankings, settling
+from backbench.analysis import rankings, settling, timed_regions
 from backbench.analysis.rankings import RankedCase, Ranking, Speedup, ThroughputRanking, speedup
 from backbench.records.metrics import THROUGHPUT
 from backbench.records.row import Row
@@ -68,7 +68,7 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
     notes = (
         task_answers.notes(ranking) + storage_notes.for_answer(best) + pipelines.for_answer(best)
     )
-    notes += generation.notes(best, rivals)
+    notes += generation.notes(best, rivals) + cautions(best.row, [one.row for one in rivals])
     if guessed := best.row.guessed_inputs:
         filled = f"guesses ({best.row.guessed_values})" if best.row.guessed_values else "ones"
         named = f"inputs {guessed} were" if ", " in guessed else f"input {guessed} was"
@@ -104,6 +104,12 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
             [*scored, best] if best.row.is_baseline else [best, *scored]
         ),
     )
+
+
+def cautions(best: Row, rivals: list[Row]) -> list[str]:
+    """Say what is unconfirmed about a recommended case, and if its rivals were timed otherwise."""
+    doubts = [f"Caution: {best.doubt}."] if best.doubt else []
+    return doubts + timed_regions.notes([best, *rivals])
 
 
 def _passed_over(cases: list[RankedCase], ranking: Ranking) -> list[str]:
@@ -191,7 +197,8 @@ def under_load(ranking: ThroughputRanking) -> str:
     text = f"The most items per second{within} are {rate}; {which} {number(best.tail_ms)} ms."
     if best.resets_state:
         text += " The rate includes resetting the model's state before each call."
-    return text + of_overlap(best.throughput_lo_per_s, [row.throughput_hi_per_s for row in others])
+    text += of_overlap(best.throughput_lo_per_s, [row.throughput_hi_per_s for row in others])
+    return " ".join([text, *cautions(best, others)])
 
 
 def of_overlap(best_lo: float | None, others_hi: list[float | None]) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from backbench.analysis import timed_regions
 from backbench.analysis.arrival_rankings import ArrivalRanking
 from backbench.analysis.case_labels import target_label
 from backbench.analysis.rankings import LabelledCase
 from backbench.grouping import group_by
 from backbench.records.row import Row
 from backbench.records.schema import CaseRecord
-from backbench.report.answers import of_overlap
+from backbench.report.answers import cautions, of_overlap
 from backbench.report.tables import gate_text, row_style
 from backbench.wording import TOO_FEW, UNKNOWN, Column, Table, count, is_too_wide, listing, number
 
@@ -74,7 +75,10 @@ def answers(rankings: Sequence[ArrivalRanking]) -> list[str]:
             text = _of_highest_rate(rivals) if rivals[0].is_search else _of_rate(rivals)
             if any(case.row.resets_state for case in rivals):
                 text += " Requests also wait while the model's state is reset."
-            found.append(f"{shape}: {text}")
+            rows = [case.row for case in rivals]
+            best = rivals[0].ranking.best
+            notes = cautions(best, rows) if best else timed_regions.notes(rows)
+            found.append(" ".join([f"{shape}: {text}", *notes]))
     return found
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from backbench.analysis import settling
+from backbench.analysis import settling, timed_regions
 from backbench.analysis.arrival_rankings import ArrivalRanking
 from backbench.analysis.baselines import baseline_name
 from backbench.analysis.rankings import Constraints, ModelResults, RankedCase, by_model
@@ -234,7 +234,10 @@ def caveats(cases: list[RankedCase]) -> list[str]:
             remarks[f"{row.fallback_ops} ran on another device"].append(case.label)
         if row.status == "ok" and row.reason:
             remarks[row.reason].append(case.label)
-    return _worded(remarks) + task_answers.of_marks(cases)
+        elif row.doubt:
+            remarks[row.doubt].append(case.label)
+    regions = timed_regions.notes(case.row for case in cases)
+    return _worded(remarks) + regions + task_answers.of_marks(cases)
 
 
 def _worded(remarks: dict[str, list[str]]) -> list[str]:

@@ -4,7 +4,7 @@ from backbench.analysis import looser_gates, settling
 from backbench.records.metrics import highest_peak_mib
 from backbench.records.row import Row
 from backbench.records.searches import Result, Search
-from backbench.report import task_answers, task_figures
+from backbench.report import answers, task_answers, task_figures
 from backbench.report.search_tables import (
     case_label,
     gain_text,
@@ -21,7 +21,9 @@ _BETTER_THAN_FP32, _MUCH_BETTER = 1.03, 1.15
 
 def notes(search: Search) -> list[str]:
     passed_over = [*_turned_down(search), *_for_a_looser_gate(search), *_of_unusable(search)]
-    return [*_cautions(search.winner.case.row), *passed_over, *_time(search)]
+    winner = search.winner.case.row
+    unconfirmed = answers.cautions(winner, [one.case.row for one in search.finalists])
+    return [*unconfirmed, *_cautions(winner), *passed_over, *_time(search)]
 
 
 def _cautions(row: Row) -> list[str]:

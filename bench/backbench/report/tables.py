@@ -89,6 +89,11 @@ def _compile_time(row: Row) -> str:
     return f"{text} (timing cache)" if row.timing_cache_hit else text
 
 
+def _in_precision(row: Row) -> str:
+    hidden = row.unknown_precision_share
+    return share(row.precision_share) + (f" ({share(hidden)} unknown)" if hidden else "")
+
+
 def _device(row: Row) -> str:
     return (row.device_name or UNKNOWN) + (f" ({row.device_kind})" if row.device_kind else "")
 
@@ -150,7 +155,7 @@ UNDER_LOAD: tuple[Column[Row], ...] = (
     Column(metrics.PEAK_MEMORY.title, _peak_memory),
 )
 _PLACEMENT: tuple[Column[RankedCase], ...] = (
-    Column("In precision", lambda case: share(case.row.precision_share)),
+    Column("In precision", lambda case: _in_precision(case.row)),
     Column("On device", lambda case: share(case.row.device_share)),
     Column("Samples in processes (stop)", lambda case: _sampling(case.row)),
 )

@@ -176,8 +176,11 @@ def _register(device: str) -> None:
         # The plugin lists what the system calls a GPU, but runs on any adapter that starts.
         disabled = filter(None, (os.environ.get("VK_LOADER_DRIVERS_DISABLE"), _SOFTWARE_DRIVERS))
         os.environ["VK_LOADER_DRIVERS_DISABLE"] = ",".join(disabled)
-    # QNN's provider takes the name under which its library is registered.
-    ort.register_execution_provider_library(provider, plugin.get_library_path())
+    try:
+        # QNN's provider takes the name under which its library is registered.
+        ort.register_execution_provider_library(provider, plugin.get_library_path())
+    except Exception as error:  # such as a version that is too old; the other providers still work
+        raise UnsupportedError(f"this ONNX Runtime can't load {module}: {error}") from error
 
 
 def webgpu_adapter(preference: str = "high-performance") -> Adapter:

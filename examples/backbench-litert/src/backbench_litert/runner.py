@@ -27,6 +27,7 @@ from backbench_runners.protocol import (
     Tensors,
     UnsupportedError,
 )
+from backbench_runners.regions import PAGEABLE
 
 _PRECISIONS = ("fp32", "fp16-weights", "int8-weights", "int8-dynamic", "int8")
 _HAS_VARIABLE_TENSORS = re.compile(r"LSTM|RNN|SVDF")
@@ -144,6 +145,7 @@ class LiteRtRunner(Runner):
         return Placement(
             kernels=read_kernels(self._interpreter, self._path),
             threads=self._threads if "DELEGATE" in self._op_types() else None,
+            timed_region=PAGEABLE,
         )
 
     def _op_types(self) -> set[str]:
