@@ -53,6 +53,16 @@ def bench(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests. `--extra NAME` installs an extra first. Other arguments go to pytest."""
+    _test_with_every_runtime(session)
+
+
+@nox.session
+def exhaustive(session: nox.Session) -> None:
+    """Run the further variants of the tests, such as more models. Arguments are as for `tests`."""
+    _test_with_every_runtime(session, "-m", "exhaustive")
+
+
+def _test_with_every_runtime(session: nox.Session, *selection: str) -> None:
     extras, arguments = _extras(session)
     has_rtx_wheel = sys.platform != "darwin" and platform.machine() in ("x86_64", "AMD64")
     if has_rtx_wheel and "tensorrt" not in extras:
@@ -60,7 +70,7 @@ def tests(session: nox.Session) -> None:
     extras += ["cluster", "coreml", "pytest", "webgpu"]
     # The tests import a small part of these packages, and write its bytecode as they do.
     _install_project(session, *_group("tests"), *_group("examples"), extras=extras, compiles=False)
-    _pytest(session, "--numprocesses=2", "--dist=loadgroup", *arguments)
+    _pytest(session, "--numprocesses=2", "--dist=loadgroup", *selection, *arguments)
 
 
 @nox.session

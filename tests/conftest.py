@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import gc
 import io
 import json
@@ -7,11 +8,13 @@ import os
 import signal
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 import pytest
+import typer.main
 from hypothesis import settings
 
 import hurried
@@ -30,6 +33,9 @@ settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=
 settings.load_profile("seeded")
 
 gc.set_threshold(50_000)  # as the command line does
+# A command does each of these once, and the tests run a thousand commands in one process.
+typer.main.get_command = functools.cache(typer.main.get_command)
+metadata.version = functools.cache(metadata.version)
 
 SUPPORT = Path(hurried.__file__).parent
 RUNTIME_FIXTURES = {"cli", "cli_process", "measure", "build", "double"}

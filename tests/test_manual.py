@@ -42,10 +42,10 @@ STAND_INS = dict.fromkeys(("minilm", "text-encoder", "embeddings"), "small.toml"
 }
 INTERPRETERS = r"[\w-]+/bin/python"
 SHORTER = {
-    "run": ["--quick"],
+    "run": ["--quick", "--threads=1"],
     "ab": ["--budget=0.5", "--threshold=900%", "--threads=1", "-t", "ort:cpu", "-p", "fp32"],
     "optimize": ["--budget=0.1", "--threads=1", "-t", "ort:cpu"],
-    "profile": ["--quick", "--no-roofline", "-t", "ort:cpu"],
+    "profile": ["--quick", "--no-roofline", "--threads=1", "-t", "ort:cpu"],
 }
 # These need a second machine, or take long; other tests run them.
 ELSEWHERE = ("--cluster", "--check", "--artifacts", "onnxruntime:cuda", "optimize my-scenario")

@@ -21,6 +21,7 @@ import made_up_runs as made_up
 import small_models as models
 from backbench.machine import describe_machine
 from backbench.models.cache import Cache
+from marks import variants
 from outcome import Outcome
 
 pytestmark = [
@@ -110,7 +111,8 @@ def test_a_parent_killed_at_random_moments_ends_as_an_undisturbed_one(cli, monke
     assert accuracy(resumed) == accuracy(cli(*FOUR))
 
 
-@pytest.mark.parametrize("nth", range(1, 7))  # fork servers, probe, converter, reference, timed
+# In order, they are fork servers, the probe, a converter, the reference and a timed worker.
+@pytest.mark.parametrize("nth", variants(zip(range(1, 7)), lambda nth: nth in (1, 4, 6)))
 def test_a_worker_killed_at_a_random_moment_costs_only_its_cases(nth):
     parent = start("run", "mlp.onnx", "cnn.onnx", "-p", "int8", *FLAGS)
     *_, victim = islice(workers(parent), nth)

@@ -8,3 +8,11 @@ needs_rtx = pytest.mark.skipif(
     not importlib.util.find_spec("tensorrt_rtx") or bool(importlib.util.find_spec("tensorrt")),
     reason="only TensorRT-RTX builds without a GPU",
 )
+
+
+def variants(values, is_default):
+    """Make parameters of the tuples, and leave all but the default ones to `nox -s exhaustive`."""
+    return [
+        pytest.param(*each, marks=() if is_default(*each) else pytest.mark.exhaustive)
+        for each in values
+    ]

@@ -8,6 +8,7 @@ import onnx
 
 import profiled  # noqa: F401 - makes profiles brief
 import small_models as models
+from backbench.jobs.pair_rule import PairRule
 
 
 def test_the_command_writes_its_files_and_compares(cli):
@@ -37,7 +38,8 @@ def test_the_command_writes_its_files_and_compares(cli):
     assert {row["delta_ms"] for row in again["differences"]} == {0}
 
 
-def test_ab_names_the_operator_behind_a_regression(cli):
+def test_ab_names_the_operator_behind_a_regression(cli, monkeypatch):
+    monkeypatch.setattr(PairRule, "max_rounds", 3)
     for name, side in ("base", 1), ("head", 9):
         text = f"""m (float[1, 32, 32, 32] x) => (float[1, 32, 32, 32] y) {{
             first = Conv(x, w1)

@@ -6,6 +6,7 @@ import onnx
 import pytest
 
 import small_models as models
+from marks import variants
 from profiled import CPUS, MLP_MACS, macs, profile
 
 pytestmark = pytest.mark.runtime
@@ -31,9 +32,11 @@ def test_layout_changes_are_rows_of_their_own():
         assert added and all(op.kind == "layout" and op.node and not op.gmacs for op in added)
 
 
-@pytest.mark.parametrize("source", models.WORKLOADS)
-def test_all_the_work_of_a_builtin_model_is_counted_once(source, plan):
-    dims = models.WORKLOADS[source]
+@pytest.mark.parametrize(
+    ("source", "dims"),
+    variants(models.WORKLOADS.items(), lambda source, _: source.endswith("vocab=99")),
+)
+def test_all_the_work_of_a_builtin_model_is_counted_once(source, dims, plan):
     planned = plan(f"model = '{source}'", dims=dims).cases[0]
     names = {node.name for node in planned.model.outline.graph.node}
     for case in profile(source, CPUS, dims=dims):

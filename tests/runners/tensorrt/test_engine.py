@@ -6,14 +6,17 @@ import pytest
 
 import small_models
 from backbench_runners.protocol import LoadSpec
-from marks import needs_rtx
+from marks import needs_rtx, variants
 
 TARGET = ["tensorrt:cuda"]
 PRECISIONS = ["fp32", "tf32", "fp16", "bf16", "int8"]
 
 
 @needs_rtx
-@pytest.mark.parametrize(("source", "dims"), small_models.WORKLOADS.items())
+@pytest.mark.parametrize(
+    ("source", "dims"),
+    variants(small_models.WORKLOADS.items(), lambda source, _: source.endswith("vocab=99")),
+)
 def test_every_builtin_model_builds_in_every_precision(build, source, dims):
     built = build(source, TARGET, dims=dims)
     assert [(each.precision, each.reason) for each in built] == [(p, None) for p in PRECISIONS]

@@ -10,6 +10,7 @@ import small_models
 from backbench.backends.coreml import packages
 from backbench.models import builtin
 from backbench.scenario.cases import Recipe
+from marks import variants
 from small_models import normal
 
 pytest.importorskip("onnx2coreml")
@@ -45,8 +46,13 @@ def both(path, inputs, precision="fp32", **settings):
     ]
 
 
-@pytest.mark.parametrize("precision", SQNR_DB)
-@pytest.mark.parametrize(("source", "dims"), small_models.WORKLOADS.items())
+@pytest.mark.parametrize(
+    ("source", "dims", "precision"),
+    variants(
+        [(*model, precision) for model in small_models.WORKLOADS.items() for precision in SQNR_DB],
+        lambda source, _, precision: precision == "fp16" or source.endswith("vocab=99"),
+    ),
+)
 def test_every_builtin_model_matches_onnx_runtime(plan, source, dims, precision):
     inputs = plan(f"model = '{source}'", dims=dims).groups[0].cases[0].samples[0].tensors()
     builtin.build(source).save(Path("m.onnx"))
