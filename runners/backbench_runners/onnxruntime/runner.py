@@ -56,6 +56,8 @@ class OnnxRuntimeRunner(protocol.Runner):
         return Monitor().driver() if device in providers.NVIDIA else None
 
     def recipe(self, device: str, precision: str) -> str:
+        if precision == "int8" and device == "tensorrt":
+            return "int8-tensorrt"
         if precision == "int8":
             return "int8-symmetric" if device in providers.NVIDIA else "int8-asymmetric"
         if precision in ("fp16", "bf16"):

@@ -24,8 +24,9 @@ _KERNEL_TYPES = {
     "bf16": r"bf16",
     "tf32": r"tf32",
     "fp16": r"fp?16|hmma|hgemm|hcudnn|_h(884|1688|16816)",
-    "fp32": r"f32f32|fp32|ffma|sgemm|scudnn|simt",
+    "fp32": r"f32f32|fp32|sgemm|scudnn",
 }
+_NO_TENSOR_CORES = re.compile(r"ffma|simt")
 _TF32_INSTRUCTION = re.compile(r"s168[48]")
 _MATRIX_WORK = re.compile(
     r"conv(?!ert)|correlation|gemm|gemv|matrixmultiply|matmul|mha|fullyconnected", re.I
@@ -100,7 +101,7 @@ def _kernel(layer: dict[str, Any], device: str, allows_tf32: bool) -> Kernel:
     # TF32 tensors are fp32 ones. Only the kernel's name tells them apart.
     if precision == "fp32" and _TF32_INSTRUCTION.search(tactic):
         precision = "tf32"
-    elif precision == "fp32" and allows_tf32 and not from_name:
+    elif precision == "fp32" and allows_tf32 and not (from_name or _NO_TENSOR_CORES.search(tactic)):
         precision = None
     return Kernel(device=device, precision=precision, macs=_macs(layer), nodes=nodes)
 

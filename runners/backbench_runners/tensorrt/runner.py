@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from backbench_runners import protocol
+from backbench_runners import protocol, regions
 from backbench_runners.compiling import CompilingRunner, match_names
 from backbench_runners.nvml import Monitor
 from backbench_runners.protocol import LoadSpec, Placement, Tensors, UnsupportedError
@@ -251,4 +251,5 @@ class TensorRtRunner(CompilingRunner):
         return Placement(
             kernels=layers.kernels(report, self._spec.device, self._allows_tf32),
             device_kind="integrated" if self._gpu.integrated else "discrete",
+            timed_region=regions.PINNED,
         )

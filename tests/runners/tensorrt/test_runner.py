@@ -43,7 +43,8 @@ def test_a_run_reports_stages_memory_energy_and_types(measure, double, monkeypat
         assert (row.device_name, row.device_kind) == ("a double", "discrete")
         assert row.device_mem_mib == 300
         assert 3.5 < row.energy_mj <= 7
-        assert row.compile_ms > 0
+        assert row.compile_ms > 0 and row.timing_cache_hit is None
+        assert row.timed_region == "pinned host to host"
         assert (row.energy_above_idle_mj, row.energy_source) == (7, "NVML (the GPU's board)")
         clocks = row.gpu_clock_mhz, row.gpu_max_clock_mhz, row.gpu_memory_clock_mhz
         assert (clocks, row.gpu_tenants, row.throttled_share) == ((1500, 2100, 7000), 1, 1)
@@ -65,8 +66,19 @@ def test_engines_are_cached_by_gpu_and_profile(measure, double):
         return row.cache_hit
 
     assert [reused("first"), reused("first"), reused("second")] == [False, True, False]
-    assert not reused("first", "target.'tensorrt:cuda'.options.cuda_graph = true")
+    assert reused("first", "target.'tensorrt:cuda'.options.cuda_graph = true")
     assert Path("graph-launched").exists()
+
+
+@needs_rtx
+def test_fp8_runs_on_ada_and_the_row_tells_of_the_timing_cache(measure, double):
+    double("tensorrt", "nvidia", capability=[8, 9], timing_cache=True)
+    scenario = f"model = '{small_models.mlp()}'\ntarget.'tensorrt:cuda'.compile_cache = true"
+    Path("s.toml").write_text(scenario)
+    half, eight = measure("s.toml", TARGET, ["fp16", "fp8"])
+    assert (eight.ran_precision, eight.precision_share) == ("fp8", 1), eight.reason
+    assert 20 < small_models.mlp_sqnr_db(eight) < 35
+    assert (half.timing_cache_hit, eight.timing_cache_hit) == (False, True)
 
 
 @needs_rtx
@@ -101,6 +113,7 @@ def test_an_output_may_be_sized_by_the_data(measure, double):
     [
         ({"cuda": 11080}, "fp32", "device_missing", "too old: it supports CUDA 11.8"),
         ({"capability": [7, 5]}, "bf16", "precision_unsupported", "needs an Ampere GPU"),
+        ({"capability": [8, 6]}, "fp8", "precision_unsupported", "needs an Ada or Hopper GPU"),
         ({"layers": "FP32"}, "fp16", "precision_fallback", "most ran in fp32"),
         ({"prefers_fp32": True}, "tf32", "precision_fallback", "most ran in fp32"),
     ],

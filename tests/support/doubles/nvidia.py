@@ -148,7 +148,9 @@ class Engine:
     def __init__(self, built):
         import onnxruntime as ort  # late, since most of the workers never load an engine
 
-        self._built, self._session = built, ort.InferenceSession(built["model"])
+        options = ort.SessionOptions()  # its fused kernels for quantized layers have no fp8
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        self._built, self._session = built, ort.InferenceSession(built["model"], options)
         self._inputs = {port.name: port for port in self._session.get_inputs()}
         self._tensors = self._inputs | {port.name: port for port in self._session.get_outputs()}
         self.num_io_tensors = len(self._tensors)
@@ -185,19 +187,41 @@ class Engine:
         return {f"__myl_Fc_myl0_{at}": layer for at, layer in enumerate(self._built["layers"])}
 
     def create_engine_inspector(self):
-        # The flag only allows TF32, and the builder may still find an fp32 kernel faster.
-        is_tf32 = self._built["allows_tf32"] and not SETTINGS.get("prefers_fp32")
+        return Inspector(self)
+
+
+class Inspector:
+    """Each layer's first input is an fp32 residual, so only its kernel's name has its type."""
+
+    execution_context = None
+
+    def __init__(self, engine):
+        self._engine = engine
+
+    def get_engine_information(self, form):
+        engine, context = self._engine, self.execution_context
+        # A dynamic engine's kernels are known only from a context that has its shapes.
+        is_dynamic = any(-1 in engine.get_tensor_shape(name) for name in engine._inputs)
+        has_kernels = not is_dynamic or (context and context._shapes)
         layers = [
             {
                 "Name": name,
                 "LayerType": "gemm",
-                "Inputs": [{"Format/Datatype": f"Row major linear {SETTINGS.get('layers', kind)}"}],
-                "TacticName": "sm80_xmma_gemm_tf32" if is_tf32 else "sm80_xmma_gemm_ffma",
+                "Inputs": [{"Format/Datatype": "Float"}, {"Format/Datatype": kind}],
+                "TacticName": self._kernel(SETTINGS.get("layers", kind)) if has_kernels else "",
                 "Metadata": metadata,
             }
-            for name, (metadata, kind) in self._layers().items()
+            for name, (metadata, kind) in engine._layers().items()
         ]
-        return SimpleNamespace(get_engine_information=lambda _: json.dumps({"Layers": layers}))
+        return json.dumps({"Layers": layers})
+
+    def _kernel(self, kind):
+        # The flag only allows TF32, and the builder may still find an fp32 kernel faster.
+        is_tf32 = self._engine._built["allows_tf32"] and not SETTINGS.get("prefers_fp32")
+        narrow = {"HALF": "f16f16_f16f32", "BF16": "bf16bf16_bf16f32", "INT8": "i8f16_i8i32"}
+        narrow["FP8"] = "e4m3f16_e4m3f32"
+        types = narrow.get(kind, "f32f32_tf32f32" if is_tf32 else "f32f32_f32f32")
+        return f"sm80_xmma_gemm_{types}_f32_tn"
 
 
 class Context:
@@ -266,13 +290,13 @@ def _note(engine):
 
 def matrix_layers(network):
     """Yield each matrix operation's ONNX node, and the type of the tensor that it reads."""
-    quantized = set()
+    quantized = {}
     for layer in map(network.get_layer, range(network.num_layers)):
         if layer.type == trt.LayerType.DEQUANTIZE:
-            quantized.add(layer.get_output(0).name)
+            quantized[layer.get_output(0).name] = layer.get_input(0).dtype
         if layer.type in (trt.LayerType.MATRIX_MULTIPLY, trt.LayerType.CONVOLUTION):
             data = layer.get_input(0)
-            yield layer.metadata, "Int8" if data.name in quantized else data.dtype.name
+            yield layer.metadata, quantized.get(data.name, data.dtype).name
 
 
 class Parser(trt.OnnxParser):
@@ -283,15 +307,42 @@ class Parser(trt.OnnxParser):
         return super().parse_from_file(path)
 
 
+class TimedConfig:
+    """Gives TensorRT-RTX's configuration the timing cache that only TensorRT has."""
+
+    def __init__(self, real):
+        vars(self).update(real=real, timings=[])
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+    def __setattr__(self, name, value):
+        setattr(self.real, name, value)
+
+    def create_timing_cache(self, data):
+        return SimpleNamespace(serialize=lambda: data + b"timed", combine=lambda *_: True)
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        self.timings.append(cache)
+        return True
+
+    def get_timing_cache(self):
+        return self.timings[-1]
+
+
 class Builder(trt.Builder):
     """Really builds, and notes what it was given for the Engine that stands in."""
+
+    def create_builder_config(self):
+        config = super().create_builder_config()
+        return TimedConfig(config) if SETTINGS.get("timing_cache") else config
 
     def create_optimization_profile(self):
         self._profile = super().create_optimization_profile()
         return self._profile
 
     def build_serialized_network(self, network, config):
-        shapes = {}
+        shapes, config = {}, getattr(config, "real", config)
         for tensor in map(network.get_input, range(network.num_inputs)):
             is_dynamic = -1 in tensor.shape
             bounds = self._profile.get_shape(tensor.name) if is_dynamic else [tensor.shape] * 3
@@ -316,4 +367,5 @@ vars(pynvml).update(NVML)
 nvidia._Board.step_s, energy._BUSY_S, energy._IDLE_S, energy._SETTLE_S = 0.001, 0.01, 0, 0
 # Its clock and its energy counter are exact, so they need no long readings.
 nvml._WARM_NS, nvml._ENERGY_NS, runner._STAGE_CALLS = 0, 100 * 10**6, 5
+runner.engine.HAS_TIMING_CACHE = bool(SETTINGS.get("timing_cache"))
 trt.Runtime, trt.Builder, trt.OnnxParser = Runtime, Builder, Parser
