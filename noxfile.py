@@ -3,8 +3,10 @@
 import argparse
 import os
 import platform
+import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import nox
 
@@ -14,6 +16,12 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "typecheck", "tests"]
 
 PYPROJECT = nox.project.load_toml("pyproject.toml")
+SYSTEMS = ("linux", "win32", "darwin")
+CALLS_THE_SYSTEM = re.compile(
+    r"^ *(import|from) (ctypes|errno|fcntl|grp|mmap|msvcrt|os|psutil|pty|pwd|resource|select"
+    r"|signal|socket|subprocess|termios|winreg)\b|sys\.platform|time\.(clock_|tzset)",
+    re.MULTILINE,
+)
 
 
 def _group(name: str) -> tuple[str, ...]:
@@ -67,7 +75,9 @@ def _test_with_every_runtime(session: nox.Session, *selection: str) -> None:
     has_rtx_wheel = sys.platform != "darwin" and platform.machine() in ("x86_64", "AMD64")
     if has_rtx_wheel and "tensorrt" not in extras:
         extras.append("tensorrt-rtx")
-    extras += ["cluster", "coreml", "pytest", "webgpu"]
+    if (sys.platform, platform.machine()) != ("linux", "aarch64"):  # coremltools has no wheel there
+        extras.append("coreml")
+    extras += ["cluster", "pytest", "webgpu"]
     # The tests import a small part of these packages, and write its bytecode as they do.
     _install_project(session, *_group("tests"), *_group("examples"), extras=extras, compiles=False)
     _pytest(session, "--numprocesses=2", "--dist=loadgroup", *selection, *arguments)
@@ -106,7 +116,10 @@ def arm(session: nox.Session) -> None:
 
 def _pytest(session: nox.Session, *arguments: str) -> None:
     # The tests start hundreds of processes, and each would compile the source again.
-    session.run("pytest", *arguments, env={"PYTHONDONTWRITEBYTECODE": None})
+    env: dict[str, str | None] = {"PYTHONDONTWRITEBYTECODE": None}
+    if sys.platform == "win32":  # the tests, unlike the source, name no encoding for their files
+        env["PYTHONUTF8"] = "1"
+    session.run("pytest", *arguments, env=env)
 
 
 @nox.session
@@ -121,9 +134,17 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def typecheck(session: nox.Session) -> None:
-    """Run mypy on the source."""
+    """Run mypy on all the source, and for each other system on the files that call the system."""
     session.install("-e", ".", *_group("typecheck"))
     session.run("mypy")
+    roots = map(Path, PYPROJECT["tool"]["mypy"]["files"])
+    sources = [file for root in roots for file in (root.rglob("*.py") if root.is_dir() else [root])]
+    files = [str(file) for file in sources if CALLS_THE_SYSTEM.search(file.read_text("utf-8"))]
+    for system in SYSTEMS:
+        if system != sys.platform:
+            session.log(f"mypy --platform={system}, on {len(files)} files")
+            options = f"--platform={system}", f"--cache-dir=.mypy_cache/{system}"
+            session.run("mypy", "--config-file=.ci/other-systems.ini", *options, *files, log=False)
 
 
 @nox.session

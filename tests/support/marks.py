@@ -16,3 +16,9 @@ def variants(values, is_default):
         pytest.param(*each, marks=() if is_default(*each) else pytest.mark.exhaustive)
         for each in values
     ]
+
+
+needs_coremltools = pytest.mark.skipif(
+    not importlib.util.find_spec("coremltools"),
+    reason="coremltools has no wheel for Windows, or for Linux on Arm",
+)

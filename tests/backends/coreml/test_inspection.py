@@ -1,14 +1,12 @@
 import json
 import re
-import sys
 from collections import Counter
 from pathlib import Path
-
-import pytest
 
 import small_models
 from backbench.records.inspection import Tensor
 from inspected import FLEXIBLE, MIL, ir, read
+from marks import needs_coremltools
 
 
 def test_mil_text_gives_operators_weights_and_ranges():
@@ -32,7 +30,7 @@ def test_mil_that_a_web_page_has_stripped_still_gives_its_operators():
     assert (found.inputs, found.parameters, found.gmacs) == ([Tensor(name="x")], None, None)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="coremltools has no wheel for it")
+@needs_coremltools
 def test_a_package_reads_as_coremltools_wrote_it(build, cli_process, monkeypatch):
     import coremltools as ct
 

@@ -1,12 +1,10 @@
 """Which source nodes each runtime's kernels map to."""
 
-import sys
-
 import onnx
 import pytest
 
 import small_models as models
-from marks import variants
+from marks import needs_coremltools, variants
 from profiled import CPUS, MLP_MACS, macs, profile
 
 pytestmark = pytest.mark.runtime
@@ -77,7 +75,7 @@ def test_tensorrts_layers_map_through_their_metadata(double):
     assert not case.errors.simulated and 40 < case.errors.layers[-1].sqnr_db < 90
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="coremltools has no wheel for it")
+@needs_coremltools
 def test_core_mls_costs_are_labelled_as_estimates(double):
     double("coreml", "mac")
     (case,) = profile(models.mlp(), ["coreml:ane"], ["fp16"])
