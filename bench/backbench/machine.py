@@ -125,7 +125,8 @@ def _cpuid_eax(leaf: int, subleaf: int) -> int:
 
 def _power_mode() -> str | None:
     if sys.platform == "win32":
-        found = re.search(r"\((.+)\)", _output("powercfg", "/getactivescheme") or "")
+        scheme = _output("powercfg", "/getactivescheme", encoding="oem")  # a name in any language
+        found = re.search(r"\((.+)\)", scheme or "")
     elif sys.platform == "darwin":
         found = re.search(r"((?:low)?powermode\s+\d)", _output("pmset", "-g") or "")
     else:
@@ -134,10 +135,15 @@ def _power_mode() -> str | None:
     return " ".join(found[1].split()) if found else None
 
 
-def _output(*command: str) -> str | None:
+def _output(*command: str, encoding: str = "utf-8") -> str | None:
     try:
         done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=30, check=True
+            command,
+            capture_output=True,
+            encoding=encoding,
+            errors="replace",
+            timeout=30,
+            check=True,
         )
     except (OSError, subprocess.SubprocessError):
         return None

@@ -48,7 +48,7 @@ def find(case: Case, record: CaseRecord, probe: Probe) -> Errors:
     random = random_tensors(source.outline)
     backend, workspace = installed().backend(case.target), probe.workspace
     plain, original = case.as_reference(target, source), recipes.as_stored(source, workspace)
-    with tempfile.TemporaryDirectory(dir=workspace.scratch) as scratch:
+    with tempfile.TemporaryDirectory(dir=workspace.scratch, ignore_cleanup_errors=True) as scratch:
         reference, reduced = _ModelCopy(plain, original, scratch), None
         ran = record.row.latency_ms is not None or record.row.reason_code == "nan"
         if ran and backend.is_timed and not case.model.is_native:

@@ -59,7 +59,7 @@ def profile_together(
     cases: Sequence[PreparedCase], rule: StopRule, workspace: Workspace, run: OfRun
 ) -> list[Profiled]:
     """Profile cases that take turns. Each is also loaded without the profiler, for its latency."""
-    with tempfile.TemporaryDirectory(dir=workspace.scratch) as scratch:
+    with tempfile.TemporaryDirectory(dir=workspace.scratch, ignore_cleanup_errors=True) as scratch:
         loaded = [_plain_and_profiled(prepared, scratch) for prepared in cases]
         ends = iter(measure_each([case for own in loaded for case in own], rule, workspace))
         results = []

@@ -51,7 +51,7 @@ class ExportService:
         # The libraries read these when they are imported.
         os.environ["HF_HUB_OFFLINE"] = "1"
         os.environ.pop("TRUST_REMOTE_CODE", None)
-        with tempfile.TemporaryDirectory() as name:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
             _stage(weights, folder, staged := Path(name))
             self._write_model(staged, folder)
             return _add_tokenizer(staged, folder / "tokenizer.json")

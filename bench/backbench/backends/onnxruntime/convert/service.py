@@ -24,7 +24,9 @@ class OnnxRuntimeService:
         tables: bool,
         float_layers: list[str],
     ) -> None:
-        with tempfile.TemporaryDirectory(dir=destination.parent) as scratch:
+        with tempfile.TemporaryDirectory(
+            dir=destination.parent, ignore_cleanup_errors=True
+        ) as scratch:
             if fused:
                 dynamic.fuse_attention(source, joined := Path(scratch, "fused", "model.onnx"))
                 source = joined
@@ -37,7 +39,7 @@ class OnnxRuntimeService:
 
     def calibrate(self, source: Path, samples: list[Path], threads: int, folder: Path) -> None:
         """Write to the folder what `to_balanced` smooths by."""
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as scratch:
             rewriter = Rewriter(source, Path(scratch, "unused.onnx"), balancing.OPSET)
             tensors = map(read_tensors, samples)
             sizes = balancing.channel_sizes(rewriter, source.parent, tensors, threads)
