@@ -108,7 +108,7 @@ def check_target(
     device: Device, selection: Selection, parts: Sequence[str], found: Findings, limits: Limits
 ) -> Generator[str]:
     """Add a target's checks and their evidence to `found`. Yield each part's name before it."""
-    chosen = Selection(targets=[device.target], pythons=selection.pythons, quick=True)
+    chosen = Selection(targets=[device.target], pythons=selection.pythons)
     is_timed = installed().backend(device.target).is_timed
     with open_probe(chosen, limits) as probe:
         trials = Trials(device, probe, Path(tempfile.mkdtemp(dir=probe.workspace.scratch)))

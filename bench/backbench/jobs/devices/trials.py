@@ -65,7 +65,7 @@ class Trials:
         """Prepare the cases of a scenario that has this model, and these further lines of TOML."""
         scenario = Path(tempfile.mkdtemp(dir=self.folder), "conformance.toml")
         source = model if isinstance(model, str) else str(self._file(model))
-        write_text(scenario, f"model = {toml_string(source)}\n{keys}\n")
+        write_text(scenario, f"model = {toml_string(source)}\nweights = 'synthetic'\n{keys}\n")
         chosen = self.probe.selection.replace(scenarios=[str(scenario)], precisions=precisions)
         cases, workspace = cases_of(self.probe.plan(chosen)), self.probe.workspace
         self._preparer.check(cases)

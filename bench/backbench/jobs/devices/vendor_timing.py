@@ -9,7 +9,7 @@ from backbench.jobs.devices.answers import did_not_run
 from backbench.jobs.devices.figures import long_enough
 from backbench.jobs.devices.trials import Trials
 from backbench.records.conformance import Check
-from backbench.wording import number
+from backbench.wording import number, toml_key
 
 _MOST_ROUNDS = 3
 _AGREES, _DIFFERS = 1.25, 1.5
@@ -21,7 +21,8 @@ def check_against_vendor(trials: Trials) -> Iterator[Check]:
     """Time one file with the same settings in backbench and in the tool, in alternation."""
     precision, backend = trials.main_precision, installed().backend(trials.target)
     # One thread is disturbed less than a pool, whose slowest thread sets the pace.
-    (prepared,) = trials.prepare(long_enough(trials), [precision], "threads = 1")
+    keys = f"target.{toml_key(trials.target)}.threads = 1"
+    (prepared,) = trials.prepare(long_enough(trials), [precision], keys)
     ours, theirs = list[CallTimes](), list[CallTimes]()
     for _ in range(_MOST_ROUNDS):
         record = trials.measure(prepared)
