@@ -19,6 +19,7 @@ from backbench.measure.probe import open_probe
 from backbench.records.schema import Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import cases_of
+from backbench.wording import count
 from benchmarks.common import Finding
 from benchmarks.optimizing.photos import write_crops
 
@@ -88,7 +89,9 @@ def encoder(folder: Path) -> Iterator[Finding]:
 
 def resnet(folder: Path) -> Iterator[Finding]:
     scenario, source = folder / "resnet.toml", "hf://microsoft/resnet-50"
-    with open_probe(selection := Selection(scenarios=[source], targets=[_TARGET])) as probe:
+    shapes = {"pixel_values": [[1, 3, 224, 224]]}
+    selection = Selection(scenarios=[source], targets=[_TARGET], precisions=["fp32"], shapes=shapes)
+    with open_probe(selection) as probe:
         (plan,) = probe.plan(selection)
         path = recipes.as_stored(cases_of([plan])[0].model, probe.workspace).make()
         write_crops(path, folder / "photos", 24)
@@ -129,4 +132,4 @@ def _cosines(case: Case, source: Path, converted: Path) -> str:
         session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
         results.append([session.run(None, sample)[0].ravel() for sample in samples])
     cosines = [a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in zip(*results, strict=True)]
-    return f"worst cosine {min(cosines):.4f} of {len(cosines)} samples"
+    return f"worst cosine {min(cosines):.4f} of {count(len(cosines), 'sample')}"

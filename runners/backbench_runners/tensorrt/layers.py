@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from backbench_runners.protocol import Kernel, Step
+from backbench_runners.replies import replayable
 
 # Version 10 spells a type within a sentence about the format, and version 11 by itself.
 _TYPES = {
@@ -37,6 +38,7 @@ _HASH = re.compile(r"0x[0-9a-f]+", re.I)
 _MOVES = ("reformat", "constant", "noop", "shuffle", "shape_call", "signal", "wait", "memset")
 
 
+@replayable("tensorrt kernels")
 def kernels(report: str, device: str, allows_tf32: bool) -> list[Kernel]:
     layers = json.loads(report, strict=False)["Layers"]
     if not all(isinstance(layer, dict) for layer in layers):  # built to keep only the names
@@ -60,6 +62,7 @@ def main_precision(found: list[Kernel]) -> str | None:
     return totals.most_common(1)[0][0]
 
 
+@replayable("tensorrt steps")
 def steps(report: str, times_ms: dict[str, float], device: str, allows_tf32: bool) -> list[Step]:
     layers = json.loads(report, strict=False)["Layers"]
     by_name = {layer.get("Name"): layer for layer in layers if isinstance(layer, dict)}
