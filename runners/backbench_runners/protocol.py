@@ -60,6 +60,8 @@ class LoadSpec:
     streams: int | None = None
     shares_cores: bool = False
     """Whether other models run between its calls, so that its idle threads must not spin."""
+    is_trial: bool = False
+    """Whether it only tries a precision on one layer, and so lacks a case's options."""
     model_facts: dict[str, Any] = field(default_factory=dict)
     """What the backend's `model_facts` has read from the model, in the parent."""
     decoder: DecoderLayout | None = None

@@ -249,6 +249,7 @@ def _require_precision(
             max_shapes=shapes,
             fixed_dims={},
             output_names=["y"],
+            is_trial=True,
         )
         try:
             service.load(spec)

@@ -52,7 +52,9 @@ def plugin_of(device: str) -> dict[str, str] | None:
 
 
 def adapter_of(device: str, options: dict[str, str]) -> "Adapter | None":
-    """Describe what a provider runs on, where it may be a program on the CPU."""
+    """Describe what a provider runs on, where it has a choice."""
+    if device == "openvino":
+        return Adapter(f"OpenVINO's {options.get('device_type', 'CPU')}", None)
     if device == "webgpu":
         return webgpu_adapter(options.get("powerPreference", ""))
     if device != "qnn" or not plugin_of(device):

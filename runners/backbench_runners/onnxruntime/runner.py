@@ -90,7 +90,9 @@ class OnnxRuntimeRunner(protocol.Runner):
         threads = {"intra_op_num_threads": spec.threads, "inter_op_num_threads": 1}
         if spec.shares_cores:  # each session has its own threads, which would spin on after a call
             entries = {"session.force_spinning_stop": "1"} | entries
-        settings = precision_options.provider_options(spec.device, spec.precision, settings)
+        # A case's options may name an OpenVINO device with a precision that the default lacks.
+        precision = "fp32" if spec.is_trial and spec.device == "openvino" else spec.precision
+        settings = precision_options.provider_options(spec.device, precision, settings)
         where_needed = {
             "plugin": providers.plugin_of(spec.device),
             "environment": precision_options.environment(spec.device),
