@@ -10,6 +10,10 @@ from backbench_runners.macs import only_moves, times
 from backbench_runners.openvino import work
 from backbench_runners.openvino.dynamic import INTEGER_WEIGHTS, ProductTrials
 from backbench_runners.protocol import OPEN_SIZE, Kernel, Shapes, Tensors
+from backbench_runners.replies import replayable
+
+LayerFacts = dict[str, Any]
+"""What the compiled graph says of a layer, and the types of its inputs and outputs."""
 
 _FLOATS = {"f32": "fp32", "f16": "fp16", "bf16": "bf16"}
 PRECISIONS = _FLOATS | {"i8": "int8", "u8": "int8"}
@@ -63,7 +67,7 @@ class KernelReader:
         if found:
             return found
         layers = (op for op in runtime.get_ordered_ops() if _kind(op) not in _NO_KERNEL)
-        moved = filter(None, (_light_precision(layer, self.device) for layer in layers))
+        moved = filter(None, (_light_precision(_facts(layer), self.device) for layer in layers))
         # A model without floats has only integers and flags, which no precision changes.
         precisions = list(moved) or ["fp32"]
         return [Kernel(device=self.device, precision=own, macs=0) for own in precisions]
@@ -134,7 +138,8 @@ def step_precision(layer: Any, device: str) -> str | None:
     """Give a layer's precision for a profile. That of a loop or a branch is hidden."""
     if _kind(layer) in work.HAS_BODY:
         return None
-    return _layer_precision(layer, device) or _stated_precision(layer, device)
+    facts = _facts(layer)
+    return _layer_precision(facts, device) or _stated_precision(facts, device)
 
 
 def _by_origin(
@@ -144,7 +149,7 @@ def _by_origin(
     matrix: dict[str, str] = {}
     every: dict[str, str] = {}
     for layer in runtime.get_ordered_ops():
-        if _kind(layer) in _NO_KERNEL or not (precision := _layer_precision(layer, device)):
+        if _kind(layer) in _NO_KERNEL or not (precision := _layer_precision(_facts(layer), device)):
             continue
         is_dynamic = layer.get_friendly_name() in dynamic
         names = dict.fromkeys(_origins(layer), "int8" if is_dynamic else precision)
@@ -176,31 +181,39 @@ def _is_matrix_layer(layer: Any) -> bool:
     return any(word in _kind(layer).lower() for word in _MATRIX_LAYERS)
 
 
-def _layer_precision(layer: Any, device: str) -> str | None:
-    if _is_matrix_layer(layer):
+def _facts(layer: Any) -> LayerFacts:
+    info = layer.get_rt_info()
+    names = ("layerType", "primitiveType", "runtimePrecision")
+    return {name: info[name].astype(str) for name in names} | {
+        "inputs": [port.get_element_type().get_type_name() for port in layer.input_values()],
+        "outputs": [port.get_element_type().get_type_name() for port in layer.outputs()],
+    }
+
+
+@replayable("openvino layer precision")
+def _layer_precision(layer: LayerFacts, device: str) -> str | None:
+    kind, inputs = layer["layerType"].lower(), layer["inputs"]
+    if any(word in kind for word in _MATRIX_LAYERS):
         return _stated_precision(layer, device)
     # Flags, masks and images are bytes too. A quantized product has two operands of them.
-    inputs = [value.get_element_type().get_type_name() for value in layer.input_values()]
-    if _kind(layer).lower() == "subgraph" and "i8" in inputs and len(inputs) > 1:
+    if kind == "subgraph" and "i8" in inputs and len(inputs) > 1:
         return _stated_precision(layer, device)
     return _light_precision(layer, device)
 
 
-def _stated_precision(layer: Any, device: str) -> str | None:
+def _stated_precision(layer: LayerFacts, device: str) -> str | None:
     # runtimePrecision is the narrowest input's, which may be that of compressed weights.
     # The kernel's name, such as brgemm_avx512_f32, ends with the type that it computes in.
     # On a GPU two underscores set the type off: in bfyx_f16, f16 is a block of 16 features.
-    info, separator = layer.get_rt_info(), "_" if device == "cpu" else "__"
-    suffix = info["primitiveType"].astype(str).lower().rpartition(separator)[2]
-    return PRECISIONS.get(suffix) or PRECISIONS.get(info["runtimePrecision"].astype(str))
+    suffix = layer["primitiveType"].lower().rpartition("_" if device == "cpu" else "__")[2]
+    return PRECISIONS.get(suffix) or PRECISIONS.get(layer["runtimePrecision"])
 
 
-def _light_precision(layer: Any, device: str) -> str | None:
+def _light_precision(layer: LayerFacts, device: str) -> str | None:
     """Give the float type of a layer without matrix work, or None if it has no floats."""
     if (stated := _stated_precision(layer, device)) in _FLOATS.values():
         return stated
-    types = (port.get_element_type() for port in (*layer.outputs(), *layer.input_values()))
-    return next(filter(None, (_FLOATS.get(kind.get_type_name()) for kind in types)), None)
+    return next(filter(None, map(_FLOATS.get, (*layer["outputs"], *layer["inputs"]))), None)
 
 
 def _has_floats(op: Any) -> bool:
