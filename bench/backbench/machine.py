@@ -162,7 +162,7 @@ def usable_cores() -> int:
         cores = fast
     else:
         cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-        with contextlib.suppress(AttributeError):  # macOS has no affinity mask
+        if sys.platform == "win32":  # macOS has no affinity mask
             cores = min(cores, len(psutil.Process().cpu_affinity()))
     return max(1, min([cores, *map(int, cpu_quotas(control_groups("cpu")))]))
 

@@ -8,7 +8,6 @@ and its load and its first call would pay for page faults that a new process has
 import ctypes
 import functools
 import mmap
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +40,8 @@ def resident_pages() -> list[Pages]:
             if not access.startswith(b"r") or re.search(rb"\[v\w+\]$", line):  # such as [vdso]
                 continue
             first, end = (int(bound, 16) // mmap.PAGESIZE for bound in span.split(b"-"))
-            entries = os.pread(pagemap.fileno(), (end - first) * _ENTRY_BYTES, first * _ENTRY_BYTES)
+            pagemap.seek(first * _ENTRY_BYTES)
+            entries = pagemap.read((end - first) * _ENTRY_BYTES)
             for run in re.finditer(rb"r+|w+", entries[7::_ENTRY_BYTES].translate(kinds)):
                 is_written = run[0].startswith(b"w") and access.startswith(b"rw")
                 address = (first + run.start()) * mmap.PAGESIZE
