@@ -12,7 +12,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from backbench_runners import residency
+from backbench_runners import cpu_facts, residency
 from backbench_runners.worker import serve
 
 assert sys.platform == "linux"
@@ -26,10 +26,12 @@ class ForkService:
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
         open_before = _count("fd")
+        # An emulator has a thread of its own, which it starts again after a fork.
+        own_threads = 2 if cpu_facts.of_this_process().is_emulated else 1
         for module in modules:
             importlib.import_module(module)
         self._obstacle: str | None = None
-        if _count("task") > 1:
+        if _count("task") > own_threads:
             self._obstacle = "the imports start a thread, which a fork would lose"
         elif _count("fd") > open_before:
             self._obstacle = "the imports leave a file or a device open, which forks would share"

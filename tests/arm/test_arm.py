@@ -6,6 +6,7 @@ Each answer is compared with NumPy's, or with that of ONNX Runtime in this proce
 import contextlib
 import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -17,8 +18,10 @@ import kept_servers
 import small_models
 from backbench.backends.catalog import installed
 from backbench.jobs.run import Settings, run
+from backbench.measure import fork_server
 from backbench.models import builtin
 from backbench.scenario import selection
+from backbench_runners.generation.loop import GENERATED
 from backbench_runners.tensor_files import read_tensors
 
 ORT, OPENVINO = TARGETS = ("onnxruntime:cpu", "openvino:cpu")
@@ -85,7 +88,9 @@ def measured(tmp_path_factory):
 
     def get(name, target):
         if (name, target) not in runs:
-            with contextlib.chdir(folder := tmp_path_factory.mktemp(name)), kept_servers.reused():
+            folder = tmp_path_factory.mktemp(name)
+            with contextlib.chdir(folder), mock.patch.dict(os.environ), kept_servers.reused():
+                del os.environ["PYTEST_CURRENT_TEST"]  # another value would start another server
                 chosen = selection.parse(
                     installed(),
                     [str(write_scenario(name))],
@@ -99,12 +104,8 @@ def measured(tmp_path_factory):
                 runs[name, target] = folder, run(chosen, settings)
         return runs[name, target]
 
-    return get
-
-
-@pytest.fixture(params=[pytest.param(t, marks=pytest.mark.xdist_group(t)) for t in TARGETS])
-def target(request):
-    return request.param
+    with fork_server.preloading():  # imports are slow under emulation, so the runs share them
+        yield get
 
 
 @pytest.fixture
@@ -124,10 +125,17 @@ def arithmetic(target, precision):
     return precision.removesuffix("-dynamic")
 
 
-@pytest.mark.parametrize(
-    ("name", "precision"),
-    [(name, one) for name, own in PRECISIONS.items() for one in own if one != "bf16"],
-)
+def for_each(*cases):
+    """Parametrize a test by target and case, so that one process makes each model's run."""
+    marked = [
+        pytest.param(target, name, precision, marks=pytest.mark.xdist_group(f"{target}-{name}"))
+        for target in TARGETS
+        for name, precision in cases
+    ]
+    return pytest.mark.parametrize(("target", "name", "precision"), marked)
+
+
+@for_each(*((name, one) for name, own in PRECISIONS.items() for one in own if one != "bf16"))
 def test_the_answer_and_the_read_back(row_of, target, name, precision, record_property):
     row = row_of(name, precision)
     assert row.status in ("ok", "inaccurate") and row.cosine is not None, row.reason
@@ -136,7 +144,7 @@ def test_the_answer_and_the_read_back(row_of, target, name, precision, record_pr
         found_db = row.sqnr_db  # of the logits, against the reference
         if precision == "fp32":
             tokens = decoders.greedy(DECODER, saved["input_ids"], 4)
-            assert saved["generated_ids"].ravel().tolist() == tokens
+            assert saved[GENERATED].ravel().tolist() == tokens
     else:
         found_db = sqnr_db(name, saved)
     share = "" if row.precision_share is None else f" ({row.precision_share:.0%})"
@@ -149,18 +157,17 @@ def test_the_answer_and_the_read_back(row_of, target, name, precision, record_pr
     assert row.device_kind == "emulated" and row.is_software
 
 
-def test_int8_suits_the_workers_cpu_and_not_the_parents(row_of, target):
-    recipe = row_of("convolutions", "int8").recipe
+@for_each(("convolutions", "int8"))
+def test_int8_is_made_for_the_workers_cpu(measured, row_of, target, name, precision):
+    recipe = row_of(name, precision).recipe
     assert "8-bit weights" in recipe
     assert ("int8 around convolutions" in recipe) == (target == OPENVINO)
+    _, record = measured(name, target)
+    assert record.header.versions[f"{target} CPU"] == "emulated arm part 0xd0c"
 
 
-def test_bf16_is_skipped_since_this_cpu_lacks_it(row_of):
-    row = row_of("convolutions", "bf16")
+@for_each(("convolutions", "bf16"))
+def test_a_precision_that_this_cpu_lacks_is_skipped(row_of, name, precision):
+    row = row_of(name, precision)
     assert (row.status, row.reason_code) == ("skipped", "precision_unsupported")
     assert "the CPU lacks bf16" in row.reason
-
-
-def test_the_record_names_the_workers_cpu(measured, target):
-    _, record = measured("convolutions", target)
-    assert record.header.versions[f"{target} CPU"] == "emulated arm part 0xd0c"
