@@ -202,13 +202,6 @@ def _layer_precision(layer: LayerFacts, device: str) -> str | None:
 
 
 def _stated_precision(layer: LayerFacts, device: str) -> str | None:
-    info = layer.get_rt_info()
-    kernel, stated = (info[key].astype(str) for key in ("primitiveType", "runtimePrecision"))
-    return kernel_precision(kernel, stated, device)
-
-
-@replayable("openvino kernel precision")
-def kernel_precision(kernel: str, runtime_precision: str, device: str) -> str | None:
     # runtimePrecision is the narrowest input's, which may be that of compressed weights.
     # The kernel's name, such as brgemm_avx512_f32, ends with the type that it computes in.
     # On a GPU two underscores set the type off: in bfyx_f16, f16 is a block of 16 features.
