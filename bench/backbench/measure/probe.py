@@ -92,13 +92,14 @@ class Probe:
         self.workspace.activity(text)
 
     def usable_targets(self, *, with_emulated: bool = False) -> list[str]:
-        """List the default targets or, `with_emulated`, each device that can be named, once."""
+        """List the default targets or, `with_emulated`, all that can be named."""
         found, names = [], _local_backends(with_emulated)
         self._preload((name, self._python) for name in names)
         for name in names:
             try:
                 facts = self._runtime(name, self._python).facts
-                found += [f"{name}:{device}" for device in _listed(facts, with_emulated)]
+                left_out = [] if with_emulated else facts.named_only
+                found += [f"{name}:{device}" for device in facts.devices if device not in left_out]
             except CaseError as error:
                 if not error.skips:
                     _log.warning("%s is left out: %s", name, error.reason)
@@ -202,14 +203,6 @@ class Probe:
         if "cpu" not in facts.devices:  # only a CPU's workers are forked
             release_runner(backend.runner, python)
         return Runtime(backend.runner, python, facts)
-
-
-def _listed(facts: RuntimeFacts, with_named_only: bool) -> Iterator[str]:
-    seen = set()
-    for device, name in facts.devices.items():
-        if device not in facts.named_only or (with_named_only and name not in seen):
-            yield device
-        seen.add(name)
 
 
 def _local_backends(with_emulated: bool = False) -> list[str]:

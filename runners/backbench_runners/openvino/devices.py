@@ -20,15 +20,13 @@ class Devices:
         self._core = core
 
     def names(self) -> dict[str, str]:
-        """Give each device's name for people. The first GPU is both `gpu` and `gpu.0`."""
+        """Give each device's name for people. The first GPU is `gpu`, whatever its number."""
         found = {}
         for listed in self._core.available_devices:
             device, name = listed.lower(), self.property(listed, "FULL_DEVICE_NAME").strip()
             # OpenVINO numbers them only if there are several, and then two may have one name.
             name += f", {listed}" if "." in listed else ""
             found[device.removesuffix(".0")] = name
-            if device in ("gpu", "gpu.0"):
-                found["gpu.0"] = name
         return found
 
     def explain_missing(self, device: str) -> str:

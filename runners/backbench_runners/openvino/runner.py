@@ -44,7 +44,7 @@ class OpenVinoRunner(protocol.Runner):
         return self._devices.names()
 
     def is_default(self, device: str) -> bool:
-        return device != "gpu.0" and self._devices.is_intels(device)
+        return self._devices.is_intels(device)
 
     def explain_missing(self, device: str) -> str:
         return self._devices.explain_missing(device)
@@ -243,8 +243,6 @@ class OpenVinoRunner(protocol.Runner):
         reported = setting("EXECUTION_DEVICES")
         device = reported if isinstance(reported, str) else "+".join(reported)
         device = device.lower().removesuffix(".0")
-        if device == self._spec.device.removesuffix(".0"):  # the first GPU has two spellings
-            device = self._spec.device
         is_pinned = self._fills_tensors and not self._spec.decoder
         common = Placement(
             kernels=[],

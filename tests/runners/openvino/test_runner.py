@@ -20,7 +20,7 @@ def test_intel_gpus_report_their_kind_memory_and_precision(measure, double):
     rows = measure(small_models.mlp(), ["openvino:gpu.0", "openvino:gpu.1"], ["fp32", "fp16"])
     for row, kind in zip(rows[::2], ("integrated", "discrete"), strict=True):
         assert (row.status, row.device_kind, row.device_mem_mib) == ("ok", kind, 48)
-        assert row.device_name.endswith(f", {targets.device_of(row.target).upper()}")
+        assert row.device_name.endswith({"integrated": ", GPU.0", "discrete": ", GPU.1"}[kind])
         assert row.timed_region == regions.PINNED
         assert (row.ran_device, row.threads) == (targets.device_of(row.target), None)
         assert small_models.mlp_sqnr_db(row) > 100
@@ -46,7 +46,7 @@ def test_another_vendors_gpu_is_listed_but_is_not_a_default(double):
         names = probe.runtime("openvino:gpu").facts.devices
     assert default == ["cpu", "gpu", "gpu.1", "npu"]
     assert listed == ["cpu", "gpu", "gpu.1", "gpu.2", "npu"]
-    assert names["gpu"] == names["gpu.0"] == "a double (iGPU), GPU.0"
+    assert names["gpu"] == "a double (iGPU), GPU.0"
 
 
 @pytest.mark.runtime
