@@ -18,6 +18,8 @@ PRECISIONS = ["fp32", "tf32", "fp16", "bf16", "int8"]
     variants(small_models.WORKLOADS.items(), lambda source, _: source.endswith("vocab=99")),
 )
 def test_every_builtin_model_builds_in_every_precision(build, source, dims):
+    if source.endswith("layout=ane"):  # any narrower, its engines are mostly their kernels' code
+        source = source.replace("width=128", "width=256")
     built = build(source, TARGET, dims=dims)
     assert [(each.precision, each.reason) for each in built] == [(p, None) for p in PRECISIONS]
     size = {each.precision: Path("artifacts", each.file).stat().st_size for each in built}
