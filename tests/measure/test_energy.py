@@ -2,6 +2,7 @@
 
 import random
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,17 +10,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import small_models
+from backbench.analysis import trend
 from backbench.exchange import exporting
+from backbench.jobs import compare
 from backbench.measure.energy import energy_of, read_cycles
 from backbench.measure.stop_rules import Quick
+from backbench.records import history
+from backbench.records.metrics import Thresholds
 from backbench.report import sensors
+from backbench.report import trend as trend_report
 from backbench.stats.energy import above_idle_mj
 from backbench_runners import timing
 from backbench_runners.protocol import Placement
 from backbench_runners.sensors import energy, watching
 from backbench_runners.sensors.energy import Cycle, Window
 from backbench_runners.sensors.meters import Meter, MeterError
-from made_up_runs import case, cells
+from made_up_runs import case, cells, past_run
 
 ON_THE_CPU = Placement(kernels=[])
 
@@ -159,5 +165,18 @@ def test_a_run_reads_the_powercap_files(measure, double, monkeypatch, tmp_path):
     double("onnxruntime", "rapl", root=str(tmp_path / "powercap"))
     (row,) = measure(small_models.mlp())
     assert row.energy_above_idle_mj == pytest.approx(40, rel=0.1)
+    assert row.idle_power_w > 0
     assert (row.energy_source, row.energy_is_modelled) == ("RAPL (package-0, dram)", None)
     assert (row.status, row.reason, row.energy_mj, row.gpu_tenants) == ("ok", None, None, None)
+
+
+def test_with_a_threshold_the_history_judges_it():
+    known = {"energy_source": "a model", "energy_is_modelled": True}
+    for n in range(16):
+        past_run(n, 10, row={"energy_above_idle_mj": (20 if n < 8 else 30) + n % 2 / 10} | known)
+    limits, results = Thresholds({"energy-above-idle": 0.2}), Path("results")
+    outcome = compare.compare("r007", "r008", results, limits)
+    (found,) = (one for one in outcome.comparisons if one.metric == "energy-above-idle")
+    assert found.verdict == "regressed" and "modelled" in found.reason
+    series = trend.analyse(history.read([results]), "", limits)
+    assert "mJ (modelled)" in trend_report.write(series, Path("site")).read_text(encoding="utf-8")

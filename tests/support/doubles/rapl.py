@@ -1,4 +1,4 @@
-"""ONNX Runtime on a CPU that idles at 5 W, and takes 40 mJ more for each call of a session."""
+"""ONNX Runtime on a CPU that idles at 0.1 W, and takes 40 mJ more for each call of a session."""
 
 import json
 import os
@@ -32,7 +32,7 @@ class UpdatedWhenRead(rapl.Rapl):
 
     def read_mj(self):
         now = calls[0], time.perf_counter()
-        self._tree.spend(40 * (now[0] - self._then[0]) + 5000 * (now[1] - self._then[1]))
+        self._tree.spend(40 * (now[0] - self._then[0]) + 100 * (now[1] - self._then[1]))
         self._then = now
         return super().read_mj()
 
