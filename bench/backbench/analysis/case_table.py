@@ -22,7 +22,8 @@ def case_table(runs: Iterable[Run]) -> pd.DataFrame:
         if annotation in _DTYPES
     }
     rows = [row.model_dump() for run in runs for row in run.rows]
-    return pd.DataFrame(rows, columns=list(Row.model_fields)).astype(dtypes)
+    # `astype` stores each column apart. With over 100 such, pandas warns whoever adds one more.
+    return pd.DataFrame(rows, columns=list(Row.model_fields)).astype(dtypes).copy()
 
 
 def annotated_table(runs: Sequence[Run]) -> pd.DataFrame:
