@@ -30,7 +30,7 @@ def copy_of(values: NDArray[Any], gpu: int) -> NDArray[Any]:
     memory = (ctypes.c_byte * values.nbytes).from_address(address.value or 0)
     # At exit the driver may already be gone, and it frees everything by itself.
     weakref.finalize(memory, _free, address, gpu).atexit = False
-    copy = np.frombuffer(memory, values.dtype).reshape(values.shape)
+    copy: NDArray[Any] = np.ctypeslib.as_array(memory).view(values.dtype).reshape(values.shape)
     copy[...] = values
     return copy
 
