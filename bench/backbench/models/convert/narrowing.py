@@ -4,7 +4,7 @@ The 16 bits start at the layers with weights, and spread to whatever reads their
 arithmetic on shapes, positions and masks stays in fp32, as do inputs, outputs, loops and branches.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -165,7 +165,7 @@ class _Narrower:
         schema = onnx.defs.get_schema(node.op_type, self._opset)
         wanted = f"tensor({TensorProto.DataType.Name(self._to).lower()})"
 
-        def allows(formals: list[Any], at: int) -> bool:
+        def allows(formals: Sequence[Any], at: int) -> bool:
             return wanted in formals[min(at, len(formals) - 1)].types
 
         results = [at for at, name in enumerate(node.output) if self._is_fp32(name)]
