@@ -151,6 +151,7 @@ def build(
     output: Path = flags.output_folder("artifacts"),
     cases: flags.SelectionFlags = flags.group(
         f"targets precisions dims shapes suite pythons {flags.SAMPLE_FLAGS} {flags.LENGTH_FLAGS}"
+        " tensorrt_plugins"
     ),
     reference: str | None = flags.REFERENCE,
     quick: bool = switch("--quick", "Only the smallest shape."),
