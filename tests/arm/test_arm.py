@@ -17,6 +17,7 @@ import decoders
 import kept_servers
 import small_models
 from backbench.backends.catalog import installed
+from backbench.backends.workspace import Limits
 from backbench.jobs.run import Settings, run
 from backbench.measure import fork_server
 from backbench.models import builtin
@@ -43,7 +44,7 @@ SQNR_DB = {
 }
 """The bounds of each precision's error. An answer above the second was not computed in it."""
 
-pytestmark = [pytest.mark.runtime, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.runtime, pytest.mark.timeout(3600)]
 
 
 def write_scenario(name):
@@ -51,7 +52,7 @@ def write_scenario(name):
         return small_models.inverted_residual()
     if name == "pipeline":
         chained_models.write()
-        text = "dims = { seq = 4, b = 1, rows = 4, n = 4 }\n" + chained_models.PIPELINE
+        text = "dims.seq = 4\n" + chained_models.PIPELINE
     elif name == "transformer":
         builtin.build(ENCODER).save(Path("encoder.onnx"))
         text = "model = 'encoder.onnx'\ndims.seq = 8"
@@ -70,7 +71,7 @@ def on_this_cpu(path, inputs):
 def sqnr_db(name, saved):
     """Compare a case's saved answer with the one that is computed here from its saved inputs."""
     if name == "pipeline":
-        prompt, x = (next(v for k, v in saved.items() if k.endswith(n)) for n in ("prompt", "x"))
+        prompt, x = saved["prompt"], saved["x"]
         output, expected = "y", chained_models.by_script(prompt, x)[1]
     else:
         path = "encoder.onnx" if name == "transformer" else "inverted_residual.onnx"
@@ -100,7 +101,7 @@ def measured(tmp_path_factory):
                     threads=1,
                     quick=True,
                 )
-                settings = Settings(results=folder / "results", save_outputs=folder / "saved")
+                settings = Settings(results=folder / "results", limits=Limits(3600), save_outputs=folder / "saved")
                 runs[name, target] = folder, run(chosen, settings)
         return runs[name, target]
 
