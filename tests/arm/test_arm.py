@@ -101,7 +101,9 @@ def measured(tmp_path_factory):
                     threads=1,
                     quick=True,
                 )
-                settings = Settings(results=folder / "results", limits=Limits(3600), save_outputs=folder / "saved")
+                settings = Settings(
+                    results=folder / "results", limits=Limits(3600), save_outputs=folder / "saved"
+                )
                 runs[name, target] = folder, run(chosen, settings)
         return runs[name, target]
 

@@ -52,12 +52,14 @@ class HelperPool:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = for_conversions(limits)
+        # Questions are quick, but a user who raises --timeout may have a slow or emulated machine.
+        self._question_s = _QUESTION_S * max(1, limits.timeout_s / DEFAULT_LIMITS.timeout_s)
         self._workers: dict[Hashable, Worker[Any]] = {}
         self._deadline_s = math.inf
 
     def runner(self, runner: str, python: str) -> RunnerService:
         if (runner, python) not in self._workers:
-            worker = start_runner(runner, python, Limits(_QUESTION_S), preloaded=True)
+            worker = start_runner(runner, python, Limits(self._question_s), preloaded=True)
             try:
                 worker.wait_until_ready()
             except CaseError:
