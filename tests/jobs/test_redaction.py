@@ -1,15 +1,17 @@
 """What a bundle's texts lose, and what they keep."""
 
+import itertools
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from backbench.jobs.devices.known_models import node_scopes
 from backbench.jobs.devices.redaction import Redactor
 
 SCOPES = node_scopes()
+KNOWS_NOBODY = Redactor([], [], SCOPES)
 ORDINARY = ("a", "in", "cpu", "conv", "half", "float", "nvidia", "root", "name", "model", "32")
 REPLY = {
     "Layers": [
@@ -53,22 +55,25 @@ def wrapped(text, wrappers):
 
 
 def redact(value, names=(), folders=()):
-    return Redactor(names, folders, SCOPES).redact(value)
+    return (Redactor(names, folders, SCOPES) if names or folders else KNOWS_NOBODY).redact(value)
 
 
-@pytest.mark.parametrize("template", TEMPLATES)
-@given(words, st.sampled_from(CONTEXTS), wrappings)
-def test_no_path_is_left_even_of_an_unknown_user(template, word, context, wrappers):
-    text = wrapped(context.format(template.format(word)), wrappers)
-    found = json.dumps(redact({"stderr": [text], text: 1}))
-    assert "zq" not in found
-    assert "<path>" in found
+@settings(max_examples=25)
+@given(words, wrappings)
+def test_no_path_is_left_even_of_an_unknown_user(word, wrappers):
+    for template, context in itertools.product(TEMPLATES, CONTEXTS):
+        text = wrapped(context.format(template.format(word)), wrappers)
+        found = json.dumps(redact({"stderr": [text], text: 1}))
+        assert "zq" not in found, text
+        assert "<path>" in found
 
 
-@given(words, st.sampled_from(["{}@x", "by {}.", "a\n{}", "{}_cache", "{}-laptop"]), wrappings)
-def test_no_name_is_left(name, context, wrappers):
-    assert "zq" not in redact(wrapped(context.format(name), wrappers), [name]).casefold()
-    assert redact(name.upper(), [name]) == "<name>"
+@settings(max_examples=20)
+@given(words, wrappings)
+def test_no_name_is_left(name, wrappers):
+    text = f"{name}@x, by {name}. a\n{name} {name}_cache {name}-laptop {name.upper()}"
+    found = redact(wrapped(text, wrappers), [name])
+    assert (found.count("<name>"), found.casefold().count("zq")) == (6, 0)
 
 
 @pytest.mark.parametrize("name", [*ORDINARY, "onform", "ONNX", "Layers"])

@@ -55,9 +55,9 @@ class Redactor:
         starts = [
             rf"(?i:{known or '(?!)'})(?![\w-])[\\/]*+",
             rf"(?:{_START}[A-Za-z]:|(?i:file):|~[\w.-]*){_SEPARATOR}",
-            rf"(?<![\w\\])\\\\++(?![nrt\"]|u[0-9a-f]{{4}})(?={_WORD}\\)",  # \\host\share
+            rf"(?:(?<![\w\\])|(?<=\\[nrt]))\\\\++(?={_WORD}\\)",  # \\host\share
             rf"(?:[\\/]|{_START})(?:home|Users){_SEPARATOR}",
-            rf"(?:(?<![\w/)\]])|(?<=\\[nrt]))(?!(?<=:)//)\\*/+(?!(?:{kept})\b)(?={_FOLDER})",
+            rf"(?:(?<![\w\\/)\]])|(?<=\\[nrt]))(?!(?<=:)//)\\*+/++(?!(?:{kept})\b)(?={_FOLDER})",
         ]
         self._paths = re.compile(f"(?:{'|'.join(starts)}){_REST}")
         self._names = [_name_pattern(name) for name in _longest_first(names)]
@@ -132,7 +132,8 @@ def _spellings(text: str) -> str:
 
 def _folder_pattern(folder: str) -> str:
     first, *others = re.split(r"[\\/]+", folder.rstrip("\\/"))
-    return re.escape(first) + "".join(rf"[\\/]+{_spellings(part)}" for part in others)
+    start = re.escape(first) or r"(?<![\\/])"
+    return start + "".join(rf"[\\/]+{_spellings(part)}" for part in others)
 
 
 def _in_place_of_path(found: re.Match[str]) -> str:
