@@ -159,6 +159,14 @@ def test_another_method_is_warned_of_and_its_step_is_no_noise():
     assert compared(10, 11)[0]["latency"].verdict == "unchanged"
 
 
+def test_another_timed_region_is_a_cause():
+    for number in range(16):
+        is_pinned = number >= 8
+        night(number, 0.5 if is_pinned else 1, row={"timed_region": "b" if is_pinned else "a"})
+    causes = {change.metric: change.causes for change in analysed().changes}
+    assert (causes["latency"], causes["load"]) == (["the timed region a → b"], [])
+
+
 def test_timing_goes_by_the_timed_sample_and_accuracy_by_all():
     for number in range(16):
         hashes = {"timed_inputs_hash": "inputs8", "inputs_hash": f"all{int(number >= 10)}"}

@@ -33,6 +33,13 @@ def test_a_doubt_outlives_another_gate(device_share, code):
     assert (passed.status, passed.reason_code, passed.reason) == ("ok", code, DOUBT)
 
 
+def test_a_runtimes_warning_stays_a_doubt_of_the_placement():
+    warning = "a compile for the Neural Engine failed"
+    judged = row(cosine=0.9, sqnr_db=7.0, device_share=1.0, runtime_warning=warning)
+    missed = regated(judged.with_doubt("placement_unknown", warning), Gate(min_cosine=0.99), None)
+    assert regated(missed, Gate(min_cosine=0.5), None).reason_code == "placement_unknown"
+
+
 def test_fp32_that_may_be_less_is_trusted_only_if_it_was_judged():
     assert row().is_trusted
     assert not row(doubt=DOUBT).is_trusted

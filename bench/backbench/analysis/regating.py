@@ -38,7 +38,7 @@ def regated(row: Row, gate: Gate, max_drop: float | None) -> Row:
     elif remarks:
         code = "task_unscored" if row.task_drop is None else "task_caveat"
     passed = row.replace(status="ok", reason_code=code, reason="; ".join(remarks) or None)
-    is_unplaced = row.device_share is None and row.ran_device != "cpu"
+    is_unplaced = row.runtime_warning or (row.device_share is None and row.ran_device != "cpu")
     return passed.with_remark(
         "placement_unknown" if is_unplaced else "precision_unknown", row.doubt
     )

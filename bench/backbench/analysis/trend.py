@@ -249,6 +249,9 @@ def _facts(result: PastResult, metric: Metric | None) -> dict[str, str]:
         own["the samples"] = result.samples_hash and result.samples_hash[:8]
     elif metric.follows_anchor:
         own["the anchor"] = result.anchor and result.anchor.workload
+        own["the timed region"] = None if metric.is_of_cold_start else row.timed_region
+    elif metric.summary is Summary.OF_CYCLES:
+        own["the energy counters"] = row.energy_source
     if row.runtime_version not in run.conditions.values():
         own["the runtime"] = row.runtime_version
     return run.conditions | {name: str(value) for name, value in own.items() if value}

@@ -41,6 +41,8 @@ class ShortRow:
     ran_device: str | None = None
     ran_precision: str | None = None
     device_kind: str | None = None
+    timed_region: str | None = None
+    energy_source: str | None = None
     energy_is_modelled: bool | None = None
     model_hash: str | None = None
     runtime_version: str | None = None

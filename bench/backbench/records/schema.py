@@ -14,7 +14,7 @@ from backbench_runners.readings import Readings
 from backbench_runners.timing import Block
 
 FORMAT = 1
-METHOD = 2
+METHOD = 3
 """Raise this when a change in how backbench measures moves the figures of an unchanged model."""
 
 
