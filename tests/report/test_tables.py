@@ -1,5 +1,5 @@
 from backbench import wording
-from backbench.report import content, tables
+from backbench.report import content, overview_tables, tables
 from made_up_runs import case, cells, run
 
 FP32 = case("fp32", [100, 101, 99], peak_rss_mib=300)
@@ -20,7 +20,7 @@ def test_dynamic_shapes_and_machines_are_set_side_by_side():
     models = content.Report([first, second]).models
 
     assert cells(tables.of_model(models[0])[1])[0][4] == "1.20× (1.20–1.20)"
-    assert cells(tables.side_by_side(models)) == [
+    assert cells(overview_tables.side_by_side(models)) == [
         [
             "model",
             "n=8",

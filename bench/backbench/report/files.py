@@ -25,6 +25,7 @@ from backbench.report import (
     charts,
     content,
     generation,
+    overview_tables,
     pipelines,
     profile_charts,
     profiles,
@@ -71,7 +72,8 @@ def write(report: content.Report, folder: Path, results: Path | None = None) -> 
             (folder / "charts" / f"{part.number}-{chart.name}.png").write_bytes(chart.png)
         for picture in (picture for section in part.changed for picture in section.pictures):
             (folder / "charts" / picture.file).write_bytes(picture.png)
-    machines, every_case = tables.side_by_side(report.models), tables.every_case(report.all_models)
+    machines = overview_tables.side_by_side(report.models)
+    every_case = overview_tables.every_case(report.all_models)
     values = {"report": report, "parts": parts, "machines": machines, "every_case": every_case}
     values["changed_title"] = changed_samples.TITLE
     for name in "report.md", "index.html":

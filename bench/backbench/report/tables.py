@@ -1,9 +1,7 @@
 """A report's tables of cases, and how their figures are written in every format."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
 
 from backbench.analysis import rankings, settling
 from backbench.analysis.rankings import ModelResults, RankedCase, ThroughputRanking, speedup
@@ -79,7 +77,7 @@ def gate_text(row: Row) -> str:
     return ("passes in part" if row.unjudged_outputs else "passes") + unsure
 
 
-def _peak_memory(row: Row) -> str:
+def peak_memory_text(row: Row) -> str:
     """Write the worker's peak or, for an estimated case, the device's memory."""
     return f"{number(row.device_mem_mib)} (est.)" if row.is_estimated else whole(row.peak_rss_mib)
 
@@ -96,10 +94,6 @@ def _in_precision(row: Row) -> str:
 
 def _device(row: Row) -> str:
     return (row.device_name or UNKNOWN) + (f" ({row.device_kind})" if row.device_kind else "")
-
-
-def _target(row: Row) -> str:
-    return f"{row.target} ({row.device_kind})" if row.is_software else row.target
 
 
 def setting_text(row: Row) -> str:
@@ -125,7 +119,7 @@ def _over_processes(metric: Metric, case: RankedCase) -> str:
     row, details = case.row, case.record.process_details
     cached = " cached" if metric.field == "load_ms" and row.cache_hit else ""
     if row.is_estimated:
-        return _peak_memory(row) if metric is metrics.PEAK_MEMORY else UNKNOWN + cached
+        return peak_memory_text(row) if metric is metrics.PEAK_MEMORY else UNKNOWN + cached
     alike = [process for process in details if process.cache_hit == details[-1].cache_hit]
     values = [getattr(process, metric.field, None) for process in alike]
     text = figure_text(metric, row)
@@ -144,7 +138,7 @@ COSINE = Column[RankedCase]("Cosine", lambda case: cosine(case.row.cosine))
 SQNR = Column[RankedCase]("SQNR dB", lambda case: decibels(case.row.sqnr_db))
 FILE_SIZE = Column[RankedCase]("File MiB", lambda case: number(case.row.file_mib))
 _GATE = Column[RankedCase]("Gate", lambda case: gate_text(case.row), numeric=False)
-PEAK = Column[RankedCase](metrics.PEAK_MEMORY.title, lambda case: _peak_memory(case.row))
+PEAK = Column[RankedCase](metrics.PEAK_MEMORY.title, lambda case: peak_memory_text(case.row))
 UNDER_LOAD: tuple[Column[Row], ...] = (
     Column("Shape", lambda row: row.shape, numeric=False),
     Column("Setting", setting_text, numeric=False),
@@ -152,7 +146,7 @@ UNDER_LOAD: tuple[Column[Row], ...] = (
     Column("Median", latency_text),
     Column("p99 ms", _tail),
     Column("Gate", gate_text, numeric=False),
-    Column(metrics.PEAK_MEMORY.title, _peak_memory),
+    Column(metrics.PEAK_MEMORY.title, peak_memory_text),
 )
 _PLACEMENT: tuple[Column[RankedCase], ...] = (
     Column("In precision", lambda case: _in_precision(case.row)),
@@ -176,7 +170,7 @@ _DYNAMIC: tuple[Column[_ShapeModes], ...] = (
     Column("Dynamic", lambda pair: latency_text(pair[1].row)),
     Column("Takes", lambda pair: speedup_text(speedup(pair[0].record, pair[1].record))),
     Column("Load ms", lambda pair: " → ".join(number(case.row.load_ms) for case in pair)),
-    Column("Peak MiB", lambda pair: " → ".join(_peak_memory(c.row) for c in pair)),
+    Column("Peak MiB", lambda pair: " → ".join(peak_memory_text(c.row) for c in pair)),
 )
 
 
@@ -271,42 +265,3 @@ def _shape_modes(cases: list[RankedCase]) -> list[_ShapeModes]:
     known = {key(case, case.row.variant): case for case in cases}
     pairs = ((c, known.get(key(c, f"{c.row.variant},dynamic".lstrip(",")))) for c in cases)
     return [(static, dynamic) for static, dynamic in pairs if dynamic]
-
-
-def side_by_side(models: Sequence[ModelResults]) -> Table | None:
-    """Show what to use on each machine, if there are several."""
-    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for results in models:
-        for ranking in results.rankings:
-            best = ranking.best
-            text = f"{latency_text(best.row)}, {best.label}" if best else "none passes"
-            cells[results.name, ranking.shape][results.machine] = text
-
-    machines = dict.fromkeys(results.machine for results in models if results.rankings)
-    rows = [[*key, *(use.get(name, UNKNOWN) for name in machines)] for key, use in cells.items()]
-    titles = enumerate(["Scenario", "Shape", *machines])
-    columns = [Column[list[str]](title, itemgetter(at), numeric=False) for at, title in titles]
-    table = Table("Machines side by side", columns, rows, is_open=True)
-    return table if len(machines) > 1 else None
-
-
-def every_case(models: Sequence[ModelResults]) -> Table:
-    """Put all cases in one flat table, to sort and filter."""
-    machines = {row.machine_id: results.machine for results in models for row in results.rows}
-    rows = [row for results in models for row in results.rows]
-    columns: list[Column[Row]] = [
-        Column("Scenario", lambda row: row.scenario, numeric=False),
-        Column("Shape", lambda row: row.shape, numeric=False),
-        Column("Target", _target, numeric=False),
-        Column("Precision", lambda row: row.precision_label, numeric=False),
-        Column("Variant", lambda row: row.variant_label, numeric=False),
-        Column("Status", lambda row: row.status, numeric=False),
-        Column("Latency", lambda row: UNKNOWN if row.latency_ms is None else latency_text(row)),
-        *task_columns.of_any_model(rows),
-        Column("Cosine", lambda row: cosine(row.cosine)),
-        Column("File MiB", lambda row: number(row.file_mib)),
-        Column("Peak MiB", _peak_memory),
-    ]
-    if len(set(machines.values())) > 1:
-        columns.insert(1, Column("Machine", lambda row: machines[row.machine_id], numeric=False))
-    return Table("Every case", columns, rows, row_style, is_open=True)
