@@ -4,14 +4,17 @@ import getpass
 import platform
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import bundles
 from backbench.backends.catalog import installed
-from backbench.jobs.devices import job
+from backbench.jobs.devices import figures, job
 from backbench.jobs.devices.bundles import read_bundle
+from backbench.jobs.devices.known_models import Convolutions
 from backbench.records.conformance import Device
+from backbench.records.row import Row
 from backbench.scenario import selection
 from marks import needs_rtx
 
@@ -59,7 +62,8 @@ def test_each_usable_target_conforms(target, monkeypatch):
     ("fault", "part", "name"),
     [("wrong", "products", "outputs"), ("elsewhere", "products", "runs"), ("lazy", "time", "time")],
 )
-def test_the_checks_catch_a_faulty_backend(cli, faulty_backend, fault, part, name):
+def test_the_checks_catch_a_faulty_backend(cli, faulty_backend, monkeypatch, fault, part, name):
+    monkeypatch.setattr(figures, "_LARGER", (Convolutions(192),))  # the largest is slow to save
     done = check(cli, f"faulty:{fault}", "--only", part)
     assert (done.code, failed(done.json["checks"])) == (1, {name})
     assert list(done.json) == ["machine", "versions", "devices", "checks"]
@@ -106,6 +110,40 @@ def test_an_accelerators_bundle_can_be_replayed(cli, double, only_in, target, mo
     assert check(cli, target, "--bundle", BUNDLE, "--only", "products").code == 0
     assert {reply.parser.split()[0] for reply in bundles.replies(BUNDLE)} >= {backend}
     assert bundles.differences(BUNDLE) == []
+
+
+def verdict_on(part, *fields):
+    """Run a part on rows that have these fields, in the order in which it asks for them."""
+    usual = {"precision": "fp32", "latency_ms": 2.0}
+    rows = iter(Row.model_construct(**usual | own) for own in fields)
+    trials = SimpleNamespace(
+        main_precision="fp32",
+        row=lambda *_: next(rows),
+        prepare=lambda *_: [None],
+        measure=lambda *_: SimpleNamespace(row=next(rows)),
+        check=lambda precision, name, passed, found: passed,
+    )
+    (passed,) = job.PARTS[part](trials)
+    return passed
+
+
+@pytest.mark.parametrize(
+    ("heavy", "passed"),
+    [
+        ({"steady_rss_mib": 147}, True),
+        ({"steady_rss_mib": 101}, False),
+        ({"steady_rss_mib": 101, "device_kind": "discrete", "device_mem_mib": 324}, True),
+        ({"steady_rss_mib": 101, "device_kind": "discrete", "device_mem_mib": 300}, False),
+        ({"steady_rss_mib": 101, "device_kind": "discrete"}, None),
+    ],
+)
+def test_the_weights_must_show_in_a_figure_of_memory(heavy, passed):
+    assert verdict_on("memory", {"steady_rss_mib": 100, "device_mem_mib": 300}, heavy) is passed
+
+
+@pytest.mark.parametrize(("mj", "passed"), [(60, True), (60e3, False), (-60, False), (None, None)])
+def test_the_energy_must_imply_a_possible_power(mj, passed):
+    assert verdict_on("energy", {}, {"energy_above_idle_mj": mj}) is passed
 
 
 def test_an_unknown_part_is_refused(cli):
