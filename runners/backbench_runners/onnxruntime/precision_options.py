@@ -14,11 +14,25 @@ _KEEP_THE_GRAPHS_TYPES = {
 }
 
 
+_TENSORRT_SWITCHES = (
+    *("_enable", "_fallback", "_compatible", "_subgraphs", "_table"),
+    *("_engine_build", "_timing_cache", "_build_log", "_context_model"),
+)
+"""How the names of the TensorRT provider's switches end."""
+_SWITCHES = {"0": "False", "1": "True"}
+
+
 def provider_options(device: str, precision: str, given: dict[str, str]) -> dict[str, str]:
     """Add the options for a precision to those that a user gave, which come first."""
     options = dict(_KEEP_THE_GRAPHS_TYPES.get(device, {}))
     if device == "tensorrt":
         options |= _of_tensorrt(precision)
+        # This provider alone refuses 0 and 1, as which a scenario's `false` and `true` arrive.
+        given = given | {
+            key: _SWITCHES.get(value, value)
+            for key, value in given.items()
+            if key.endswith(_TENSORRT_SWITCHES)
+        }
     elif device == "openvino":
         options |= _of_openvino(precision, given)
     elif device == "qnn" and "backend_path" not in given:  # it refuses a path beside a type
@@ -35,11 +49,11 @@ def environment(device: str) -> dict[str, str]:
 def _of_tensorrt(precision: str) -> dict[str, str]:
     """Allow the builder a precision. Without that, it runs even a 16-bit graph in fp32."""
     options = {
-        "trt_fp16_enable": str(int(precision in ("fp16", "int8"))),
-        "trt_int8_enable": str(int(precision == "int8")),
+        "trt_fp16_enable": str(precision in ("fp16", "int8")),
+        "trt_int8_enable": str(precision == "int8"),
     }
     if precision == "bf16":  # older versions refuse this option, even when it is off
-        options["trt_bf16_enable"] = "1"
+        options["trt_bf16_enable"] = "True"
     return options
 
 

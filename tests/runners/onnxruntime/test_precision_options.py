@@ -11,10 +11,13 @@ from backbench_runners.protocol import UnsupportedError
     [
         ("cuda", "fp32", {"use_tf32": "1"}, {"use_tf32": "1"}),
         ("coreml", "fp32", {}, {"ModelFormat": "MLProgram"}),
-        ("tensorrt", "fp32", {}, {"trt_fp16_enable": "0", "trt_int8_enable": "0"}),
-        ("tensorrt", "fp16", {}, {"trt_fp16_enable": "1", "trt_int8_enable": "0"}),
-        ("tensorrt", "int8", {}, {"trt_int8_enable": "1"}),
-        ("tensorrt", "bf16", {}, {"trt_fp16_enable": "0", "trt_bf16_enable": "1"}),
+        # The bindings of TensorRT's provider take True and False, and raise on 1 and 0.
+        ("tensorrt", "fp32", {}, {"trt_fp16_enable": "False", "trt_int8_enable": "False"}),
+        ("tensorrt", "fp16", {}, {"trt_fp16_enable": "True", "trt_int8_enable": "False"}),
+        ("tensorrt", "int8", {}, {"trt_int8_enable": "True"}),
+        ("tensorrt", "bf16", {}, {"trt_fp16_enable": "False", "trt_bf16_enable": "True"}),
+        ("tensorrt", "int8", {"trt_fp16_enable": "0"}, {"trt_fp16_enable": "False"}),
+        ("tensorrt", "fp16", {"trt_min_subgraph_size": "1"}, {"trt_min_subgraph_size": "1"}),
         ("openvino", "fp32", {"device_type": "GPU.1"}, {"precision": "FP32"}),
         ("openvino", "fp16", {"device_type": "NPU"}, {"precision": "FP16"}),
         ("openvino", "int8", {}, {"device_type": "CPU", "precision": "FP32"}),
