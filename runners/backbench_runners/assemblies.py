@@ -93,7 +93,7 @@ class AssemblyRunner(Runner):
         by_device: dict[str | None, float] = {}
         for name, part in self.parts.items():
             if (mib := part.device_mem_mib()) is not None:
-                device = part.devices().get(self.specs[name].device)
+                device = part.device_memory_id(self.specs[name].device)
                 by_device[device] = max(mib, by_device.get(device, 0))
         return sum(by_device.values()) if by_device else None
 

@@ -274,6 +274,10 @@ class Runner(ABC):
     def device_mem_mib(self) -> float | None:
         return None
 
+    def device_memory_id(self, device: str) -> str | None:
+        """Name what `device_mem_mib` reads, so that stages which share it are counted once."""
+        return gpu.id if (gpu := self.gpu()) else self.devices().get(device)
+
     def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
         """Read the device's counters, after the timing, with the latest call from `bind`."""
         return DeviceFigures()

@@ -162,6 +162,9 @@ class CoreMlRunner(CompilingRunner):
             return None
         return macos.neural_peak_mib(os.getpid())
 
+    def device_memory_id(self, device: str) -> str:
+        return _NAMES["ane"]
+
     def device_figures(self, call: Callable[[], Any]) -> DeviceFigures:
         """Read Core ML's own times, which leave out the conversions from and to Python."""
         times_ms: list[float] = []
