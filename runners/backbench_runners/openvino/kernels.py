@@ -165,6 +165,8 @@ def _origins(layer: Any) -> list[str]:
     origins = layer.get_rt_info()["originalLayersNames"].astype(str).split(",")
     if _is_matrix_layer(layer):  # a quantized one may bear only the name of its scaling
         origins += [name.removesuffix("/DequantizationMultiply") for name in origins]
+        # If it gives a model's output, a scaling that is not fused takes its name, as on Arm.
+        origins += [name.removesuffix("_original") for name in origins]
     return [layer.get_friendly_name(), *origins]
 
 
