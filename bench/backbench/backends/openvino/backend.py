@@ -32,8 +32,10 @@ class OpenVinoFormat(ModelFormat):
 
 
 def _has_convolutions(model: Model) -> bool:
-    graphs = [model.outline.graph, *model.outline.functions] if model.outline else []
-    return any(node.op_type == "Conv" for graph in graphs for node in graph.node)
+    if not (outline := model.outline):
+        return False
+    bodies = [outline.graph.node, *(function.node for function in outline.functions)]
+    return any(node.op_type == "Conv" for nodes in bodies for node in nodes)
 
 
 class OpenVinoBackend(Backend):
