@@ -12,6 +12,8 @@ from backbench_runners.generation.decoder import Decoder
 from backbench_runners.generation.layout import DecoderLayout
 from backbench_runners.model_interface import Interface as Interface
 from backbench_runners.model_interface import Port as Port
+from backbench_runners.regions import PAGEABLE as PAGEABLE
+from backbench_runners.regions import PINNED as PINNED
 from backbench_runners.sensors.gpus import Gpu
 
 Tensors = dict[str, NDArray[Any]]
@@ -107,7 +109,7 @@ class Placement:
     off_device: list[Operation] | None = None
     """What ran on another device than the one that was asked for."""
     timed_region: str | None = None
-    """What the timed call includes: one of the phrases in `regions`."""
+    """What the timed call includes: `PAGEABLE` or `PINNED`."""
     warning: str | None = None
     """What the runtime has said that casts doubt on the rest. The row's reason repeats it."""
     resets_state: bool = False

@@ -34,8 +34,8 @@ class OpenVinoFormat(ModelFormat):
 def _has_convolutions(model: Model) -> bool:
     if not (outline := model.outline):
         return False
-    bodies = [outline.graph.node, *(function.node for function in outline.functions)]
-    return any(node.op_type == "Conv" for nodes in bodies for node in nodes)
+    nested = [node for function in outline.functions for node in function.node]
+    return any(node.op_type == "Conv" for node in [*outline.graph.node, *nested])
 
 
 class OpenVinoBackend(Backend):

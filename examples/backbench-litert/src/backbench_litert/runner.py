@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from backbench_litert.kernels import main_precision, read_kernels
 from backbench_litert.profiler import ProfiledModel
 from backbench_runners.protocol import (
+    PAGEABLE,
     Interface,
     LoadSpec,
     Placement,
@@ -27,7 +28,6 @@ from backbench_runners.protocol import (
     Tensors,
     UnsupportedError,
 )
-from backbench_runners.regions import PAGEABLE
 
 _PRECISIONS = ("fp32", "fp16-weights", "int8-weights", "int8-dynamic", "int8")
 _HAS_VARIABLE_TENSORS = re.compile(r"LSTM|RNN|SVDF")
