@@ -16,7 +16,7 @@ import small_models as models
 from backbench.jobs.pair_rule import PairRule
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 ENCODER = """encoder (int64[batch, seq] input_ids, int64[batch, seq] attention_mask)
     => (float[batch, seq, 32] y) {
     rows = Gather(table, input_ids)
@@ -117,9 +117,9 @@ def test_the_scenarios_plan(plan):
 def test_the_full_scenario_runs_and_python_reads_it(cli):
     Path("s.toml").write_text(blocks("scenarios.md", "toml")[0])
     assert cli("run", "s.toml", "--quick").code == 0
-    exec(blocks("commands.md", "python")[0], names := {})
+    exec(blocks("running.md", "python")[0], names := {})
     assert {"onnxruntime:cpu", "openvino:cpu"} == set(names["cases"].dropna(subset="cosine").target)
-    exec(blocks("commands.md", "python")[1], names)
+    exec(blocks("running.md", "python")[1], names)
     assert list(names["cases"].dropna(subset="speedup").precision) == ["int8"]
 
 

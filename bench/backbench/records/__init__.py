@@ -1,1 +1,1 @@
-"""The stored formats and the table of metrics. docs/results.md describes them."""
+"""The stored formats and the table of metrics. docs/reference/results.md describes them."""

@@ -1,4 +1,4 @@
-"""The one table of metrics. Rows, verdicts, trends, exports, charts and docs/metrics.md read it."""
+"""The one table of metrics. Rows, verdicts, trends, exports, charts and the manual read it."""
 
 import math
 from dataclasses import dataclass, field, replace

@@ -1,4 +1,4 @@
-"""Writes docs/metrics.md: `python -m backbench.report.metrics_page > docs/metrics.md`."""
+"""Prints the page docs/reference/metrics.md: `python -m backbench.report.metrics_page`."""
 
 from backbench.records.metrics import METRICS
 from backbench.report.rendering import render
