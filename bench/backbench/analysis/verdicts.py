@@ -9,7 +9,16 @@ from typing import Any, Literal, get_args
 from backbench.analysis import stage_changes, status_changes, task_changes, timed_regions
 from backbench.errors import nothing_could
 from backbench.grouping import group_by
-from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
+from backbench.records import facts
+from backbench.records.comparisons import (
+    IDENTICAL,
+    Comparison,
+    FactChange,
+    Outcome,
+    Side,
+    Verdict,
+    worst,
+)
 from backbench.records.history import conditions, differ_in_padding
 from backbench.records.metrics import (
     ERROR,
@@ -55,6 +64,15 @@ class Pair:
         """Return base's figure and head's, if each side has one."""
         base, head = metric.value(self.base.row), metric.value(self.head.row)
         return (base, head) if base and head else None
+
+    def fact_changes(self) -> list[FactChange]:
+        row, same_shapes = self.head.row, self.base.input_shapes == self.head.input_shapes
+        return [
+            FactChange(
+                case_id=row.case_id, scenario=row.scenario, fact=fact.name, base=old, head=new
+            )
+            for fact, (old, new) in facts.changes(self.base.row, row, same_shapes).items()
+        ]
 
 
 def judge(ratio: Estimate, threshold: float, metric: Metric) -> Verdict:
@@ -248,6 +266,7 @@ def conclude(
         failed={row.case_id: row.reason or "" for row in head.rows if row.fails_run},
         skipped=[pair.head.row.case_id for pair in pairs if pair.is_skipped],
         warnings=_differences(base, head, pairs),
+        facts=[change for pair in pairs for change in pair.fact_changes()],
     )
 
 

@@ -230,8 +230,18 @@ def _compared_file(case: Case) -> Provenance:
     return named
 
 
+def _facts(case: Case) -> Provenance:
+    model, macs = case.model, case.model.analyse(case.point.shapes).macs
+    return Provenance(
+        gmacs=model.native_gmacs if macs is None else macs / 1e9,
+        parameters=model.parameters,
+        model_mib=model.size_bytes / 2**20,
+        model_hash=model.digest,
+    )
+
+
 def planned_parts(case: Case) -> list[Record]:
-    macs, gate = case.model.analyse(case.point.shapes).macs, case.gate
+    gate = case.gate
     is_builtin = case.model.is_builtin or case.source.is_builtin
     # That a quantized file misses the gate is what a comparison of files is there to find.
     names = {case.precision} if case.file_role else {case.precision, case.arithmetic}
@@ -251,5 +261,5 @@ def planned_parts(case: Case) -> list[Record]:
         _guesses(case),
         planned_score(case),
         Accuracy(min_cosine=gate.min_cosine, min_sqnr_db=gate.min_sqnr_db, required=is_required),
-        Provenance(gmacs=None if macs is None else macs / 1e9, model_hash=case.model.digest),
+        _facts(case),
     ]

@@ -15,6 +15,7 @@ def assembled(
     models = [part.model for part in assembly.parts]
     distinct = {model.digest: model for model in models}.values()
     largest = max(models, key=lambda model: model.size_bytes)
+    counts = [model.parameters for model in distinct]
     return Model(
         source=source,
         format=largest.format,
@@ -22,6 +23,7 @@ def assembled(
         files=tuple(dict.fromkeys(file for model in models for file in model.files)),
         digest=content_key([model.digest for model in models], assembly.identity),
         size_bytes=sum(model.size_bytes for model in distinct),
+        parameters=None if None in counts else sum(filter(None, counts)),
         stored_precision=largest.stored_precision,
         storage=largest.storage,
         inputs=tuple(inputs),

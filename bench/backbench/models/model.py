@@ -87,6 +87,10 @@ class Model:
     """`path` and its weights, or all the files in it if it is a folder."""
     digest: str
     size_bytes: int
+    parameters: int | None = None
+    """How many weights it holds, as `inspect` counts them."""
+    native_gmacs: float | None = None
+    """The arithmetic of a native model that has no `graph`, if its file shows every shape."""
     stored_precision: str = AS_BUILT
     """What its graph computes in, whatever type its weights are stored in."""
     storage: Storage | None = None

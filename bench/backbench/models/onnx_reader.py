@@ -58,6 +58,7 @@ def _with_contents(blank: Model, proto: onnx.ModelProto) -> Model:
     inputs = [_input(value, graph, blank.source) for value in real_inputs(graph)]
     return dataclasses.replace(
         blank,
+        parameters=_count_weights(outline.graph).total(),
         stored_precision=storage.precision,
         storage=storage,
         inputs=with_controls(inputs, functools.partial(flow_of, outline)),

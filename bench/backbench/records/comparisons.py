@@ -1,10 +1,11 @@
 """What `ab`, `compare` and `trend` find."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from backbench.records import facts
 from backbench.records.metrics import METRICS, Metric
 from backbench.records.profiles import Difference
 from backbench.records.row import OfCase, OfRun, Record, StatusName, TimingName
@@ -17,6 +18,7 @@ Verdict = Literal["regressed", "inconclusive", "improved", "unchanged"]
 Ratio = Annotated[float, Field(gt=0)]
 IDENTICAL = "identical"
 """The stop reason of a case that was not timed, because its two sides are the same bytes."""
+_LARGEST_AMOUNT = 1e30
 
 
 class Comparison(OfRun, OfCase):
@@ -65,6 +67,39 @@ class Comparison(OfRun, OfCase):
         return is_suspect(metric, self.threshold or 0, *ratio)
 
 
+class FactChange(Record):
+    """A fact that differs between the two sides of a case. Both sides know it."""
+
+    case_id: str
+    scenario: str = ""
+    fact: MetricName
+    """A name from the table of facts. A reader ignores one that it doesn't know."""
+    base: facts.FactValue
+    head: facts.FactValue
+
+    @model_validator(mode="after")
+    def _check_amounts(self) -> Self:
+        if (fact := facts.BY_NAME.get(self.fact)) and fact.is_amount:
+            for value in self.base, self.head:
+                if isinstance(value, str) or not 0 <= value <= _LARGEST_AMOUNT:
+                    raise ValueError(f"{self.fact} must be a number from 0 to {_LARGEST_AMOUNT:g}")
+        return self
+
+
+class Agreement(Record):
+    """How close head's outputs are to base's in one case, for `ab --min-agreement`."""
+
+    case_id: str
+    result: Literal["met", "missed", "unmeasured"]
+    cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
+    """The lowest over the outputs and samples that could be compared."""
+    output: str | None = None
+    """The output with that cosine."""
+    samples: int | None = None
+    """How many samples were compared. Identical sides need none."""
+    reason: str | None = None
+
+
 class Side(Record):
     label: str
     run_id: str
@@ -82,10 +117,13 @@ class Outcome(Record):
     added: list[str]
     removed: list[str]
     failed: dict[str, str]
-    """Head's cases that failed, or missed a required gate, whatever base's did, and why."""
+    """Head's cases that failed, or missed a required gate or `min_agreement`, and why."""
     skipped: list[str]
     """The cases that both sides skipped."""
     warnings: list[str]
+    facts: list[FactChange] = Field(default=[], fail_fast=True)
+    min_agreement: Annotated[float, Field(gt=0, le=1)] | None = None
+    agreements: list[Agreement] = Field(default=[], fail_fast=True)
 
     @property
     def fails(self) -> bool:

@@ -185,6 +185,9 @@ class Provenance(Record):
     """What was run, how it was prepared, and what ran beside it."""
 
     gmacs: float | None = None
+    parameters: int | None = None
+    model_mib: float | None = None
+    """The size of the model as it was given. The next is that of what the runner loaded."""
     file_mib: float | None = None
     model_file: str | None = None
     """The file's name, where `--reference` compares files."""

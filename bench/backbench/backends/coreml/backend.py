@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from backbench.backends.coreml import packages
 from backbench.backends.reporting import Reporting
 from backbench.backends.vendor_tools import CallTimes, TimedCase
 from backbench.backends.workspace import Artifact, Workspace
-from backbench.errors import CaseError
+from backbench.errors import BackbenchError, CaseError
 from backbench.models.model import Model, ModelFile, ModelFormat, format_of, native_model
 from backbench.records.inspection import MAX_TEXT_MIB, Inspection
 from backbench.records.row import ReadBack, Row
@@ -43,7 +44,14 @@ class CoreMlFormat(ModelFormat):
 
         if not file.ask_runtime:  # the command takes only ONNX, and `describe` says so
             file.describe()
-        return native_model(file, self, interface.describe(file.path))
+        model = native_model(file, self, interface.describe(file.path))
+        try:
+            counted = self.inspect(file.path)
+        except BackbenchError:  # a compiled model can run although its program is unreadable
+            return model
+        is_static = all(isinstance(axis, int) for one in model.inputs for axis in one.shape or ())
+        gmacs = counted.gmacs if is_static else None
+        return replace(model, parameters=counted.parameters, native_gmacs=gmacs)
 
     def inspect(self, path: Path) -> Inspection:
         from backbench.backends.coreml import inspection, reader

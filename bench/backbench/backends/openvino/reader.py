@@ -29,15 +29,12 @@ _TRACE_LINES = ("Exception from", "Check ")  # where in its own code OpenVINO fa
 
 def inspect(path: Path) -> Inspection:
     """Describe an IR from its XML alone, even if that is cut off."""
-    ir, notes, stored = Ir(path), [], Counter[str]()
+    ir, notes = Ir(path), []
     if not (complete := ir.cut_off_at is None):
         notes.append(f"It is cut off at line {ir.cut_off_at}, after {len(ir.layers)} whole layers.")
     if not (has_bin := path.with_suffix(".bin").is_file()):
         notes.append(f"Its weights, {path.with_suffix('.bin').name}, are not beside it.")
-    for layer in ir.layers:
-        dtype = dtype_name(layer.data.get("element_type", "unknown"))
-        if layer.type == "Const" and dtype not in _NOT_WEIGHTS:
-            stored[dtype] += sum(math.prod(t.static_shape or ()) for t in layer.outputs.values())
+    stored = _count_weights(ir)
     return Inspection(
         format="openvino",
         is_model=True,
@@ -53,6 +50,15 @@ def inspect(path: Path) -> Inspection:
         details={"name": ir.name, "version": ir.version, "has_bin": has_bin},
         notes=notes,
     )
+
+
+def _count_weights(ir: Ir) -> Counter[str]:
+    stored = Counter[str]()
+    for layer in ir.layers:
+        dtype = dtype_name(layer.data.get("element_type", "unknown"))
+        if layer.type == "Const" and dtype not in _NOT_WEIGHTS:
+            stored[dtype] += sum(math.prod(t.static_shape or ()) for t in layer.outputs.values())
+    return stored
 
 
 def read(file: ModelFile) -> Model:
@@ -81,6 +87,7 @@ def read(file: ModelFile) -> Model:
     random_outputs = (n for n, result in zip(outputs, results, strict=True) if result.id in random)
     return replace(
         file.blank_model(files),
+        parameters=_count_weights(ir).total(),
         stored_precision=stored.precision,
         storage=stored,
         inputs=with_controls(inputs, functools.partial(flow_of, path, parameters)),
