@@ -1,41 +1,39 @@
-"""Writes a comparison as text, since a comment on a pull request can't hold an image."""
+"""Writes a comparison as Markdown: its verdict, a chart, the changed facts, a table and details."""
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from backbench.files import write_text
+from backbench.files import write_text, writing
 from backbench.grouping import group_by
 from backbench.records.comparisons import Comparison, Outcome, Verdict, worst
 from backbench.records.metrics import LATENCY
-from backbench.records.profiles import Difference
 from backbench.records.row import caveats
-from backbench.report import pipelines
-from backbench.report.rendering import Fenced, render
-from backbench.wording import (
-    TOO_FEW,
-    Column,
-    change,
-    cosine,
-    count,
-    decibels,
-    is_too_wide,
-    listing,
-    number,
+from backbench.report import comparison_history, fact_changes, pipelines
+from backbench.report.comparison_history import History
+from backbench.report.comparison_pictures import (
+    FILE_NAME,
+    NO_PICTURES,
+    Pictures,
+    failing_first,
+    operator_text,
+    plan,
 )
+from backbench.report.comparison_rows import caveats_of, change_text, rank, sides_text
+from backbench.report.comparison_rows import clip as clip
+from backbench.report.comparison_text_chart import LEGEND, ratio_chart
+from backbench.report.rendering import render
+from backbench.wording import Column, cosine, count, decibels, listing, number
 
 JSON_FILE = "comparison.json"
 MAX_BYTES = 60_000
 """GitHub refuses a comment of over 65,536 characters."""
 _MOST_ROWS = 60
-_MOST_CHARACTERS = 240
-_LEGEND = "Latency: o is the ratio, [==] its interval, : the threshold, and | no change."
-_HALF = 15  # the chart's characters on each side of no change
-_ENDS = (1.1, 1.25, 1.5, 2.0, 4.0)
-_SIGNS = {"regressed": "-", "improved": "+", "inconclusive": "!"}
+_MOST_OPEN_ROWS = 12
+"""A longer table has its other rows folded away, so that the details stay in sight."""
 _METHODS = {
     "ab": "Base and head took turns, in fresh pairs of processes.",
     "compare": "The runs were measured apart, and their noise is taken from the history.",
@@ -49,89 +47,88 @@ _RULE = (
 def _figures(row: Comparison) -> str:
     if row.base is None:
         return "" if row.base_status == row.status else f"{row.base_status} → {row.status}"
-    text = f"{number(row.base)} → {number(row.head)} {row.unit}{caveats(row.timing)}"
+    unit = clip(row.unit or "")
+    text = f"{number(row.base)} → {number(row.head)} {unit}{caveats(row.timing)}"
     # `compare` takes the machine's own change of speed out of the ratio.
     if row.head and row.ratio and not math.isclose(row.base * row.ratio, row.head, rel_tol=1e-3):
         text += f", or {number(row.base * row.ratio)} at the machine's speed in base"
     return text
 
 
-def _has_useless_interval(row: Comparison) -> bool:
-    return row.verdict == "inconclusive" and is_too_wide(row.ratio_lo, row.ratio_hi)
-
-
-def _change(row: Comparison) -> str:
-    if _has_useless_interval(row):
-        return f"{change(row.ratio)} ({TOO_FEW})"
-    return change(row.ratio, row.ratio_lo, row.ratio_hi)
-
-
 COLUMNS: tuple[Column[Comparison], ...] = (
     Column("Verdict", lambda row: row.verdict, numeric=False),
     Column("Case", lambda row: clip(row.case_id), numeric=False),
     Column("Metric", lambda row: row.metric, numeric=False),
-    Column("Change", _change),
+    Column("Change", change_text),
     Column("Base → head", _figures),
     Column("Note", lambda row: clip(row.reason or ""), numeric=False),
 )
 
 
 @dataclass(frozen=True)
-class ChartLine:
-    text: str
-    verdict: str | None = None
+class Detail:
+    """A regression that has a picture of its own."""
 
-    @property
-    def in_diff(self) -> Fenced:
-        """The line for a `diff` block, which colours it by its first character."""
-        return Fenced(f"{_SIGNS.get(self.verdict or '', ' ')} {self.text}")
+    title: str
+    picture: str
+    notes: list[str]
 
 
 class Section:
-    """What every format says of one outcome."""
+    """What every format says of one outcome. Without `images`, its chart is made of text."""
 
-    def __init__(self, outcome: Outcome, most_rows: int) -> None:
-        ranked, verdicts = sorted(outcome.comparisons, key=_rank), _tally([outcome])
+    def __init__(
+        self,
+        outcome: Outcome,
+        most_rows: int,
+        pictures: Pictures = NO_PICTURES,
+        images: Mapping[str, str] | None = None,
+    ) -> None:
+        ranked, verdicts = sorted(outcome.comparisons, key=rank), _tally([outcome])
         rows = [row for row in ranked if row.verdict != "unchanged" and row.counts]
         timed = [row for row in ranked if not row.is_identical]
+        self.picture = pictures.ratios.html(images or {}) if pictures.ratios else None
         latencies = [row for row in timed if row.metric == LATENCY.name and row.ratio]
-        self.rows, self.chart = rows[:most_rows], ratio_chart(latencies[:most_rows])
-        base, head = (
-            clip(side.label) + (f" ({side.commit[:10]})" if side.commit else "")
-            for side in (outcome.base, outcome.head)
-        )
-        self.sides = f"{head} against {base}, on {clip(outcome.machine)}"
+        charted = [] if self.picture else latencies
+        self.rows, self.chart = rows[:most_rows], ratio_chart(charted[:most_rows])
+        self.sides = sides_text(outcome)
         self.tally = ", ".join(f"{verdicts[v]} {v}" for v in get_args(Verdict) if verdicts[v])
         self.warnings = [clip(text) for text in outcome.warnings[: most_rows + 3]]
         method = f"{_METHODS[outcome.method]} {_RULE}"
-        self.method = f"{_LEGEND} {method}" if self.chart else method
+        self.method = f"{LEGEND} {method}" if self.chart else method
         if ranked and not timed:
             self.method = "Each case was run once, to check that it works."
-        notes = [
-            f"The change in {clip(row.case_id)} {clip(cause)}."
-            for row in self.rows
-            if (cause := pipelines.behind_change(row))
-        ]
-        notes += [_slower_operators(row) for row in self.rows if row.operators]
-        failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
-        lists = {"Failing in head": failing, "Added": outcome.added, "Removed": outcome.removed}
         most = max(most_rows // 3, 1)
-        notes += [f"{lead}: {listing(map(clip, ids), most)}." for lead, ids in lists.items() if ids]
+        failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
+        self.failures = _listed("Failing in head", failing, most)
+        self.facts = fact_changes.sentences(outcome, most)
+        self.details = [
+            Detail(_title(case.row), element, _causes(case.row))
+            for case in pictures.regressions
+            if (element := case.html(images or {}))
+        ]
+        told = {note for detail in self.details for note in detail.notes}
+        notes = [note for row in self.rows for note in _causes(row) if note not in told]
+        notes += _listed("Added", outcome.added, most) + _listed("Removed", outcome.removed, most)
         if outcome.skipped:
             notes.append(f"{count(len(outcome.skipped), 'case')} can't run on this machine.")
         notes += _identical(outcome) + _undecided(outcome) + _drift(outcome)
-        for what, shown in ("The chart", latencies), ("The table", rows):
+        for what, shown in ("The chart", charted), ("The table", rows):
             if len(shown) > most_rows:
                 notes.append(f"{what} has the worst {most_rows} of {len(shown)}; the JSON has all.")
-        self.notes = notes
+        self.remarks = notes
 
-
-def clip(text: str) -> str:
-    half = _MOST_CHARACTERS // 2
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]}…{text[-half:]}"
+    @property
+    def notes(self) -> list[str]:
+        """All of the sentences, for a format that has one place for them."""
+        return self.failures + self.facts + self.remarks
 
 
 def headline(outcomes: Sequence[Outcome]) -> str:
+    return fact_changes.headline(_of_verdicts(outcomes), outcomes)
+
+
+def _of_verdicts(outcomes: Sequence[Outcome]) -> str:
     verdicts = _tally(outcomes)
     cases = count(verdicts.total(), "case")
     if regressed := verdicts["regressed"]:
@@ -147,17 +144,25 @@ def headline(outcomes: Sequence[Outcome]) -> str:
     return f"Unchanged: {cases}"
 
 
-def markdown(outcomes: Sequence[Outcome]) -> str:
-    """Write a summary, with fewer rows and then fewer machines until it fits in a comment."""
-    shown = sorted(outcomes, key=lambda outcome: not outcome.fails)
-    most_rows = _MOST_ROWS
+def markdown(
+    outcomes: Sequence[Outcome], images: Mapping[str, str] | None = None, history: History = ()
+) -> str:
+    """Write a summary, with fewer rows and then fewer machines until it fits in a comment.
+
+    `images` has the URLs of the files from `comparison_charts.draw`, by their names. `history` is
+    the one that they were drawn with, which their alt texts describe.
+    """
+    pictures = plan(outcomes, history) if images else [NO_PICTURES] * len(outcomes)
+    shown = list(zip(failing_first(outcomes), pictures, strict=True))
+    title, most_rows = headline(outcomes), _MOST_ROWS
     while True:
         text = render(
             "comparison.md",
-            headline=headline(outcomes),
-            sections=[Section(outcome, most_rows) for outcome in shown],
+            headline=title,
+            sections=[Section(outcome, most_rows, own, images) for outcome, own in shown],
             left_out=len(outcomes) - len(shown),
             columns=COLUMNS,
+            most_open_rows=_MOST_OPEN_ROWS,
         )
         if len(text.encode()) <= MAX_BYTES:
             return text
@@ -173,20 +178,22 @@ def _tally(outcomes: Sequence[Outcome]) -> Counter[Verdict]:
     return Counter(worst(rows) for cases in by_case for rows in cases.values())
 
 
-def _rank(row: Comparison) -> tuple[int, float]:
-    size = math.inf if row.metric == "status" else math.log(row.ratio or 1)
-    if row.verdict in ("regressed", "improved"):
-        size = abs(size)
-    return get_args(Verdict).index(row.verdict), -size
+def _listed(lead: str, names: Sequence[str], most: int) -> list[str]:
+    return [f"{lead}: {listing(map(clip, names), most)}."] if names else []
 
 
-def _slower_operators(row: Comparison) -> str:
-    def named(op: Difference) -> str:
-        rise = f"{op.op_type}, {'new, ' if op.base_ms is None else ''}+{number(op.delta_ms)} ms"
-        return clip(f"{op.node or 'what maps to no node'} ({rise})")
+def _title(row: Comparison) -> str:
+    return f"{clip(row.case_id)}: {row.metric}{caveats_of(row)} {change_text(row)}"
 
-    operators = ", ".join(map(named, row.operators[:5]))
-    return f"Slower in {clip(row.case_id)}{caveats(row.timing)}: {operators}."
+
+def _causes(row: Comparison) -> list[str]:
+    """Name the stages and the operators behind a row's change."""
+    found = []
+    if stages := pipelines.behind_change(row):
+        found.append(f"The change in {clip(row.case_id)} {clip(stages)}.")
+    if operators := ", ".join(map(operator_text, row.operators[:5])):
+        found.append(f"Slower in {clip(row.case_id)}{caveats(row.timing)}: {operators}.")
+    return found
 
 
 def _identical(outcome: Outcome) -> list[str]:
@@ -228,48 +235,23 @@ def _moved(outcome: Outcome) -> list[str]:
     ]
 
 
-def ratio_chart(comparisons: Sequence[Comparison]) -> list[ChartLine]:
-    """Draw ratios on a logarithmic axis. The names come last, where their length moves nothing."""
-    if not comparisons:
-        return []
-    farthest = max(max(row.ratio or 1, 1 / (row.ratio or 1)) for row in comparisons)
-    end = next((end for end in _ENDS if end >= farthest * 1.02), _ENDS[-1])
-    left, right = f"{1 / end - 1:+.0%} faster", f"slower {end - 1:+.0%}"
-    labels = [_change(row) for row in comparisons]
-    width = max(map(len, labels))
-    lines = [ChartLine(f"{left:<{_HALF}}|{right:>{_HALF}}")]
-    for row, label in zip(comparisons, labels, strict=True):
-        name = clip(row.case_id) + caveats(row.timing)
-        lines.append(ChartLine(f"{_bar(row, end)}  {label:<{width}}  {name}", row.verdict))
-    return lines
+def write(outcome: Outcome, folder: Path, results: Path | None = None) -> Path:
+    """Write an outcome as JSON, pictures and Markdown, and return the Markdown's path.
 
+    The history under a regression comes from the folder `results`.
+    """
+    from backbench.report.comparison_charts import draw  # Matplotlib is slow to import
 
-def _bar(row: Comparison, end: float) -> str:
-    def place(ratio: float) -> int:
-        return _HALF + round(_HALF * math.log(ratio) / math.log(end))
-
-    def mark(at: int, character: str) -> None:
-        inside = min(max(at, 0), 2 * _HALF)
-        arrow = ">" if at > 0 else "<"
-        cells[inside] = character if inside == at else arrow
-
-    cells = [" "] * (2 * _HALF + 1)
-    for bound in 1 + (row.threshold or 0), 1 / (1 + (row.threshold or 0)):
-        if 0 <= place(bound) <= 2 * _HALF:
-            mark(place(bound), ":")
-    mark(_HALF, "|")
-    if row.ratio_lo and row.ratio_hi and not _has_useless_interval(row):
-        low, high = place(row.ratio_lo), place(row.ratio_hi)
-        for at in range(max(low, 0), min(high, 2 * _HALF)):
-            mark(at, "|" if at == _HALF else "=")
-        mark(low, "[")
-        mark(high, "]")
-    mark(place(row.ratio or 1), "o")
-    return "".join(cells)
-
-
-def write(outcome: Outcome, folder: Path) -> Path:
-    """Write an outcome as Markdown and as JSON, and return the Markdown's path."""
-    write_text(page := folder / "comparison.md", markdown([outcome]))
     write_text(folder / JSON_FILE, outcome.model_dump_json(indent=2))
+    has_regressed = outcome.verdict == "regressed"
+    history = comparison_history.read([results]) if results and has_regressed else []
+    files = draw([outcome], history)
+    for path in folder.glob("comparison-*.png"):
+        if FILE_NAME.fullmatch(path.name):
+            path.unlink()  # it shows an earlier comparison
+    for name, image in files.items():
+        with writing(folder / name):
+            (folder / name).write_bytes(image)
+    page = folder / "comparison.md"
+    write_text(page, markdown([outcome], {name: name for name in files}, history))
     return page
