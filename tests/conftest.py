@@ -27,6 +27,7 @@ from backbench.measure.worker import Worker
 from backbench.models.cache import Cache
 from backbench.scenario import loading, overrides, selection
 from backbench.scenario.plan import Planner
+from github_server import github_server  # noqa: F401 (a fixture)
 from outcome import Outcome
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)

@@ -10,7 +10,7 @@ def test_one_comment_is_kept_up_to_date(cli, github):
     assert (cli("comment", "empty").code, len(github)) == (0, 120)
     for verdict in "regressed", "improved":
         Path("c.json").write_text(outcome(judged("a", 2, verdict)).model_dump_json())
-        assert cli("comment", "c.json").stdout == "the comment\n"
+        assert cli("comment", "c.json", "--no-chart").stdout == github[-1]["html_url"] + "\n"
         assert len(github) == 121
         assert f"backbench: {verdict.title()}" in github[-1]["body"]
     cli("comment", "empty")

@@ -1,91 +1,129 @@
-"""Keeps one comment on a pull request up to date."""
+"""Keeps our one comment on a pull request, and our one issue, up to date."""
 
+import functools
 import itertools
-import json
-import os
 import re
-from collections.abc import Iterator
-from pathlib import Path
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import urlencode
-from urllib.request import Request, urlopen
+from urllib.parse import parse_qsl, urlencode
 
-from backbench.errors import BackbenchError
-from backbench.validation import read_json
+from backbench.exchange.github_api import Api, GitHubError, RefusedError
 
-_MARKER = "<!-- backbench -->\n"
-_PAGE = 100
+_MARKER = re.compile(r"<!-- backbench (?:(\S+) )?-->\r?\n?")
+_WORKFLOW_BOT = "github-actions[bot]"
+_MOST_ISSUES_SEARCHED = 1000
 
 
-class _RefusedError(BackbenchError):
-    pass
+@dataclass(frozen=True)
+class Post:
+    """A comment or an issue that we wrote."""
+
+    number: int
+    """An issue's number, or a comment's id."""
+    url: str
+    text: str
+    """The body without its marker."""
+    fields: Mapping[str, str]
+    """What the marker, a hidden first line, records. Earlier versions' markers have no fields."""
+    is_open: bool = True
 
 
 class Repository:
     """A repository on GitHub. What is not given comes from GitHub Actions' environment."""
 
     def __init__(self, name: str | None) -> None:
-        self._api = os.environ.get("GITHUB_API_URL", "https://api.github.com").rstrip("/")
-        self._token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN", "")).strip()
-        name = name or os.environ.get("GITHUB_REPOSITORY", "")
-        if not re.fullmatch(r"[\w.-]+/[\w.-]+", name, re.ASCII):
-            raise BackbenchError(f"--repo: found {name!r}; expected OWNER/NAME")
-        if not self._token:
-            raise BackbenchError("set GITHUB_TOKEN to a token that may write to pull requests")
-        self._path = f"/repos/{name}"
+        self.api = Api(name)
 
-    def pulls_of_event(self) -> list[int]:
-        """Find the pull requests in GitHub's own event, never in what one of their jobs wrote."""
-        name = os.environ.get("GITHUB_EVENT_PATH")
-        match read_json(Path(name), "an event", 64) if name else None:
-            case {"pull_request": {"number": int(number)}}:
-                return [number]
-            case {"workflow_run": {"head_repository": {"owner": {"login": owner}}} as run}:
-                # The event's own list of pull requests is empty for a fork.
-                pulls = self._pages("pulls", state="open", head=f"{owner}:{run['head_branch']}")
-                return [pull["number"] for pull in pulls if pull["head"]["sha"] == run["head_sha"]]
-        raise BackbenchError("there is no pull_request or workflow_run event here; name the --pr")
+    def find_comment(self, pull: int, key: str) -> Post | None:
+        """Find our comment with this key, or else one from before comments had keys."""
+        own = list(self._own_comments(pull))
+        return _having(own, key=key) or next((post for post in own if not post.fields), None)
 
-    def comment(self, pull: int, text: str, create: bool) -> str | None:
-        """Update our comment or, with `create`, add it. Return its address, if there is one."""
-        body, login = {"body": _MARKER + text}, self._login()
-        for comment in self._pages(f"issues/{pull}/comments"):
-            user = comment.get("user") or {}
-            is_own = user.get("login") == login if login else user.get("type") == "Bot"
-            if is_own and (comment.get("body") or "").startswith(_MARKER.strip()):
-                path = f"{self._path}/issues/comments/{int(comment['id'])}"
-                return str(self._call("PATCH", path, body)["html_url"])
-        if not create:
-            return None
-        return str(self._call("POST", f"{self._path}/issues/{pull}/comments", body)["html_url"])
+    def write_comment(
+        self, pull: int, earlier: Post | None, text: str, fields: Mapping[str, str]
+    ) -> str:
+        """Edit the `earlier` comment or add a new one, and return its address."""
+        body = {"body": _marked(text, fields)}
+        if earlier:
+            try:
+                edited = self.api.call("PATCH", f"issues/comments/{earlier.number}", body)
+                return str(edited["html_url"])
+            except RefusedError as error:
+                if error.status != 404:  # with 404, someone has just deleted the comment
+                    raise
+        return self._create(
+            f"issues/{pull}/comments", body, lambda: _having(self._own_comments(pull), **fields)
+        )
 
+    def find_issue(self, key: str) -> Post | None:
+        """Find our issue with this key, whether it is open or closed."""
+        by_author = self.api.pages("issues", state="all", creator=self._login or _WORKFLOW_BOT)
+        if (found := _having(self._own(by_author), key=key)) or self._login:
+            return found
+        # The token may be an app's, whose name the API doesn't tell.
+        recent = self.api.pages("issues", state="all", sort="updated")
+        return _having(self._own(itertools.islice(recent, _MOST_ISSUES_SEARCHED)), key=key)
+
+    def upsert_issue(self, key: str, title: str, text: str, news: str | None = None) -> str:
+        """Open our issue, or else edit and reopen it. Return its address.
+
+        GitHub tells nobody about an edit, so an existing issue also gets `news` as a comment. That
+        comes first: if the text records what has been announced, a failure then loses no news.
+        """
+        body = {"title": title, "body": _marked(text, {"key": key})}
+        if not (issue := self.find_issue(key)):
+            return self._create("issues", body, lambda: self.find_issue(key))
+        if news:
+            fields = {"news": uuid.uuid4().hex}
+            self.write_comment(issue.number, None, news, fields)
+        self.api.call("PATCH", f"issues/{issue.number}", body | {"state": "open"})
+        return issue.url
+
+    def _create(self, path: str, body: object, find: Callable[[], Post | None]) -> str:
+        """Post once. If the answer is lost, look for the post before sending it again."""
+        attempt = 1
+        while True:
+            try:
+                return str(self.api.call("POST", path, body, repeatable=False)["html_url"])
+            except GitHubError as error:
+                if not error.may_have_worked:
+                    raise
+                self.api.wait_or_raise(error, attempt)
+            if found := find():
+                return found.url
+            attempt += 1
+
+    def _own_comments(self, number: int) -> Iterator[Post]:
+        return self._own(self.api.pages(f"issues/{number}/comments"))
+
+    def _own(self, items: Iterable[dict[str, Any]]) -> Iterator[Post]:
+        """Pick out our posts. Anyone can write a marker, so the author must match too."""
+        for item in items:
+            user, body = item.get("user") or {}, item.get("body") or ""
+            if "pull_request" in item or not (marker := _MARKER.match(body)):
+                continue
+            if user.get("login") == self._login if self._login else user.get("type") == "Bot":
+                yield Post(
+                    number=int(item.get("number") or item["id"]),
+                    url=str(item.get("html_url")),
+                    text=body[marker.end() :],
+                    fields=dict(parse_qsl(marker[1] or "", keep_blank_values=True)),
+                    is_open=item.get("state") != "closed",
+                )
+
+    @functools.cached_property
     def _login(self) -> str | None:
         try:
-            return str(self._call("GET", "/user")["login"])
-        except _RefusedError:  # a workflow's token belongs to no user
+            return str(self.api.call("GET", "/user")["login"])
+        except RefusedError:  # a workflow's token belongs to no user
             return None
 
-    def _pages(self, path: str, **query: str) -> Iterator[dict[str, Any]]:
-        for page in itertools.count(1):
-            asked = urlencode({**query, "per_page": _PAGE, "page": page})
-            yield from (items := self._call("GET", f"{self._path}/{path}?{asked}"))
-            if len(items) < _PAGE:
-                return
 
-    def _call(self, method: str, path: str, body: object = None) -> Any:
-        headers = {"Accept": "application/vnd.github+json", "Content-Type": "application/json"}
-        data = None if body is None else json.dumps(body).encode()
-        try:
-            request = Request(self._api + path, data, headers, method=method)
-            request.add_unredirected_header("Authorization", f"Bearer {self._token}")
-            with urlopen(request, timeout=60) as response:
-                return json.load(response)
-        except HTTPError as error:
-            said = f"GitHub answered {method} {path} with {error.code} {error.reason}"
-            if error.code in (401, 403, 404):
-                fix = "the token needs `pull-requests: write`, which a fork's own job never has"
-                raise _RefusedError(f"{said}; {fix}") from error
-            raise BackbenchError(said) from error
-        except (OSError, ValueError) as error:
-            raise BackbenchError(f"{self._api}: {getattr(error, 'reason', error)}") from error
+def _marked(text: str, fields: Mapping[str, str]) -> str:
+    return f"<!-- backbench {urlencode(fields)} -->\n{text}"
+
+
+def _having(posts: Iterable[Post], /, **fields: str) -> Post | None:
+    return next((post for post in posts if fields.items() <= post.fields.items()), None)

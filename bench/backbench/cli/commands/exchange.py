@@ -73,16 +73,23 @@ def sync(
 def comment(
     paths: list[Path] = argument("PATH...", "comparison.json files, or folders that hold them."),
     pull: int | None = option("N", "By default, the workflow's own.", "--pr", min=1),
-    repo: str | None = option("OWNER/NAME", "Likewise."),
+    repo: str | None = option("OWNER/NAME", "By default, the workflow's own."),
+    key: str | None = option(
+        "NAME", "Each key has its own comment. By default, the benchmark workflow's name."
+    ),
+    chart: bool = typer.Option(
+        True, help="Draw images and store them in the repository. Without it, the chart is text."
+    ),
+    results: Path | None = option("DIR", "Run records, for the history of a case that regressed."),
     as_json: bool = flags.JSON,
 ) -> None:
     """Put comparisons in one comment on a GitHub pull request, and keep it up to date."""
-    from backbench.jobs.comment import comment
+    from backbench.jobs.comment import Options, comment
 
-    pulls = comment(paths, repo, pull)
-    if not (urls := list(filter(None, pulls))):
-        note("There is no comparison to post" if pulls else "No open pull request has that commit")
-    print_result(as_json, {"comments": urls}, urls)
+    posted = comment(paths, Options(repo, pull, key, chart, results))
+    if posted.reason:
+        note(posted.reason)
+    print_result(as_json, {"comments": posted.urls}, posted.urls)
 
 
 app = flags.commands(import_, export, sync, comment)
