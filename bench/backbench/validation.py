@@ -5,6 +5,7 @@ import re
 import reprlib
 import tomllib
 from collections.abc import Callable, Collection, Iterable, Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self, TypeVar, get_args, get_origin
 
@@ -36,6 +37,16 @@ class StrictTable(BaseModel):
 
 def folded(value: Any) -> Any:
     return value.strip().casefold() if isinstance(value, str) else value
+
+
+def share(value: Any) -> Any:
+    """Read a text such as "1%" as the number 0.01, and leave any other value as it is."""
+    if not (isinstance(value, str) and value.strip().endswith("%")):
+        return value
+    try:
+        return float(Decimal(value.strip().removesuffix("%")) / 100)
+    except ArithmeticError:
+        raise ValueError(f"found {value!r}; expected such as 1% or 0.01") from None
 
 
 def listed(value: Any) -> Any:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Texts = list[str] | None
 
 
-def argument(metavar: str, help: str | None, default: object = ...) -> Any:
+def argument(metavar: str, help: str, default: object = ...) -> Any:
     return typer.Argument(default, metavar=metavar, help=help)
 
 
@@ -40,7 +40,7 @@ def group(only: str = "") -> Any:
 
 
 def output_folder(default: str) -> Any:
-    return option("DIR", "Where to write.", "--output", "-o", default=Path(default))
+    return option("DIR", "The folder to write to.", "--output", "-o", default=Path(default))
 
 
 def seconds(text: str) -> float:
@@ -81,7 +81,7 @@ def _percent(text: str) -> float:
 
 def drop(text: str) -> float:
     """Read 1% or 0.01 as a share. A bare 1 is refused, since it may mean one point or all."""
-    from backbench.scenario.schema import share
+    from backbench.validation import share
 
     try:
         value = float(share(str(text)))
@@ -122,10 +122,12 @@ def _threshold(what: str, default: str) -> Any:
 
 
 def gate(metavar: str, most: float, verb: str = "Recommend") -> Any:
-    text = f"{verb} by this gate, in place of the scenario's. A task's max_drop still holds."
+    least = "SQNR" if metavar == "DB" else "cosine"
+    text = f"{verb} by this least {least}, in place of the scenario's gate. A max_drop still holds."
     return option(metavar, text, min=-most, max=most, callback=_not_nan)
 
 
+_LIST = "It replaces the scenario's. Repeatable, or separated by commas."
 _mib = _amount({"MiB": 1, "GiB": 1024, "MB": 1e6 / 2**20, "GB": 1e9 / 2**20})
 milliseconds = _amount({"ms": 1, "s": 1000, "us": 0.001, "µs": 0.001})
 
@@ -139,7 +141,9 @@ RUNS: Texts = argument(
     "[RUN]...", "Run records, folders of them, or run ids. With none, the latest run.", default=None
 )
 RESULTS: Path = option("DIR", "The folder of run records.", default=Path("results"))
-OUTPUT_FILE: Path | None = option("FILE", "By default, standard output.", "--output", "-o")
+OUTPUT_FILE: Path | None = option(
+    "FILE", "Write to this file, and not to stdout.", "--output", "-o"
+)
 SAMPLE_FLAGS = "data calibration samples task input label processor"
 """The fields of `SelectionFlags` that decide a case's samples."""
 LENGTH_FLAGS = "prompt_tokens new_tokens"
@@ -148,7 +152,7 @@ REFERENCE: str | None = option(
     "MODEL", "Compare the named model files with this model or scenario, each as it is stored."
 )
 STRICT: bool = switch("--strict", "Fail if a target named with -t is absent.")
-JSON: bool = switch("--json", "Print one JSON document.")
+JSON: bool = switch("--json", "Print the result as one JSON document.")
 
 
 def commands(*functions: Callable[..., None]) -> typer.Typer:
@@ -183,14 +187,16 @@ def _with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass(frozen=True, kw_only=True)
 class SelectionFlags:
-    targets: Texts = option("TARGET", "Such as openvino:cpu. Repeatable.", "--target", "-t")
-    precisions: Texts = option("PRECISION", "Such as int8. Repeatable.", "--precision", "-p")
+    targets: Texts = option("TARGET", f"Run here, such as openvino:cpu. {_LIST}", "--target", "-t")
+    precisions: Texts = option("PRECISION", f"Use this, such as int8. {_LIST}", "--precision", "-p")
     dims: Texts = option("NAME=N", "A dimension's size. Repeatable.", "--dim")
     shapes: Texts = option("INPUT=1x3x224x224", "An input's shape. Repeatable.", "--shape")
     prompt_tokens: Texts = option("N", "Generate from a prompt of this length. Repeatable.")
     new_tokens: Texts = option("N", "Time a decoder's generation of this many tokens. Repeatable.")
-    threads: int | None = option("N", "By default, every usable core.", min=1, max=4096)
-    suite: str | None = option("TAG", "Only this suite's cases.")
+    threads: int | None = option(
+        "N", "The threads; by default one per usable core.", min=1, max=4096
+    )
+    suite: str | None = option("TAG", "Only the scenarios with this tag, narrowed as they say.")
     pythons: Texts = option("TARGET=PATH", "Run a target under another interpreter.", "--python")
     tensorrt_plugins: Texts = option(
         "FILE", "Load this library of plugins. Repeatable.", "--tensorrt-plugin"
@@ -198,10 +204,14 @@ class SelectionFlags:
     quant_config: str | None = option(
         "FILE", "A quant_config for npu:emulated, in place of the scenario's."
     )
-    data: str | None = option("PATH", "A table, a .txt, or a folder of images, sounds or .npz.")
+    data: str | None = option(
+        "PATH", "Samples: a table, .txt, or folder of images, sounds or .npz."
+    )
     calibration: str | None = option("PATH", "Calibrate on this, and not on a part of the data.")
     samples: int | None = option("N", "How many samples to judge.", min=1, max=100_000)
-    task: str | None = option("KIND", "classification, embedding, image or generation.", "--task")
+    task: str | None = option(
+        "KIND", "Score as classification, embedding, image or generation.", "--task"
+    )
     input: Texts = option("COLUMN", "The table's column of inputs. Twice for pairs.")
     label: str | None = option("COLUMN", "The table's column of labels.")
     processor: str | None = option("DIR", "The tokenizer or processor; also hf://owner/repo.")
@@ -220,7 +230,7 @@ class SelectionFlags:
 @dataclass(frozen=True, kw_only=True)
 class SettingsFlags:
     timeout: float = option(
-        "S", "The most that a load or call may take.", default=900, parser=seconds
+        "S", "The most seconds that one load or call may take.", default=900, parser=seconds
     )
     memory_limit: int | None = option("MIB", "Fail a case whose worker grows past this.", min=1)
     results: Path = RESULTS
@@ -268,9 +278,11 @@ class ThresholdFlags:
 
 @dataclass(frozen=True, kw_only=True)
 class ConstraintFlags:
-    max_memory: float | None = option("MIB", "Recommend nothing with a higher peak.", parser=_mib)
+    max_memory: float | None = option(
+        "MIB", "Recommend nothing with a higher peak memory. 1.5GiB works too.", parser=_mib
+    )
     max_latency: float | None = option(
-        "MS", "Recommend nothing slower; under load, at its p99.", parser=milliseconds
+        "MS", "Recommend nothing slower; under load or with --rate, at p99.", parser=milliseconds
     )
     min_cosine: float | None = gate("X", most=1)
     min_sqnr_db: float | None = gate("DB", most=200)

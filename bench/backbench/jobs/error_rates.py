@@ -68,40 +68,62 @@ class Trial(Record):
     alarm: bool
     """Whether any metric regressed."""
     seconds: float
+    """How long the trial took."""
     ratio: float
+    """The latency of head over that of base."""
     base_ms: float
+    """The latency of base."""
     logs: list[float]
     """The logarithm of the ratio, in each pair of processes."""
     sequential_ratio: float
+    """The ratio when base and then head are timed, in one process each."""
 
 
 class Tally(Record):
     trials: int
+    """The number of trials."""
     regressed: int
+    """How many of them ended as `regressed`."""
     inconclusive: int
+    """How many of them ended as `inconclusive`."""
     unchanged: int
+    """How many of them ended as `unchanged`."""
     improved: int
+    """How many of them ended as `improved`."""
 
 
 class Finding(Record):
     condition: str
+    """How head differed from base."""
     live: Tally
+    """The trials that were measured."""
     replayed: Tally
     """Trials that were drawn from the live ones' pairs of processes, and not measured anew."""
     sequential_alarms: int
+    """In how many live trials a threshold of 5% on `sequential_ratio` raised an alarm."""
     ratio: float
+    """The median of the live trials' ratios."""
     median_s: float
+    """The median time of a live trial."""
     max_s: float
+    """The longest time of a live trial."""
     live_trials: list[Trial]
+    """Each live trial."""
 
 
 class ErrorRates(Record):
     machine: Machine
+    """The machine that was measured."""
     case_id: str
+    """The case that was measured."""
     latency_ms: float
+    """The latency of base."""
     threshold: float
+    """The least change in latency that counted, as a share."""
     budget_s: float
+    """Each trial's budget."""
     findings: list[Finding]
+    """The results of each condition."""
 
 
 def measure(

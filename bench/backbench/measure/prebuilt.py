@@ -30,29 +30,36 @@ class Origin(Record):
     """All that shaped an artifact, besides its model and its shapes."""
 
     conversion: str
+    """The conversion that made it."""
     settings_hash: str
     """A hash of what the conversion was given, such as the calibration samples."""
     options: dict[str, Any] | None
     """The target's options, if they were compiled in. Otherwise they apply when it is loaded."""
     versions: dict[str, str]
+    """The versions of backbench and of the backend's libraries."""
 
 
 class Built(OfCase):
     status: Literal["ok", "skipped", "failed"]
+    """Whether the artifact was written."""
     reason_code: str | None = None
+    """Why it was not, as a fixed word."""
     reason: str | None = None
+    """Why it was not, in words."""
     file: Annotated[str, Field(pattern=r"^\w[^/\\:]*(/[^/\\:.][^/\\:]*)?$")] | None = None
     """The model's path within the folder."""
     recipe: str | None = None
+    """How the model was prepared."""
     settings: Settings | None = None
     """What a run sets the runtime up with to load it, if the runner can tell that here."""
     model_hash: str
+    """The hash of the model before any conversion."""
     shapes_hash: str
     """A hash of the shapes that it was made for."""
     made_from: Origin | None = None
-    """None, like the next field, in a list that an older version wrote."""
+    """What else shaped it. Null in a list that an older version wrote."""
     file_hashes: dict[str, str] | None = None
-    """The SHA-256 of each of its files, by the path within the folder."""
+    """The SHA-256 of each of its files, by the path within the folder. Null in an older list."""
 
 
 class Listing(Record):

@@ -28,9 +28,13 @@ _LEAST_REMEMBERED_BYTES = 4 * 2**20
 @dataclass(frozen=True)
 class Entry:
     kind: str
+    """What kind of thing it holds."""
     label: str
+    """What it was made from."""
     size_bytes: int
+    """Its size on disk."""
     path: Path
+    """Its folder."""
 
 
 class Cache:

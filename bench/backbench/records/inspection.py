@@ -17,12 +17,17 @@ _STEMS = {"f": "float", "fp": "float", "i": "int", "u": "uint"}
 
 class Tensor(Record):
     name: str
+    """The tensor's name."""
     dtype: str | None = None
+    """Its type, as NumPy spells it."""
     shape: list[int | str | None] | None = None
-    """A dynamic axis is its name, or None."""
+    """Its shape. A dynamic axis is its name, or null."""
     min: list[int | None] | None = None
+    """Its smallest shape, where the file has one."""
     opt: list[int] | None = None
+    """The shape to optimize for, where the file has one."""
     max: list[int | None] | None = None
+    """Its largest shape, where the file has one."""
     choices: list[list[int]] | None = None
     """The shapes that it takes, if only some between `min` and `max` will do."""
 
@@ -68,19 +73,27 @@ class TargetOption(Record):
 
 class Inspection(Record):
     format: str
+    """The file's format."""
     complete: bool = True
     """False for a file that is cut off, or has lost a part of what its format holds."""
     inputs: list[Tensor] = []
+    """The inputs."""
     outputs: list[Tensor] = []
+    """The outputs."""
     ops: dict[str, int] = {}
+    """The count of each operator type, as the file spells it."""
     precision: str | None = None
     """What a model's file is as a whole, such as `int8-weights`."""
     parameters: int | None = None
+    """The number of weights. Integer shapes and axes don't count."""
     weight_precisions: dict[str, int] | None = None
     """How many of the weights that it holds are stored in each type."""
     gmacs: float | None = None
+    """The multiply-accumulates of one call, in billions, where every shape is known."""
     details: dict[str, Any] = {}
+    """Whatever else the format has."""
     notes: list[str] = []
+    """Remarks on the file."""
     is_model: bool = Field(False, exclude=True)
     why_not_runnable: str | None = Field(None, exclude=True)
     """For a model that can't be run as it is: what `init` should ask for in its place."""

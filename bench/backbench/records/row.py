@@ -3,6 +3,11 @@
 from typing import Literal, Self
 
 from backbench.errors import CaseError
+from backbench.records.provenance_parts import FileRole as FileRole
+from backbench.records.provenance_parts import Provenance as Provenance
+from backbench.records.provenance_parts import ReadBack as ReadBack
+from backbench.records.quality_parts import Accuracy as Accuracy
+from backbench.records.quality_parts import TaskScore as TaskScore
 from backbench.records.record import Record as Record
 from backbench.records.sensor_parts import Energy, GpuConditions
 from backbench.records.workload_parts import OfGeneration as OfGeneration
@@ -11,23 +16,30 @@ from backbench.wording import TOO_FEW, is_too_wide, number
 
 StatusName = Literal["ok", "inaccurate", "skipped", "failed"]
 TimingName = Literal["measured", "estimated"]
-FileRole = Literal["reference", "compared", "converted"]
 SOFTWARE_KINDS = {"software": "software adapter", "emulated": "emulated CPU"}
 """The kinds of device that are only programs, each with the label of its figures."""
 
 
 class OfCase(Record):
     scenario: str
+    """The scenario's name."""
     target: str
+    """The backend and the device that were asked for, such as `openvino:cpu`."""
     precision: str
+    """The precision that was asked for, such as `int8`."""
     shape: str
+    """The sizes of the dynamic dimensions, as a label such as `side=64`."""
     variant: str
+    """What else sets the case apart, such as another form of the model or `requests=2`."""
     case_id: str
+    """The case's id. It is the same in every run, so it joins runs."""
 
 
 class OfRun(Record):
     run_id: str
+    """The run's id, which is also the name of its record."""
     machine_id: str
+    """The id of the machine that measured it."""
 
 
 NO_RUN = OfRun(run_id="", machine_id="")
@@ -36,8 +48,11 @@ NO_RUN = OfRun(run_id="", machine_id="")
 
 class Status(Record):
     status: StatusName
+    """How the case ended. An `inaccurate` case ran, but missed its gate."""
     reason_code: str | None = None
+    """The first reason as a fixed word, for a program to read."""
     reason: str | None = None
+    """Why the case is not `ok`, or what needs care in its figures."""
     doubt: str | None = None
     """The part of `reason` which says that the device or the precision could not be read back."""
 
@@ -58,51 +73,43 @@ class Status(Record):
         return self.with_remark(code, doubt).replace(doubt=doubts)
 
 
-class ReadBack(Record):
-    """What really ran, as the runtime tells it."""
-
-    ran_device: str | None = None
-    ran_precision: str | None = None
-    threads: int | None = None
-    precision_share: float | None = None
-    unknown_precision_share: float | None = None
-    """The part of the arithmetic whose precision the runtime hides."""
-    device_share: float | None = None
-    device_name: str | None = None
-    device_kind: str | None = None
-    ane_share: float | None = None
-    gpu_share: float | None = None
-    cpu_share: float | None = None
-    fallback_nodes: int | None = None
-    fallback_ops: str | None = None
-    runtime_warning: str | None = None
-    """What the runtime printed that casts doubt on where the case ran."""
-    resets_state: bool | None = None
-    timed_region: str | None = None
-
-
 class Basis(Record):
     """What the figures rest on."""
 
     timing: TimingName | None = None
+    """Whether the times were measured, or are a backend's estimate."""
     weights: Literal["real", "synthetic"] | None = None
+    """Whether the model was trained. Accuracy with synthetic weights is only indicative."""
     inputs: Literal["real", "synthetic"] | None = None
+    """Whether the samples came from data, or were generated."""
 
 
 class Latency(Record):
     latency_ms: float | None = None
+    """The median time of a call."""
     latency_lo_ms: float | None = None
     latency_hi_ms: float | None = None
     processes: int | None = None
+    """How many processes were timed."""
     stop_reason: str | None = None
+    """What ended the sampling: `precision`, `budget`, `quick` or `overloaded`. For `ab` it may be
+    `decided`, `identical` (not timed) or `unpaired` (the other side did not run)."""
     p90_ms: float | None = None
+    """The 90th percentile of all timed calls. Null with fewer than 29 of them."""
     p99_ms: float | None = None
+    """The 99th percentile of all timed calls. Null with fewer than 299 of them."""
     min_ms: float | None = None
+    """The fastest timed call."""
     max_ms: float | None = None
+    """The slowest timed call."""
     samples: int | None = None
+    """The number of timed calls."""
     is_steady: bool | None = None
+    """Whether every process had finished warming up."""
     guessed_inputs: str | None = None
+    """The inputs whose values were guessed, because nothing gave them."""
     guessed_values: str | None = None
+    """The values that were guessed, unless all of them are ones."""
 
     @property
     def tail_ms(self) -> float:
@@ -127,81 +134,38 @@ class Costs(Record):
     """The energy, time and memory that a case takes, apart from its latency."""
 
     upload_ms: float | None = None
+    """On an NVIDIA GPU, the time to copy one call's inputs to it."""
     compute_ms: float | None = None
+    """On an NVIDIA GPU, the time of one call without its copies."""
     download_ms: float | None = None
+    """On an NVIDIA GPU, the time to copy one call's outputs from it."""
     runtime_call_ms: float | None = None
-    """One call by the runtime's own timer. The next is the load."""
+    """The time of one call by Core ML's own timer."""
     runtime_load_ms: float | None = None
+    """The time of the load by Core ML's own timer."""
     hand_over_ms: float | None = None
     """The part of a pipeline's latency that is spent between the runtimes' calls."""
     energy_mj: float | None = None
+    """On an NVIDIA GPU, the whole board's energy per call, with its idle power."""
     compile_ms: float | None = None
+    """The time to build the engine or compile the package, in the run that did it."""
     timing_cache_hit: bool | None = None
     """Whether the build began with earlier builds' timings, which shortens `compile_ms`."""
     load_ms: float | None = None
+    """The time that a new process takes to load the model."""
     first_call_ms: float | None = None
+    """The time of a new process's first call."""
     cache_hit: bool | None = None
+    """Whether the load reused a compiled model."""
     peak_rss_mib: float | None = None
+    """The worker's peak memory."""
     steady_rss_mib: float | None = None
+    """The worker's memory once it is warm."""
     memory_kind: str | None = None
+    """What the worker's two figures count: `rss`, or on a Mac `phys_footprint`. Older records have
+    null, and RSS."""
     device_mem_mib: float | None = None
-
-
-class Accuracy(Record):
-    cosine: float | None = None
-    sqnr_db: float | None = None
-    max_abs_err: float | None = None
-    reference: str | None = None
-    accuracy_samples: int | None = None
-    unjudged_outputs: str | None = None
-    padding_left_out: bool | None = None
-    """Whether the figures leave out padded positions. Older records judged those too."""
-    min_cosine: float | None = None
-    min_sqnr_db: float | None = None
-    required: bool = False
-
-
-class TaskScore(Record):
-    """How well a case does its model's task, beside the reference on the same samples."""
-
-    task_metric: str | None = None
-    task_score: float | None = None
-    task_reference_score: float | None = None
-    task_drop: float | None = None
-    """Above 0 is worse."""
-    task_drop_lo: float | None = None
-    task_drop_hi: float | None = None
-    max_drop: float | None = None
-    agreement: float | None = None
-    psnr_db: float | None = None
-    task_samples: int | None = None
-    task_samples_hash: str | None = None
-    """Scores are compared only where this is equal."""
-    cut_samples: int | None = None
-    """How many of the judged texts, sounds or images were cut to fit the shape."""
-
-
-class Provenance(Record):
-    """What was run, how it was prepared, and what ran beside it."""
-
-    gmacs: float | None = None
-    parameters: int | None = None
-    model_mib: float | None = None
-    """The size of the model as it was given. The next is that of what the runner loaded."""
-    file_mib: float | None = None
-    model_file: str | None = None
-    """The file's name, where `--reference` compares files."""
-    file_role: FileRole | None = None
-    """There: whether it is the reference or another file as stored, or the reference converted."""
-    emulation_ms: float | None = None
-    float_nodes: int | None = None
-    outputs_file: str | None = None
-    stored_weights: str | None = None
-    recipe: str | None = None
-    runtime_version: str | None = None
-    model_hash: str | None = None
-    group: str | None = None
-    anchor_ms: float | None = None
+    """What the worker holds on the accelerator once it is warm."""
 
 
 # The table's columns follow the bases from right to left.

@@ -62,13 +62,21 @@ class Machine(Record):
     hardware_id: str
     """An id that is shared by the machines whose results can be compared."""
     cpu: str | None
+    """The CPU's model."""
     architecture: str | None
+    """The CPU's architecture, such as `x86_64`."""
     logical_cpus: int | None
+    """How many hardware threads the machine has."""
     usable_cores: int | None
+    """How many physical cores backbench may use."""
     memory_mib: int | None
+    """The size of the machine's memory."""
     os: str | None
+    """The operating system and its version."""
     power_mode: str | None
+    """The system's power mode, or the CPU's governor."""
     on_battery: bool | None
+    """Whether the machine ran on its battery."""
 
     @property
     def label(self) -> str:
@@ -126,11 +134,15 @@ class ChangedSample(Record):
     place: str
     """Where the user finds it, such as `reviews.csv, row 12`."""
     text: str | None = None
+    """The sample's text, if it has one."""
     label: str | None = None
+    """The sample's label, if it has one."""
     reference_answer: str
+    """What the reference answered."""
     answer: str
+    """What the case answered."""
     pictures: dict[Literal["input", "reference", "output", "difference"], str] = {}
-    """Small PNG images, in base64."""
+    """Small PNG images in base64, for `input`, `reference`, `output` and `difference`."""
 
 
 class LoadPoint(Record):

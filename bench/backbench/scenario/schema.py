@@ -3,7 +3,6 @@
 Validation needs the catalog of backends as its context.
 """
 
-from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, cast, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
@@ -13,7 +12,7 @@ from backbench.precisions import ALL
 from backbench.scenario.backend import PrecisionName, PrecisionOrAll, TargetName
 from backbench.scenario.generation_schema import Generate, check_other_keys
 from backbench.scenario.stage_schema import Stages, check_model_or_stages
-from backbench.validation import LIST, StrictTable, folded, keys, listed
+from backbench.validation import LIST, StrictTable, folded, keys, listed, share
 from backbench.wording import suggest
 
 MAX_SIZE = 2**31 - 1
@@ -47,16 +46,6 @@ def _option(value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def share(value: Any) -> Any:
-    """Read a text such as "1%" as the number 0.01, and leave any other value as it is."""
-    if not (isinstance(value, str) and value.strip().endswith("%")):
-        return value
-    try:
-        return float(Decimal(value.strip().removesuffix("%")) / 100)
-    except ArithmeticError:
-        raise ValueError(f"found {value!r}; expected such as 1% or 0.01") from None
-
-
 Size = Annotated[int, Field(ge=0, le=MAX_SIZE)]
 Name = Annotated[str, Field(min_length=1)]
 Tag = Annotated[Name, BeforeValidator(folded)]
@@ -75,11 +64,13 @@ class Dim(StrictTable):
     """A dynamic dimension's profile. A size, or a list of sizes, is short for `measure`."""
 
     min: Size | None = None
+    """The smallest size that the model must take."""
     opt: Size | None = None
     """The size to optimize and calibrate for."""
     max: Size | None = None
+    """The largest size that the model must take."""
     measure: Sizes | None = None
-    """The sizes to time. By default: those in `data`, or else min, opt and max."""
+    """The sizes to time. By default, those in `data`, or else `min`, `opt` and `max`."""
 
     @model_validator(mode="after")
     def _is_ordered(self) -> Self:
@@ -119,17 +110,18 @@ def _dim(value: Any) -> Any:
 
 class InputSpec(StrictTable):
     shape: list[_Axis] | None = None
-    """Sizes, and names of dimensions."""
+    """The input's shape, as sizes and names of dimensions. By default, the model's."""
     fill: Annotated[Fill, PlainValidator(_fill, json_schema_input_type=Fill | bool)] | None = None
-    """normal, uniform, index, mask, size, a constant, or the values along the last axis."""
+    """How its values are generated: `normal`, `uniform`, `index`, `mask`, `size`, a constant, or a
+    list of the values along the last axis. By default, it follows from the input."""
     of: Name | None = None
-    """The dimension whose size a size fill is."""
+    """For `fill = "size"`, the dimension whose size the input holds."""
     low: float | None = None
     """The least value of a uniform or index fill."""
     high: float | None = None
     """The bound that a uniform or index fill stays below."""
     range_of: Name | None = None
-    """Its name in `shape_ranges`, where that is another."""
+    """The input's name in the file of `shape_ranges`, where that is another."""
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
@@ -143,14 +135,17 @@ class InputSpec(StrictTable):
 
 class Gate(StrictTable):
     min_cosine: Annotated[float, Field(ge=-1, le=1)] | None = None
+    """The least cosine with the reference that passes. If nothing sets it or `task.max_drop`, it is
+    0.999."""
     min_sqnr_db: Annotated[float, Field(le=200)] | None = None
+    """The least SQNR against the reference that passes. By default, any does."""
 
 
 class Accuracy(Gate):
     """The gate for every precision. `[accuracy.int8]` and the like override it."""
 
     required: Annotated[list[PrecisionName], BeforeValidator(listed)] = ["fp32"]
-    """Precisions whose miss fails the run."""
+    """The precisions whose miss of the gate fails the run."""
     samples: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] | None = None
     """How many samples are judged per shape. The default depends on the data and the task."""
 
@@ -164,31 +159,37 @@ class TaskTable(StrictTable):
     """What the model is for, and how its data is read."""
 
     kind: Annotated[TaskKind, BeforeValidator(folded)] | None = None
-    """By default, from the checkpoint's config."""
+    """What the model's output is scored as. By default, the checkpoint's config tells."""
     input: Annotated[list[Name], *LIST, Field(max_length=2)] | None = None
-    """The table's column, or two for pairs. By default, the only one that fits."""
+    """The table's column of inputs, or two for pairs. By default, the only one that fits."""
     label: str | None = None
     """The column of labels. An empty name says that there is none."""
     output: Name | None = None
     """The output to score. By default, the only one that fits."""
     processor: Name | None = None
-    """A folder or `hf://owner/repo`. By default, what lies with the model."""
+    """The tokenizer or processor, as a folder or `hf://owner/repo`. By default, the model's own."""
     max_drop: _Share | None = None
-    """The gate, in place of the default cosine: 0.01 allows one point of accuracy."""
+    """The most that the task's score may drop, such as 0.01 or `"1%"` for one point of accuracy. It
+    is the gate, in place of the default cosine."""
 
 
 class TargetOptions(StrictTable):
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """The number of threads. By default, one for each usable core."""
     model: Name | None = None
     """This target's own artifact, with the same inputs and outputs."""
     precisions: _AskedPrecisions | None = None
-    """In place of the scenario's."""
+    """The precisions for this target, in place of the scenario's."""
     compile_cache: bool = False
-    """Let the runtime reuse compiled models, so that `load_ms` is a warm start."""
+    """Lets the runtime reuse compiled models, so that `load_ms` is a warm start. For TensorRT, it
+    is the timing cache."""
     options: dict[str, _Option] = {}
-    """Passed to the runtime, such as OpenVINO properties, or `cuda_graph` for TensorRT."""
+    """Passed to the runtime: OpenVINO's properties; ONNX Runtime's provider and `session.*`
+    options, `enable_cpu_mem_arena` and `enable_mem_pattern`; or those of TensorRT and Core ML."""
     converted: Converted = False
-    """Whether `model` is converted to the one of `precisions` already. "mixed" says: in part."""
+    """`true` says that `model` is already converted to the target's one precision, so it is loaded
+    as it is, with that precision's settings. `"mixed"` says that some layers were left in float.
+    `optimize` writes this."""
 
     @model_validator(mode="after")
     def _names_its_conversion(self) -> Self:
@@ -200,25 +201,30 @@ class TargetOptions(StrictTable):
 
 class Variant(StrictTable):
     model: Name
-    """Another form of the scenario's model, judged against the same reference."""
+    """Another form of the scenario's model, judged against the same reference. If its inputs have
+    other widths, such as fp16 or int32, it runs only as it is stored."""
 
 
 class SuiteFilter(StrictTable):
     """The cases that a suite keeps. A key that is left out keeps them all."""
 
     targets: Targets | None = None
+    """Keeps only these targets."""
     except_targets: Targets | None = None
+    """Leaves out these targets."""
     precisions: Precisions | None = None
+    """Keeps only these precisions."""
     dims: dict[str, Sizes] = {}
+    """Keeps only these sizes of each named dimension."""
     variants: Annotated[list[str], *LIST] | None = None
-    """Variant labels; "" is the plain model with static shapes."""
+    """Keeps only these variants. `""` is the plain model with static shapes."""
 
 
 class Sampling(StrictTable):
     budget_s: Annotated[float, Field(gt=0, le=86_400)] = 12.0
     """Each case's own seconds of sampling. A slow case goes over them to get three processes."""
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 0.02
-    """A case stops early if, at a planned look, its interval is within this share of it."""
+    """A case stops early if, at a planned look, its interval is within this share of its median."""
 
 
 class Scenario(StrictTable):
@@ -229,36 +235,52 @@ class Scenario(StrictTable):
     stage: Stages = []
     """The models of a pipeline, in any order."""
     name: Name | None = None
-    """By default, the file's name."""
+    """The scenario's name in results. By default, the file's name."""
     tags: Annotated[list[Tag], BeforeValidator(listed)] = []
     """The suites that this scenario is in."""
     targets: Targets | None = None
-    """By default, all the hardware that is usable here, and the targets with a table."""
+    """Where to run. By default, all the hardware that is usable here, and the targets with a
+    table."""
     precisions: _AskedPrecisions | None = None
-    """By default, those that each backend is made for. "all" is every one that a target has."""
+    """The precisions to measure. By default, each backend's own. `"all"` is every one that a target
+    has. Spellings such as `float16` and `FP16` are the same."""
     shape_mode: ShapeMode = "static"
+    """`static` compiles for each shape, `dynamic` once for the whole profile, and `both` shows the
+    difference."""
     weights: Annotated[Literal["real", "synthetic"], BeforeValidator(folded)] = "real"
     """Say "synthetic" for a model file that was never trained."""
     data: Name | None = None
-    """A table, a .txt file, or a folder of images, of sounds, or of .npz samples."""
+    """The samples: a table, a .txt file, or a folder of images, sounds or .npz files. By default,
+    they are generated."""
     calibration: Name | None = None
-    """Likewise, for quantization."""
+    """The samples that calibrate quantization, in the same forms. By default, a part of `data`."""
     shape_ranges: Name | None = None
     """A Paddle shape-range file, or a file with trtexec's shape flags, that gives the profile."""
     seed: Annotated[int, Field(ge=0)] = 0
+    """The seed of the generated inputs, and of the draw from `data`."""
     dims: dict[
         str, Annotated[Dim, BeforeValidator(_dim, json_schema_input_type=Dim | int | list[int])]
     ] = {}
+    """The profile of each dynamic dimension. A size, or a list of sizes, is short for `measure`."""
     inputs: dict[str, InputSpec] = {}
+    """The shape and the generated values of each input, where the default is not right."""
     accuracy: Accuracy = Accuracy()
+    """The gate that a case must pass. `[accuracy.PRECISION]` overrides it for one precision."""
     task: TaskTable | None = None
+    """What the model is for, and how its data is read."""
     target: dict[str, TargetOptions] = {}
+    """The settings of each target."""
     variant: dict[Annotated[str, Field(pattern=r"^[\w.=-]+$")], Variant] = {}
+    """Other forms of the model, each of which gets cases of its own."""
     suite: Annotated[
         dict[str, Annotated[list[SuiteFilter], BeforeValidator(listed)]], keys(folded)
     ] = {}
+    """The cases that each suite keeps; by default, all. Several tables for one suite add up."""
     sampling: Sampling = Sampling()
+    """How long a case is timed."""
     generate: Generate | None = None
+    """Times whole generations of a decoder in place of single calls, with a case for each pair of
+    lengths."""
 
     @model_validator(mode="after")
     def _suits_its_workload(self) -> Self:

@@ -54,24 +54,31 @@ class Stage(StrictTable):
     """One model of a pipeline."""
 
     name: Annotated[str, AfterValidator(_name)]
+    """The stage's name, of up to 40 letters, digits, `_` and `-`."""
     model: Annotated[str, Field(min_length=1)]
+    """The stage's model, in any form that the scenario's `model` takes."""
     repeat: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = 1
+    """How many times in a row it is called."""
     feed: _Sources = {}
-    """input = "stage.output". The stage's own output is that of the repeat before."""
+    """Gives an input `"stage.output"`: another stage's output after its last repeat, or its own
+    from the repeat before. Quote an input's name if it has a dot."""
     first: _Sources = {}
-    """input = "stage.output": the first value of an input that the stage feeds to itself."""
+    """Gives `"stage.output"` as the first value of an input that the stage feeds to itself. By
+    default, that value comes from `data`, or is generated."""
     schedule: dict[str, Annotated[_Numbers, BeforeValidator(_undotted)]] = {}
-    """input = [one number for each repeat], such as the timesteps."""
+    """Fills an input with one number for each repeat, such as `[999, 666, 333]`. A dynamic axis has
+    the size that its name has in the stage's other inputs, or else 1."""
     target: TargetName | None = None
-    """By default, the case's."""
+    """The stage's own target, whose table gives its options. By default, the case's."""
     precision: PrecisionName | None = None
-    """By default, the case's."""
+    """The stage's own precision. By default, the case's."""
     own_model: Annotated[str, Field(min_length=1)] | None = None
     """A file that runs in place of `model`, which still gives the reference."""
     converted: bool | Literal["mixed"] = False
-    """Whether `own_model` is converted to `precision` already. "mixed" says: in part."""
+    """`true` says that `own_model` is already converted to the stage's `precision`, and `"mixed"`
+    that some layers were left in float. `optimize` writes this."""
     options: dict[str, str] = {}
-    """Passed to this stage's runtime, beside its target's."""
+    """Strings for this stage's runtime, beside its target's. They need the stage's `target`."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -55,9 +55,9 @@ class Throughput(WorkloadTable):
     rate_per_s: Annotated[list[Rate], *LIST] | None = None
     """Requests arrive at random at these rates. "max" finds the highest within `max_latency_ms`."""
     threads: Counts | None = None
-    """For all requests together. By default, the target's."""
+    """The threads for all requests together. By default, the target's."""
     streams: Counts | None = None
-    """For OpenVINO. By default, what its THROUGHPUT hint chooses."""
+    """OpenVINO's streams. By default, what its THROUGHPUT hint chooses."""
     batch: Annotated[list[Annotated[int, Field(ge=1, le=MAX_SIZE)]], *LIST] | None = None
     """The sizes of `batch_dim` to measure."""
     batch_dim: Name | None = None

@@ -35,7 +35,8 @@ class NpuOptions(StrictTable):
     quant_config: Name | None = None
     """For npu:emulated: a JSON file, or the compiler's YAML. It adds the precision `config`."""
     calibration_samples: Annotated[int, Field(ge=1, le=1000)] | None = None
-    """For npu:emulated: how many to generate without real ones. By default 4 to 16."""
+    """For npu:emulated: how many calibration samples to generate if there are no real ones. By
+    default 4 to 16."""
     device_profile: Name | None = None
     """For npu:emulated: a TOML file of the rates that its estimates rest on."""
 

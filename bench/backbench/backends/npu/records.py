@@ -17,39 +17,66 @@ class NodeRecord(Record):
     """One node, on the first judged sample. docs/concepts/npu.md explains the fields."""
 
     node: str
+    """The node's name. A node without one is `Op_index`."""
     op_type: str
+    """The node's operator type."""
     unit: str
+    """`integer`; `float`, as the config asks; or `fallback`, in float for want of an integer
+    kernel."""
     precision: str
+    """The precision that it ran in."""
     input_types: list[str]
+    """The type of each operand."""
     input_thresholds: list[float | None]
+    """The threshold of each operand; the largest, where they are per channel."""
     output_type: str | None
+    """The type of its output."""
     threshold: float | None
+    """The threshold of its output; the largest, where they are per channel."""
     saturated_share: float | None
+    """The share of the float model's values beyond the threshold, in its worst input or output."""
     zeroed_share: float | None
+    """The share of the nonzero values that round to zero, in its worst input or output."""
     range_from: str | None
+    """The node upstream at which that tensor's range jumped a hundredfold."""
     accumulator_bits: int | None
+    """The bits that its largest sum needed, with the bias and the sign."""
     alone_cosine: float | None
+    """Its output's cosine when its inputs are the float model's."""
     alone_sqnr_db: float | None
+    """Its output's SQNR when its inputs are the float model's."""
     accumulated_cosine: float | None
+    """Its output's cosine with the error of the whole model up to it."""
     accumulated_sqnr_db: float | None
+    """Its output's SQNR with the error of the whole model up to it."""
     operations: int
+    """Its arithmetic. A multiply-accumulate is two operations."""
     weights: int
+    """How many constants it reads."""
 
 
 class Audit(Record):
     nodes: list[NodeRecord]
+    """Every node."""
     findings: list[str]
+    """What stands out, in sentences."""
     io_bytes: int
+    """The size of the model's inputs and outputs."""
     weight_bytes: int
+    """The size of the weights, as the NPU would hold them."""
     activation_bytes: int
+    """The peak size of the live activations, in graph order."""
     uncounted: list[str] = []
     """The types of the nodes whose work can't be counted. With any, there is no estimate."""
 
 
 class Emulation(Audit):
     device: dict[str, Any]
+    """The device profile that the estimates rest on."""
     matched: dict[str, int]
+    """How many nodes of each operator type the quant_config's `node_config` names."""
     unmatched: list[str]
+    """The names in the quant_config that the model lacks."""
     notes: list[str]
     """Remarks on the keys of the quant_config that have no effect."""
 

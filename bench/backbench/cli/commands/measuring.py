@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from backbench.measure.prebuilt import Built
 
 cache_app = typer.Typer(name="cache", rich_markup_mode=None)
+_SCENARIO: str = argument("SCENARIO or MODEL", "A scenario file, a shipped name, or a model.")
 
 
 def run(
@@ -28,12 +29,17 @@ def run(
     cases: flags.SelectionFlags = flags.group(),
     reference: str | None = flags.REFERENCE,
     rates: flags.Texts = arrival_flags.RATES,
-    quick: bool = switch("--quick", "One process, a second of calls, the smallest shape."),
+    quick: bool = switch(
+        "--quick", "Time one process for about a second, at the smallest shape unless one is named."
+    ),
     strict: bool = flags.STRICT,
-    resume: bool = switch("--resume", "Complete the latest such run, if it was cut short."),
+    resume: bool = switch(
+        "--resume",
+        "Complete the latest run with these arguments; alone, the latest unfinished run.",
+    ),
     settings: flags.SettingsFlags = flags.group(),
-    report: Path | None = option("DIR", "Also write the report there."),
-    save_outputs: Path | None = option("DIR", "Keep each case's first inputs and outputs."),
+    report: Path | None = option("DIR", "Also write the report's files to this folder."),
+    save_outputs: Path | None = option("DIR", "Keep each case's first inputs and outputs as .npz."),
     save_all: bool = switch("--save-all", "With --save-outputs: keep every judged sample's."),
     artifacts: str | None = option("DIR", "Use what `backbench build` wrote there."),
     cluster: str | None = option("ADDRESS", "Measure on this Dask scheduler's workers."),
@@ -78,9 +84,9 @@ def _goal(text: str) -> str:
 
 
 def optimize(
-    scenario: str = argument("SCENARIO or MODEL", help=None),
-    output: Path = option("DIR", "Where the winner goes.", "--output", "-o", default=...),
-    budget: float = option("S", "The time for all of it.", default=300, parser=flags.seconds),
+    scenario: str = _SCENARIO,
+    output: Path = option("DIR", "The folder for the winner.", "--output", "-o", default=...),
+    budget: float = option("S", "The seconds for all of it.", default=300, parser=flags.seconds),
     goal: str = option("latency|memory", "What to minimise.", default="latency", callback=_goal),
     cases: flags.SelectionFlags = flags.group(
         f"targets precisions dims shapes threads suite pythons {flags.SAMPLE_FLAGS} max_drop metric"
@@ -113,13 +119,13 @@ def optimize(
 
 
 def tune(
-    scenario: str = argument("SCENARIO or MODEL", help=None),
+    scenario: str = _SCENARIO,
     output: Path = option(
-        "FILE", "Where to write.", "--output", "-o", default=Path("quant_config.tuned.json")
+        "FILE", "The config to write.", "--output", "-o", default=Path("quant_config.tuned.json")
     ),
     start: str | None = option(
         "PRECISION",
-        "Where to start. By default the quant_config, or else int16.",
+        "The precision to start from. By default the quant_config, or else int16.",
         "--precision",
         "-p",
     ),
@@ -129,7 +135,7 @@ def tune(
     ),
     max_float: int | None = option("N", "The most nodes that may run in float.", min=0),
     budget: float = option(
-        "S", "When to stop refining the result.", default=180, parser=flags.seconds
+        "S", "Stop refining the result after these seconds.", default=180, parser=flags.seconds
     ),
     as_json: bool = flags.JSON,
 ) -> None:
@@ -153,7 +159,7 @@ def build(
         " tensorrt_plugins"
     ),
     reference: str | None = flags.REFERENCE,
-    quick: bool = switch("--quick", "Only the smallest shape."),
+    quick: bool = switch("--quick", "Build only for the smallest shape."),
     as_json: bool = flags.JSON,
 ) -> None:
     """Write converted models, Core ML packages and engines, without running them."""

@@ -38,7 +38,9 @@ class EnergyCounter(Record):
     """The host's own counter: what it covers, or else why it can't be read, and the remedy."""
 
     source: str | None = None
+    """What the counter covers."""
     reason: str | None = None
+    """Why no counter can be read, and the remedy."""
 
 
 def energy_counter() -> EnergyCounter:
