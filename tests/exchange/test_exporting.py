@@ -37,6 +37,14 @@ def test_dashboards_get_their_units_and_estimates_are_labelled(cli, stored):
     assert figures[f"{stored.case_id} peak-memory"] == (100, "MiB")
 
 
+def test_version_1_of_benchers_format_lists_one_variant_for_each_case(cli, stored):
+    document = cli("export", "--format", "bencher-v1").json
+    estimate = {"latency": {"value": 5e6}, "device-memory-mib": {"value": 3}}
+    assert document["model/npu:emulated/int16/n=8/ (estimated)"] == [{"measures": estimate}]
+    (variant,) = document[stored.case_id]
+    assert variant == {"measures": cli("export", "--format", "bencher").json[stored.case_id]}
+
+
 def test_parquet_is_the_case_table(cli, stored):
     assert cli("export", "-o", "out/cases.parquet").code == 0
     table = pd.read_parquet("out/cases.parquet")

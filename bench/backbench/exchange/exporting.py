@@ -164,6 +164,11 @@ def _bencher(runs: Sequence[Run]) -> dict[str, Any]:
     return {name: dict(_bencher_measures(case.row)) for name, case in _named(runs)}
 
 
+def _bencher_v1(runs: Sequence[Run]) -> dict[str, Any]:
+    """Write version 1 of the format, in which a benchmark has a list of variants. Ours has one."""
+    return {name: [{"measures": measures}] for name, measures in _bencher(runs).items()}
+
+
 def _bencher_measures(row: Row) -> Iterator[tuple[str, dict[str, float]]]:
     """Yield a row's Bencher measures, with units in their names. Bencher's `latency` is in ns."""
     for metric, name, unit, value in _figures(row):
@@ -181,4 +186,5 @@ JSON_FORMATS: dict[str, Callable[[Sequence[Run]], object]] = {
     "pytest-benchmark": _pytest_benchmark,
     "github-action-benchmark": _github_action,
     "bencher": _bencher,
+    "bencher-v1": _bencher_v1,
 }

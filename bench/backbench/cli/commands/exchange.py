@@ -38,7 +38,10 @@ def import_(
 def export(
     runs: flags.Texts = flags.RUNS,
     name: str | None = option(
-        "FORMAT", "pytest-benchmark, github-action-benchmark, bencher or parquet.", "--format", "-f"
+        "FORMAT",
+        "pytest-benchmark, github-action-benchmark, bencher-v1, bencher (version 0) or parquet.",
+        "--format",
+        "-f",
     ),
     output: Path | None = flags.OUTPUT_FILE,
     results: Path = flags.RESULTS,
