@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import dask.config
 import onnx
+import psutil
 import pytest
 import trustme
 
@@ -29,6 +31,12 @@ sys.path.pop()  # the plugins are in that folder too, and a worker may lack them
 kept_servers.always("Dask-Default-Threads").start()
 """
 CASE = ("-p", "fp32", "--quick", "--threads", "1", "--json")
+RECIPE = (Path(__file__).parents[3] / "docs/reference/cluster.md").read_text(encoding="utf-8")
+
+
+def recipe_flags(role):
+    """Give the manual's flags for `dask scheduler` or `dask worker`."""
+    return re.search(rf"dask {role} (?:tls://\S+ )?(--.*)", RECIPE)[1].split()
 
 
 class Cluster:
@@ -37,9 +45,8 @@ class Cluster:
         self._start("scheduler", "scheduler", "--port=0")
 
     def _start(self, name, *arguments, **env):
-        command = [sys.executable, "-m", "dask", *arguments, "--host=127.0.0.1", "--no-dashboard"]
-        command += ["--protocol=tls", "--dashboard-address=127.0.0.1:0"]
-        command += ["--scheduler-file=scheduler.json"]
+        command = [sys.executable, "-m", "dask", *arguments, *recipe_flags(arguments[0])]
+        command += ["--host=127.0.0.1", "--protocol=tls", "--scheduler-file=scheduler.json"]
         with Path(f"{name}.log").open("w") as log:
             self.processes[name] = subprocess.Popen(command, env=os.environ | env, stderr=log)
 
@@ -105,6 +112,7 @@ def test_a_cluster_of_two_like_machines(cli, cluster):
     """The checks share a cluster, which takes longer to start than they take to run."""
     check_that_a_client_without_the_certificate_is_refused(cli, cluster)
     cluster.add_worker("a"), cluster.add_worker("b")
+    check_that_the_manuals_flags_keep_plain_http_on_loopback(cluster)
     check_that_the_machines_share_the_cases_and_files_travel_once(cli, cluster)
     check_that_compared_files_keep_their_names(cli, cluster)
 
@@ -115,6 +123,15 @@ def check_that_a_client_without_the_certificate_is_refused(cli, cluster):
     with dask.config.set({"distributed.comm.tls.client.cert": "other.pem"}):
         done = cli("run", "mlp.onnx", "--cluster", cluster.address())
     assert (done.code, "can't reach a scheduler" in done.stderr) == (2, True)
+
+
+def check_that_the_manuals_flags_keep_plain_http_on_loopback(cluster):
+    """`--host` binds only the TLS port. The other port of each process is the HTTP one."""
+    cluster.address()
+    for process in cluster.processes.values():
+        sockets = psutil.Process(process.pid).net_connections()
+        hosts = [one.laddr.ip for one in sockets if one.status == psutil.CONN_LISTEN]
+        assert hosts == ["127.0.0.1"] * 2
 
 
 def check_that_the_machines_share_the_cases_and_files_travel_once(cli, cluster):
