@@ -1,24 +1,21 @@
 """Judges a change, case by case. `ab` and `compare` differ only in where intervals come from."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal, get_args
 
-from backbench.analysis import stage_changes, status_changes, task_changes, timed_regions
+from backbench.analysis import (
+    fact_changes,
+    stage_changes,
+    status_changes,
+    task_changes,
+    timed_regions,
+)
 from backbench.errors import nothing_could
 from backbench.grouping import group_by
-from backbench.records import facts
-from backbench.records.comparisons import (
-    IDENTICAL,
-    Comparison,
-    FactChange,
-    Outcome,
-    Side,
-    Verdict,
-    worst,
-)
+from backbench.records.comparisons import IDENTICAL, Comparison, Outcome, Side, Verdict, worst
 from backbench.records.history import conditions, differ_in_padding
 from backbench.records.metrics import (
     ERROR,
@@ -27,7 +24,7 @@ from backbench.records.metrics import (
     Summary,
     Thresholds,
 )
-from backbench.records.row import OfCase, OfRun
+from backbench.records.row import OfCase, OfRun, Row
 from backbench.records.schema import CaseRecord, Run
 from backbench.stats import accuracy
 from backbench.stats.intervals import Estimate
@@ -64,15 +61,6 @@ class Pair:
         """Return base's figure and head's, if each side has one."""
         base, head = metric.value(self.base.row), metric.value(self.head.row)
         return (base, head) if base and head else None
-
-    def fact_changes(self) -> list[FactChange]:
-        row, same_shapes = self.head.row, self.base.input_shapes == self.head.input_shapes
-        return [
-            FactChange(
-                case_id=row.case_id, scenario=row.scenario, fact=fact.name, base=old, head=new
-            )
-            for fact, (old, new) in facts.changes(self.base.row, row, same_shapes).items()
-        ]
 
 
 def judge(ratio: Estimate, threshold: float, metric: Metric) -> Verdict:
@@ -247,13 +235,21 @@ def conclude(
     labels: tuple[str, str],
     pairs: list[Pair],
     comparisons: list[Comparison],
+    not_run: Sequence[Row] = (),
 ) -> Outcome:
-    """Sum up the cases' verdicts. If every case was skipped, raise BackbenchError."""
+    """Sum up the cases' verdicts. If every case was skipped, raise BackbenchError.
+
+    `not_run` has the cases of base that its record lacks, because head doesn't have them.
+    """
     base, head = sides
     if all(row.status == "skipped" for row in base.rows + head.rows):
         raise nothing_could("run", (f"{row.target}: {row.reason}" for row in head.rows))
     in_base = {pair.base.row.case_id for pair in pairs}
     in_head = {pair.head.row.case_id for pair in pairs}
+    added = [row for row in head.rows if row.case_id not in in_head]
+    removed = [row for row in (*base.rows, *not_run) if row.case_id not in in_base]
+    facts = [change for pair in pairs for change in fact_changes.of_case(pair.base, pair.head)]
+    facts += fact_changes.of_reshaped(removed, added, (pair.head.row for pair in pairs))
     return Outcome(
         method=method,
         verdict=worst(comparisons),
@@ -261,12 +257,12 @@ def conclude(
         head=Side(label=labels[1], run_id=head.header.run_id, commit=head.header.commit),
         machine=head.header.machine.label,
         comparisons=comparisons,
-        added=[row.case_id for row in head.rows if row.case_id not in in_head],
-        removed=[row.case_id for row in base.rows if row.case_id not in in_base],
+        added=[row.case_id for row in added],
+        removed=[row.case_id for row in removed],
         failed={row.case_id: row.reason or "" for row in head.rows if row.fails_run},
         skipped=[pair.head.row.case_id for pair in pairs if pair.is_skipped],
         warnings=_differences(base, head, pairs),
-        facts=[change for pair in pairs for change in pair.fact_changes()],
+        facts=facts,
     )
 
 

@@ -62,6 +62,12 @@ class PreparedCase:
     """Where the user wants its inputs and outputs kept."""
     is_checked: bool = True
     """False if it is only timed once more, and `parts` has its status from an earlier check."""
+    keeps_outputs: bool = False
+    """Whether each judged sample's outputs stay in the scratch folder, for `ab` to compare."""
+
+    def kept_outputs(self, sample: int) -> Path:
+        """Name the file that holds the outputs of the sample with this index."""
+        return self.first_outputs.with_stem(f"{self.first_outputs.stem}-{sample}")
 
     @property
     def targets(self) -> dict[str, str]:

@@ -1,13 +1,13 @@
 """Gets from a case's worker the outputs that each of its samples is judged on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from backbench.backends.workspace import Workspace
-from backbench.files import content_key
+from backbench.files import content_key, writing
 from backbench.measure.forms import PreparedCase
 from backbench_runners.protocol import Tensors
 from backbench_runners.service import RunnerService
-from backbench_runners.tensor_files import read_tensors
+from backbench_runners.tensor_files import read_tensors, write_tensors
 
 
 def judged_outputs(
@@ -32,3 +32,11 @@ def judged_outputs(
                 shared.mkdir(exist_ok=True)
                 path.replace(kept)
         yield read_tensors(kept or path)
+
+
+def keep_each(prepared: PreparedCase, results: Iterable[Tensors]) -> Iterator[Tensors]:
+    """Pass on each sample's outputs, after writing them to the scratch folder."""
+    for sample, outputs in enumerate(results):
+        with writing(path := prepared.kept_outputs(sample)):
+            write_tensors(path, outputs)
+        yield outputs

@@ -13,7 +13,7 @@ from backbench.measure import energy, outputs, part_readback, readback
 from backbench.measure.anchor_process import AnchorProcess
 from backbench.measure.forms import Measurement, PreparedCase
 from backbench.measure.gpu_conditions import GpuTurn, gpu_turns
-from backbench.measure.judged_outputs import judged_outputs
+from backbench.measure.judged_outputs import judged_outputs, keep_each
 from backbench.measure.reference import Reference
 from backbench.measure.scheduler import Scheduler, Warmed
 from backbench.measure.stage_errors import stage_errors
@@ -249,8 +249,10 @@ class CaseProcess:
         if saved and saved.keeps_all:
             known = reference if isinstance(reference, Reference) else None
             each = saved.save_each(self._case, each, known)
+        if self._prepared.keeps_outputs:
+            each = keep_each(self._prepared, each)
         status, accuracy, task = outputs.judge(self._case, each, reference)
-        if saved and saved.keeps_all:
+        if self._prepared.keeps_outputs or (saved and saved.keeps_all):
             for _ in each:  # without a reference, judging reads only the first
                 pass
         self._measurement.changed_samples = task.changed_samples
