@@ -4,13 +4,15 @@ import fnmatch
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from backbench.analysis import task_changes
+from backbench.analysis import task_changes, trend_facts
+from backbench.analysis.trend_facts import FactPoint
 from backbench.grouping import group_by
+from backbench.records import facts
 from backbench.records.comparisons import ChangePoint
 from backbench.records.history import PastResult, differ_in_padding
 from backbench.records.metrics import Metric, Summary, Thresholds, is_overloaded, of_task
@@ -43,6 +45,8 @@ class Series:
     results: list[PastResult]
     tracks: list[Track]
     changes: list[ChangePoint]
+    facts: list[FactPoint] = field(default_factory=list)
+    """The changes of the model that these runs were the first of the machine's name to see."""
 
     @property
     def latest(self) -> PastResult:
@@ -59,7 +63,21 @@ def analyse(past: list[PastResult], match: str, thresholds: Thresholds) -> list[
         if fnmatch.fnmatchcase(case_id.casefold(), pattern)
         and any(result.row.status != "skipped" for result in results)
     ]
+    for alike in group_by(found, lambda one: (machine_key(one.machine), one.case_id)).values():
+        _add_facts(alike)
     return sorted(found, key=lambda series: series.machine.label)
+
+
+def machine_key(machine: Machine) -> tuple[str | None, str | None]:
+    """Identify a machine as its user does. One name may have a history on each of several CPUs."""
+    return (machine.name, None) if machine.name else (None, machine.machine_id)
+
+
+def _add_facts(alike: list[Series]) -> None:
+    by_machine = {series.machine.machine_id: series for series in alike}
+    results = (result for series in alike for result in series.results)
+    for point in trend_facts.find(sorted(results, key=lambda result: result.run.started)):
+        by_machine[point.machine_id].facts.append(point)
 
 
 def _series(results: list[PastResult], thresholds: Thresholds) -> Series:
@@ -230,12 +248,18 @@ def _change(results: list[PastResult], start: int) -> ChangePoint:
 def _causes(results: list[PastResult], at: int, metric: Metric | None = None) -> list[str]:
     if not 0 < at < len(results):
         return []
-    before, after = _facts(results[at - 1], metric), _facts(results[at], metric)
+    earlier, later = results[at - 1], results[at]
+    before, after = _circumstances(earlier, metric), _circumstances(later, metric)
     changed = (name for name in after if name in before and before[name] != after[name])
-    return [f"{name} {before[name]} → {after[name]}" for name in changed]
+    of_model = facts.changes(earlier.row, later.row, earlier.inputs_hash == later.inputs_hash)
+    return [f"{name} {before[name]} → {after[name]}" for name in changed] + [
+        f"{fact.title} {fact.change_text(*both)}"
+        for fact, both in of_model.items()
+        if fact.is_amount
+    ]
 
 
-def _facts(result: PastResult, metric: Metric | None) -> dict[str, str]:
+def _circumstances(result: PastResult, metric: Metric | None) -> dict[str, str]:
     run, row = result.run, result.row
     own = {
         "the model": row.model_hash and row.model_hash[:8],

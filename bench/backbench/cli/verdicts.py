@@ -95,8 +95,9 @@ def show_trend(series: list["Series"], page: Path, summary: Path | None, as_json
     else:
         out, history = console(), trend.History(series)
         out.print(history.summary, style="bold")
-        for machine, changes in history.by_machine.items():
-            out.print("", printable(machine), terminal.table(history.columns, changes), sep="\n")
+        for table in history.tables():
+            title = terminal.plain_text(table.title)
+            out.print("", title, terminal.table(table.columns, table.rows), sep="\n")
         out.print("", *history.notes, sep="\n", style="dim")
     note(f"Charts: {page}")
     if summary:

@@ -45,6 +45,10 @@ class ShortRow:
     energy_source: str | None = None
     energy_is_modelled: bool | None = None
     model_hash: str | None = None
+    gmacs: float | None = None
+    parameters: int | None = None
+    model_mib: float | None = None
+    file_mib: float | None = None
     runtime_version: str | None = None
     reference: str | None = None
     task_metric: str | None = None
