@@ -42,6 +42,8 @@ def number(value: float | None) -> str:
     """Write a number with three significant digits, or with its whole part if that is longer."""
     if value is None:
         return UNKNOWN
+    if value and not 1e-15 <= abs(value) < 1e18:  # only a damaged or forged file has such a figure
+        return f"{value:.3g}"
     decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
     return f"{value:,.{decimals}f}"
 
@@ -131,7 +133,9 @@ def short(text: str, width: int = 44) -> str:
 
 def cosine(value: float | None) -> str:
     """Round a cosine down, so that a miss never reads as the gate."""
-    return UNKNOWN if value is None else f"{math.floor(round(value * 1e6, 4)) / 1e6:.6f}"
+    if value is None or not abs(value) < 2:
+        return number(value)
+    return f"{math.floor(round(value * 1e6, 4)) / 1e6:.6f}"
 
 
 def tally(names: Iterable[str]) -> dict[str, int]:

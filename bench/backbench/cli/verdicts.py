@@ -31,7 +31,7 @@ _ERROR_RATES: tuple[Column["Finding"], ...] = (
 
 
 def show_outcome(
-    outcome: Outcome, folder: Path | None, summary: Path | None, as_json: bool
+    outcome: Outcome, folder: Path | None, summary: Path | None, results: Path, as_json: bool
 ) -> None:
     for warning in outcome.warnings:
         complain("warning", warning)
@@ -40,7 +40,7 @@ def show_outcome(
     else:
         _print_outcome(outcome)
     if folder:
-        note(f"Summary: {comparison.write(outcome, folder)}")
+        note(f"Summary: {comparison.write(outcome, folder, results)}")
     if summary:
         write_text(summary, comparison.markdown([outcome]) + "\n", "a")
 

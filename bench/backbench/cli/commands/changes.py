@@ -11,7 +11,7 @@ from backbench.errors import BackbenchError
 from backbench.files import require_writable
 
 _INTERPRETERS: flags.Texts = option("[TARGET=]PATH", "This side's interpreter. Repeatable.")
-_REPORT: Path | None = option("DIR", "Write comparison.md and comparison.json there.")
+_REPORT: Path | None = option("DIR", "Write comparison.md, its charts and comparison.json there.")
 _SUMMARY: Path | None = option("FILE", "Append the Markdown summary to this file.")
 _REQUIRE_VERDICT: bool = switch("--require-verdict", "Fail if a case is inconclusive.")
 
@@ -78,7 +78,7 @@ def ab(
                 note(f"Stopped. The finished cases are in {bar.record.parent}.")
             raise
     absent = strict and lacks_targets(selection, run.rows)
-    show_outcome(outcome, report, summary, as_json)
+    show_outcome(outcome, report, summary, settings.results, as_json)
     undecided = require_verdict and lacks_verdict(outcome)
     raise typer.Exit(int(outcome.fails or absent or undecided))
 
@@ -98,7 +98,7 @@ def compare(
     from backbench.jobs.compare import compare
 
     outcome = compare(base, head, results, thresholds.parse())
-    show_outcome(outcome, report, summary, as_json)
+    show_outcome(outcome, report, summary, results, as_json)
     undecided = require_verdict and lacks_verdict(outcome)
     raise typer.Exit(int(outcome.fails or undecided))
 
