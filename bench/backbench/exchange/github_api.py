@@ -29,9 +29,15 @@ _log = logging.getLogger(__name__)
 class GitHubError(BackbenchError):
     """A request has failed. `status` is None if no whole answer came."""
 
-    def __init__(self, message: str, status: int | None) -> None:
+    def __init__(self, message: str, status: int | None, wait_s: float | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.wait_s = wait_s
+        """How long GitHub asks us to wait before the next attempt, if it does."""
+
+    @property
+    def is_rate_limit(self) -> bool:
+        return self.wait_s is not None and not self.may_have_worked
 
     @property
     def may_have_worked(self) -> bool:
@@ -41,12 +47,6 @@ class GitHubError(BackbenchError):
 
 class RefusedError(GitHubError):
     """GitHub doesn't know the token, or doesn't let it do this."""
-
-
-class _RateLimitError(GitHubError):
-    def __init__(self, message: str, status: int, wait_s: float) -> None:
-        super().__init__(message, status)
-        self.wait_s = wait_s
 
 
 class Api:
@@ -77,10 +77,8 @@ class Api:
         while True:
             try:
                 return self._send(method, path, body, attempt)
-            except _RateLimitError as error:
-                self.wait_or_raise(error, attempt, error.wait_s)
             except GitHubError as error:
-                if not (repeatable and error.may_have_worked):
+                if not (error.is_rate_limit or (repeatable and error.may_have_worked)):
                     raise
                 self.wait_or_raise(error, attempt)
             attempt += 1
@@ -92,9 +90,9 @@ class Api:
             if len(items) < PAGE_SIZE:
                 return
 
-    def wait_or_raise(self, error: GitHubError, attempt: int, asked_s: float = 0) -> None:
+    def wait_or_raise(self, error: GitHubError, attempt: int) -> None:
         """Wait before the next attempt, or raise the error if no attempt or no time is left."""
-        wait_s = max(asked_s, 2 ** (attempt - 1))
+        wait_s = max(error.wait_s or 0, 2 ** (attempt - 1))
         if attempt >= ATTEMPTS:
             raise GitHubError(f"{error}; gave up after {attempt} attempts", error.status) from error
         if self._waited_s + wait_s > MAX_WAIT_S:
@@ -125,7 +123,7 @@ class Api:
                 message = _message(error)
             said = f"GitHub answered {method} {whole_path} with {error.code}: {message}"
             if (wait_s := _asked_wait_s(error.code, error.headers, message, attempt)) is not None:
-                raise _RateLimitError(said, error.code, wait_s) from error
+                raise GitHubError(said, error.code, wait_s) from error
             if error.code in (401, 403, 404):
                 raise RefusedError(said + _advice(method, path, message), error.code) from error
             raise GitHubError(said, error.code) from error
@@ -151,12 +149,9 @@ def _detail(item: object) -> str:
 
 
 def _asked_wait_s(status: int, headers: Message, message: str, attempt: int) -> float | None:
-    """Return the wait that GitHub asks for, or None if the answer is not a rate limit.
-
-    A 503 with `Retry-After` counts too: the service has declined the request.
-    """
+    """Return the wait that a rate limit or an overloaded server asks for."""
     after, reset = headers.get("Retry-After", ""), headers.get("X-RateLimit-Reset", "")
-    if status in (403, 429, 503) and after.isdecimal():
+    if (status in (403, 429) or status >= 500) and after.isdecimal():
         return float(after)
     if status not in (403, 429):
         return None

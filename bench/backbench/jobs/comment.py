@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from backbench.errors import BackbenchError
@@ -14,7 +14,9 @@ from backbench.exchange.github_events import BenchmarkRun, benchmark_run
 from backbench.exchange.github_images import StoredImages
 from backbench.files import in_order
 from backbench.records.comparisons import Outcome
+from backbench.report import comparison_history
 from backbench.report.comparison import JSON_FILE, markdown
+from backbench.report.comparison_history import History
 from backbench.validation import read_json, validate
 
 MAX_FILES = 256
@@ -48,6 +50,13 @@ class Posted:
     """Why there is no comment, if there is none."""
 
 
+@dataclass(frozen=True)
+class _Charts:
+    images: dict[str, bytes] = field(default_factory=dict)
+    history: History = ()
+    """The history that the images were drawn with."""
+
+
 def comment(paths: list[Path], options: Options) -> Posted:
     """Write or update the comment on each pull request whose latest commit the run measured.
 
@@ -66,8 +75,8 @@ def comment(paths: list[Path], options: Options) -> Posted:
     writer = _Writer(Repository(options.repo), run, key)
     if not (pulls := run.current_pulls(writer.api)):
         return Posted([], "No open pull request has that commit as its latest")
-    images = _draw(outcomes, options.results) if outcomes and options.chart else {}
-    posted = [writer.post(pull, outcomes, images) for pull in pulls]
+    charts = _draw(outcomes, options.results) if outcomes and options.chart else _Charts()
+    posted = [writer.post(pull, outcomes, charts) for pull in pulls]
     urls = [url for one in posted for url in one.urls]
     return Posted(urls) if urls else posted[0]
 
@@ -85,8 +94,17 @@ def _read(paths: list[Path]) -> list[Outcome]:
     return [validate(read_json(file, "a comparison", MAX_MIB), Outcome, file) for file in files]
 
 
-def _draw(outcomes: Sequence[Outcome], results: Path | None) -> dict[str, bytes]:
-    return {}
+def _draw(outcomes: Sequence[Outcome], results: Path | None) -> _Charts:
+    try:
+        from backbench.report.comparison_charts import draw
+
+        history: History = ()
+        if results and results.exists() and any(outcome.fails for outcome in outcomes):
+            history = comparison_history.read([results])
+        return _Charts(draw(outcomes, history), history)
+    except Exception as error:  # whatever a fork's figures do to the drawing, the verdict is posted
+        _log.warning("the chart is in text, because the images can't be drawn: %r", error)
+        return _Charts()
 
 
 class _Writer:
@@ -96,13 +114,13 @@ class _Writer:
         self.api = repository.api
         self._repository, self._run, self._key = repository, run, key
 
-    def post(self, pull: int, outcomes: Sequence[Outcome], images: dict[str, bytes]) -> Posted:
-        stored = _store(self.api, pull, self._key, images) if images else None
+    def post(self, pull: int, outcomes: Sequence[Outcome], charts: _Charts) -> Posted:
+        stored = _store(self.api, pull, self._key, charts.images) if charts.images else None
         try:
-            posted = self._post_if_latest(pull, outcomes, stored)
+            posted = self._post_if_latest(pull, outcomes, charts.history, stored)
         except GitHubError as error:
             if not error.may_have_worked:
-                _remove(self.api, stored and stored.name)
+                _remove(self.api, stored.name if stored else None)
             raise
         if stored and posted.urls:
             _prune(self.api)
@@ -118,11 +136,12 @@ class _Writer:
             self._write(pull, earlier, text, None)
 
     def _post_if_latest(
-        self, pull: int, outcomes: Sequence[Outcome], stored: StoredImages | None
+        self, pull: int, outcomes: Sequence[Outcome], history: History, stored: StoredImages | None
     ) -> Posted:
         run = self._run
         if outcomes:
-            text = _missing_jobs(run, outcomes) + markdown(outcomes)
+            urls = stored.urls if stored else None
+            text = _missing_jobs(run, outcomes) + markdown(outcomes, urls, history)
         else:
             ending = _ENDINGS.get(run.conclusion or "", "ended")
             text = _no_verdict(f"{ending}, and left no comparison")
