@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import made_up_runs as made_up
+from backbench.exchange.remote_branch import RemoteBranch
 from backbench.jobs import sync as syncing
 
 
@@ -37,22 +38,52 @@ def test_sync_goes_both_ways_and_loses_nothing(git, clone, caplog):
     assert git("branch") == "* main"
 
 
-def test_sync_goes_on_when_another_machine_pushes_first(git, clone, monkeypatch):
+@pytest.mark.parametrize("latest", [None, 0])
+def test_sync_goes_on_when_another_machine_pushes_first(git, clone, monkeypatch, latest):
     for name in "ab":
         made_up.run(made_up.case("fp32", [1]), run_id=name, folder=name)
     monkeypatch.setattr(syncing.random, "uniform", lambda least, most: 0)
-    commit = syncing._commit
+    push = RemoteBranch.push
 
-    def slow_commit(*arguments):
-        monkeypatch.setattr(syncing, "_commit", commit)
+    def slow_push(*arguments):
+        monkeypatch.setattr(RemoteBranch, "push", push)
         syncing.sync(Path("b"), "origin", "runs", push=True)
-        return commit(*arguments)
+        return push(*arguments)
 
-    monkeypatch.setattr(syncing, "_commit", slow_commit)
-    syncing.sync(Path("a"), "origin", "runs", push=True)
+    monkeypatch.setattr(RemoteBranch, "push", slow_push)
+    syncing.sync(Path("a"), "origin", "runs", push=True, latest=latest)
     assert git("-C", "../remote", "ls-tree", "--name-only", "runs") == "a.jsonl\nb.jsonl"
 
 
 def test_sync_refuses_a_branch_of_code(cli, clone):
     done = cli("sync", "--branch", "main")
     assert (done.code, "main holds scenarios" in done.stderr) == (2, True)
+
+
+def test_sync_downloads_only_the_latest_records(cli, git, clone, monkeypatch):
+    names = ["imported-ff", "20260101T0Z-c", "20260102T0Z-b", "20260103T0Z-a"]
+    for name in names:
+        made_up.run(made_up.case("fp32", [1]), run_id=name, folder="all")
+    cli("sync", "--results", "all")
+    git("-C", "../remote", "config", "uploadpack.allowFilter", "true")
+    # The remote loses an old record's content, so a command that asked for it would fail.
+    lost = git("-C", "../remote", "rev-parse", f"benchmark-results:{names[1]}.jsonl")
+    Path("../remote/objects", lost[:2], lost[2:]).unlink()
+    settings = Path(".git/config").read_text()
+    done = cli("sync", "--no-push", "--latest", 2, "--json")
+    assert done.json["fetched"] == [f"{name}.jsonl" for name in names[2:]]
+    newest = f"{names[3]}.jsonl"
+    assert Path("results", newest).read_bytes() == Path("all", newest).read_bytes()
+    assert (Path(".git/config").read_text(), Path(".git/shallow").exists()) == (settings, False)
+
+
+def test_sync_can_push_without_downloading(cli, git, clone):
+    for name in "ab":
+        made_up.run(made_up.case("fp32", [1]), run_id=name, folder=f"../{name}")
+        done = cli("sync", "--results", name, "--latest", 0, "--remote=remote", "--json", cwd="..")
+        assert done.json == {"fetched": [], "pushed": [f"{name}.jsonl"]}
+        git("-C", "../remote", "config", "uploadpack.allowFilter", "true")
+    assert git("-C", "../remote", "ls-tree", "--name-only", "benchmark-results").split() == [
+        "a.jsonl",
+        "b.jsonl",
+    ]

@@ -62,13 +62,14 @@ def sync(
     branch: str = option("NAME", "Made if need be.", default="benchmark-results"),
     remote: str = option("NAME", "Or its URL.", default="origin"),
     push: bool = typer.Option(True, help="Without it, records are only fetched."),
+    latest: int | None = option("N", "Download only the branch's latest N records.", min=0),
     results: Path = flags.RESULTS,
     as_json: bool = flags.JSON,
 ) -> None:
     """Add the results folder's records to a git branch, and the branch's to the folder."""
     from backbench.jobs.sync import sync
 
-    synced = sync(results, remote, branch, push)
+    synced = sync(results, remote, branch, push, latest)
     line = f"Fetched {count(len(synced.fetched), 'record')}, and pushed {len(synced.pushed)}."
     print_result(as_json, asdict(synced), [line])
 

@@ -1,18 +1,20 @@
 """The commands that say why a model is slow or wrong, and what a file holds."""
 
+from dataclasses import asdict
 from pathlib import Path
 
 import typer
 
 from backbench.cli import flags
 from backbench.cli.flags import argument, option, switch
+from backbench.cli.output import print_result
+from backbench.errors import BackbenchError
 from backbench.files import require_writable
 from backbench.wording import printable
 
-_FILE: str = argument(
-    "FILE",
+_KINDS = (
     "ONNX, an OpenVINO IR, a Core ML model or its MIL text, a Paddle shape-range file, "
-    "trtexec's shape flags, or a quant_config.",
+    "trtexec's shape flags, or a quant_config."
 )
 _INPUTS: flags.Texts = option(
     "NAME", "An input, where the file doesn't mark them. Repeatable.", "--input"
@@ -47,7 +49,7 @@ def profile(
 
 
 def inspect(
-    file: str = _FILE,
+    file: str = argument("FILE", _KINDS),
     inputs: flags.Texts = _INPUTS,
     cases: flags.SelectionFlags = flags.group("dims shapes"),
     tool: str | None = option("TOOL", "Print the shapes for trtexec or benchmark_app.", "--flags"),
@@ -62,17 +64,34 @@ def inspect(
 
 
 def init(
-    file: str = _FILE,
+    file: str | None = argument(
+        "[FILE]", f"{_KINDS} With --ci, also a scenario, a folder of them, or nothing.", None
+    ),
     inputs: flags.Texts = _INPUTS,
     model: str | None = option("MODEL", "The model that the file is for.", "--model"),
     output: Path | None = flags.OUTPUT_FILE,
+    ci: bool = switch("--ci", "Write GitHub workflows, and for a model its scenario too."),
+    action: str | None = option("OWNER/REPO@REF", "With --ci: backbench's place on GitHub."),
+    build: str | None = option("COMMAND", "With --ci: the command that writes the models."),
+    overwrite: bool = switch("--overwrite", "With --ci: replace workflows of the same names."),
     as_json: bool = flags.JSON,
 ) -> None:
-    """Print a commented scenario for a model or a profile file."""
+    """Print a commented scenario for a model or a profile file, or set up GitHub workflows."""
     from backbench.cli.inspection import show_draft
     from backbench.jobs.init import draft_scenario
 
-    show_draft(draft_scenario(file, inputs or [], model, output, _say), output, as_json)
+    if ci:
+        from backbench.jobs.init_ci import Draft, set_up
+
+        setup = set_up(file, Draft(inputs or [], model, output), action, build, overwrite, _say)
+        wrote = [f"Wrote {path}" for path in setup.written] or ["The workflows are up to date."]
+        print_result(as_json, asdict(setup) | {"complete": not setup.todo}, wrote + setup.todo)
+    elif action or build or overwrite:
+        raise BackbenchError("--action, --build and --overwrite are for the workflows of --ci")
+    elif not file:
+        raise BackbenchError("init: found no argument; expected a FILE, or --ci")
+    else:
+        show_draft(draft_scenario(file, inputs or [], model, output, _say), output, as_json)
 
 
 def _say(activity: str) -> None:
