@@ -182,7 +182,7 @@ def _missing_jobs(run: BenchmarkRun, outcomes: Sequence[Outcome]) -> str:
     if is_explained or not (ending := _ENDINGS.get(run.conclusion or "")):
         return ""
     return (
-        f"> [!WARNING]\n> The benchmark run {ending}. What follows covers only the jobs that left "
+        f"> **Warning:** The benchmark run {ending}. What follows covers only the jobs that left "
         "a comparison, and there is no verdict for any other.\n\n"
     )
 
