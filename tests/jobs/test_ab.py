@@ -51,7 +51,12 @@ def test_a_far_slower_model_regresses(cli):
     assert by_metric(done)["accuracy"]["output_cosine"] < 0.9
     summary = Path("out/comparison.md").read_text(encoding="utf-8")
     assert summary.startswith("## backbench: Regressed: 1 of 1 case")
-    assert Path("job.md").read_text(encoding="utf-8").startswith(summary)
+    for picture in "ratios-light", "ratios-dark", "case-1-light", "case-1-dark":
+        assert f'"comparison-1-{picture}.png"' in summary
+        assert Path(f"out/comparison-1-{picture}.png").read_bytes().startswith(b"\x89PNG")
+    job = Path("job.md").read_text(encoding="utf-8")
+    assert job.splitlines()[0] == summary.splitlines()[0]
+    assert "```diff" in job and "<img" not in job
     rows = backbench.load("results/ab")
     assert sorted(rows.scenario) == ["base", "head"]
     assert rows.group.nunique() == 1

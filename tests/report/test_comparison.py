@@ -30,7 +30,8 @@ def test_a_thousand_cases_fit_in_a_comment_with_the_worst_on_top(machines):
 
 def test_names_stay_text_and_mention_nobody():
     name = "```\n</sub><img src=x> [a](b) | @all #1 :tada: $x$"
-    text = comparison.markdown([outcome(judged(name, 2, "regressed"), added=[name], machine=name)])
+    row = judged(name, 2, "regressed").replace(reason=name)
+    text = comparison.markdown([outcome(row, added=[name], machine=name)])
     page = MARKDOWN.render(text)
     assert "<img" not in page and "<a " not in page
     assert (page.count("<td"), page.count("<pre>")) == (len(comparison.COLUMNS), 1)

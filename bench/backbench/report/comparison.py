@@ -32,7 +32,7 @@ JSON_FILE = "comparison.json"
 MAX_BYTES = 60_000
 """GitHub refuses a comment of over 65,536 characters."""
 _MOST_ROWS = 60
-_MOST_OPEN_ROWS = 12
+_MOST_OPEN_ROWS = 10
 """A longer table has its other rows folded away, so that the details stay in sight."""
 _METHODS = {
     "ab": "Base and head took turns, in fresh pairs of processes.",
@@ -91,6 +91,7 @@ class Section:
         latencies = [row for row in timed if row.metric == LATENCY.name and row.ratio]
         charted = [] if self.picture else latencies
         self.rows, self.chart = rows[:most_rows], ratio_chart(charted[:most_rows])
+        self.columns = [column for column in COLUMNS if any(map(column.cell, self.rows))]
         self.sides = sides_text(outcome)
         self.tally = ", ".join(f"{verdicts[v]} {v}" for v in get_args(Verdict) if verdicts[v])
         self.warnings = [clip(text) for text in outcome.warnings[: most_rows + 3]]
@@ -161,7 +162,6 @@ def markdown(
             headline=title,
             sections=[Section(outcome, most_rows, own, images) for outcome, own in shown],
             left_out=len(outcomes) - len(shown),
-            columns=COLUMNS,
             most_open_rows=_MOST_OPEN_ROWS,
         )
         if len(text.encode()) <= MAX_BYTES:

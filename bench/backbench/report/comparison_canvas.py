@@ -6,6 +6,7 @@ scales or its layout, so none can change the size of a picture or the time that 
 
 import functools
 import io
+import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 
 from backbench.report.comparison_pictures import WIDTH
+from backbench.report.comparison_rows import clip
 from backbench.wording import short
 
 MARGIN = 14
@@ -30,7 +32,7 @@ TEXT, SMALL = 12.5, 11.0
 """The two sizes of text."""
 _SCALE = 2  # the image's pixels to a CSS pixel, so that it is sharp on a dense screen
 _POINTS_PER_INCH = 72
-_MOST_CHARACTERS = 200
+_SHORTEST = 6  # characters, below which nothing is cut
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Canvas:
         align: Any = "left",
         room: float = WIDTH - 2 * MARGIN,
     ) -> None:
-        """Write one line, centred on `y`. If it is wider than `room`, its middle is left out."""
+        """Write one line, centred on `y`. If it is wider than `room`, it is shortened."""
         line = Text(x, y + 0.35 * size, fitted(text, room, size, bold), parse_math=False)
         line.set(color=colour or self.theme.ink, fontproperties=_font(size, bold), ha=align)
         self._add(line)
@@ -134,21 +136,27 @@ def width_of(text: str, size: float = TEXT, bold: bool = False) -> float:
 
 @functools.lru_cache(maxsize=1024)  # each text is drawn once for each theme
 def fitted(text: str, room: float, size: float = TEXT, bold: bool = False) -> str:
-    """Shorten a text in its middle until it fits."""
+    """Shorten a text until it fits."""
     shown = whole = _drawable(text)
-    while (width := _width(shown, size, bold)) > room and len(shown) > 4:
-        shown = short(whole, max(min(int(len(shown) * room / width), len(shown) - 1), 4))
+    while (width := _width(shown, size, bold)) > room and len(shown) > _SHORTEST:
+        length = min(int(len(shown) * room / width), len(shown) - 1)
+        shown = _shortened(whole, max(length, _SHORTEST))
     return shown
+
+
+def _shortened(text: str, length: int) -> str:
+    """Cut the longest parts of a name, since a short one such as `int8` often tells most."""
+    parts = re.split(r"([/,:])", text)
+    for most in range(length, _SHORTEST, -1):
+        if sum(min(len(part), most) for part in parts) <= length:
+            return "".join(short(part, most) for part in parts)
+    return short(text, length)
 
 
 def _drawable(text: str) -> str:
     """Spell out what the font lacks, and the marks that could pile up over other lines."""
-    if len(text) > _MOST_CHARACTERS:
-        text = f"{text[: _MOST_CHARACTERS // 2]}…{text[-_MOST_CHARACTERS // 2 :]}"
-    return "".join(
-        char if _has_glyph(char) else ascii(char)[1:-1]
-        for char in unicodedata.normalize("NFC", text)
-    )
+    composed = unicodedata.normalize("NFC", clip(text))
+    return clip("".join(char if _has_glyph(char) else ascii(char)[1:-1] for char in composed))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -46,11 +46,11 @@ class Picture:
         # In `srcset`, a space or a comma would end the URL.
         light, dark = (html.escape(quote(url or "", safe=":/?=&%#@+")) for url in urls)
         return (
-            "<picture>\n"
+            "<p><picture>\n"
             f'<source media="(prefers-color-scheme: dark)" srcset="{dark}">\n'
             f'<source media="(prefers-color-scheme: light)" srcset="{light}">\n'
             f'<img src="{light}" width="{WIDTH}" alt="{html.escape(printable(self.alt))}">\n'
-            "</picture>"
+            "</picture></p>"
         )
 
 
@@ -140,9 +140,10 @@ def _pictures(stem: str, outcome: Outcome, history: History) -> Pictures:
     for row in regressed:
         if row.case_id not in leading or row.operators:
             leading[row.case_id] = row
+    chosen = sorted(leading.values(), key=lambda row: not row.operators)[:_MOST_REGRESSIONS]
     regressions = [
         RegressionPicture(f"{stem}-case-{place}", row, recent_runs(outcome, row, history))
-        for place, row in enumerate(list(leading.values())[:_MOST_REGRESSIONS], 1)
+        for place, row in enumerate(sorted(chosen, key=rank), 1)
     ]
     return Pictures(ratios, regressions)
 

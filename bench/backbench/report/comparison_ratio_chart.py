@@ -24,7 +24,7 @@ _RIGHT = WIDTH - 200
 _GAP = 16
 _FARTHEST = math.log(10)
 """A larger change gets an arrow, so that it doesn't squeeze all the others into a line."""
-_TICKS = (2, 10, 5, 1.5, 3, 1.1, 1.2, 1.05, 1.3, 1.02, 1.01)
+_TICKS = (2, 10, 5, 1.5, 3, 1.1, 1.2, 1.05, 1.3, 1.15, 1.02, 1.01)
 """The factors that may label the axis. Where two would collide, the earlier one stays."""
 _TICK_GAP = 44
 _SHAPES = {"regressed": "D", "inconclusive": "o", "improved": "s", "unchanged": "o"}
@@ -83,7 +83,7 @@ def _paint(picture: RatioPicture, canvas: Canvas) -> None:
     title = f"{len(rows)} of {picture.total}, worst first" if is_cut else "Head against base"
     canvas.text(MARGIN, 22, title, bold=True)
     if shared:
-        canvas.text(MARGIN, _TOP - 13, shared, theme.muted, size=SMALL, room=room)
+        canvas.text(MARGIN, _TOP - 13, shared, room=room)
     canvas.text(axis.x(0) - 10, 22, "← better", align="right")
     canvas.text(axis.x(0) + 10, 22, "worse →")
     for x, label in axis.ticks().items():
@@ -163,11 +163,13 @@ def _metric_text(row: Comparison) -> str:
 def _names(rows: Sequence[Comparison]) -> tuple[str, list[str]]:
     """Return a heading and the rows' names. If they are too long, the heading has what is alike."""
     names = [clip(row.case_id) for row in rows]
-    if len(set(names)) == 1 or max(map(width_of, names)) <= _MOST_NAME_WIDTH:
+    if max(map(width_of, names)) <= _MOST_NAME_WIDTH:
         return "", names
     split = [name.split("/") for name in names]
     alike = {at for at, parts in enumerate(zip(*split, strict=False)) if len(set(parts)) == 1}
+    if len(set(names)) == 1:
+        alike = {0}  # the scenario
     own = ["/".join(part for at, part in enumerate(parts) if at not in alike) for parts in split]
     if not (alike and all(own)):
         return "", names
-    return "All: " + ", ".join(split[0][at] for at in sorted(alike)), own
+    return "/".join(split[0][at] for at in sorted(alike)), own

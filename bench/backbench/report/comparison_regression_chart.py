@@ -47,8 +47,8 @@ def _paint_operators(canvas: Canvas, picture: RegressionPicture, left: int, righ
     longest = max(map(sum, bars)) or 1
     for place, (operator, (before, added)) in enumerate(zip(picture.operators, bars, strict=True)):
         y = _TOP + _ROW * place + 10
-        name = f"{clip(operator_name(operator))} ({clip(operator.op_type)})"
-        canvas.text(left, y, name, room=width - 104)
+        name, kind = clip(operator_name(operator)), clip(operator.op_type)
+        canvas.text(left, y, name if kind in name else f"{name} ({kind})", room=width - 104)
         canvas.text(right, y, f"+{number(operator.delta_ms)} ms", bold=True, align="right", room=96)
         sides = f"{number(operator.base_ms)} → {number(operator.head_ms)}"
         say(right, y + 15, "new" if operator.base_ms is None else sides, align="right", room=96)
