@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from backbench.cli.output import note, print_json, print_result
+from backbench.cli.output import labelled, note, paragraph, print_json, print_result
 from backbench.errors import BackbenchError
 from backbench.records.inspection import Inspection, Tensor
 from backbench.scenario import shape_flags
@@ -52,8 +52,9 @@ def _lines(found: Inspection) -> list[str]:
         facts.append((name.replace("_", " "), value))
     facts = [(name, value) for name, value in facts if value not in (None, "")]
     width = max(len(name) for name, _ in facts)
-    lines = [f"{name:{width}}  {value}" for name, value in facts]
-    return [*lines, "", *found.notes] if found.notes else lines
+    lines = [line for name, value in facts for line in labelled(f"{name:{width}}  ", str(value))]
+    notes = [line for text in found.notes for line in paragraph(text)]
+    return [*lines, "", *notes] if notes else lines
 
 
 def _tensor(tensor: Tensor) -> str:

@@ -6,14 +6,25 @@ from collections.abc import Iterable
 
 from rich.console import Console
 
+from backbench.report.line_breaks import folded, wrapped
 from backbench.wording import printable
 
-_PIPED_WIDTH = 200
+_PIPED_WIDTH = 100
 
 
 def console() -> Console:
     width = None if sys.stdout.isatty() else _PIPED_WIDTH
     return Console(markup=False, emoji=False, highlight=False, width=width)
+
+
+def paragraph(text: str, indent: str = "") -> list[str]:
+    """Wrap a sentence into lines for `print_result`."""
+    return wrapped(printable(text), console().width, indent, indent + "  ")
+
+
+def labelled(label: str, text: str) -> list[str]:
+    """Give the lines of a text that stands in a column to the right of its label."""
+    return folded(printable(text), console().width, label, " " * len(label))
 
 
 def print_json(document: object) -> None:

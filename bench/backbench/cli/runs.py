@@ -7,7 +7,6 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 from rich.table import Column
-from rich.text import Text
 
 from backbench.analysis.rankings import Constraints
 from backbench.cli.output import complain, console, note, print_json
@@ -17,7 +16,7 @@ from backbench.jobs.run import Progress, Settings, launch
 from backbench.records.profiles import OperatorProfile
 from backbench.records.row import Row
 from backbench.records.schema import Run, Selection
-from backbench.report import content, terminal
+from backbench.report import content, printing, terminal
 from backbench.report.tables import latency_text
 from backbench.wording import LongStep, printable
 
@@ -163,12 +162,12 @@ def show_profiles(
         out = console()
         sections = [profiles.of_profile(head, depth) for head in heads]
         for section in sections + [profiles.of_pair(*pair) for pair in pairs]:
-            out.print(terminal.plain_text(section.title, "bold"))
-            terminal.show_indented(section.lines, out)
+            printing.say(out, section.title, "bold")
+            printing.say_each(out, section.lines)
             for table in section.tables:
                 rows = table.rows[:_PROFILE_ROWS]
-                title = Text(f"{table.title} ({len(rows)} of {len(table.rows)})", "dim")
-                out.print("", title, terminal.table(table.columns, rows))
+                printing.heading(out, f"{table.title} ({len(rows)} of {len(table.rows)})", "dim")
+                printing.table(out, table.columns, rows)
             out.print()
     if folder:
         from backbench.report import files  # pandas and matplotlib take a second to import

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backbench.cli.output import complain, console, note, print_json, print_result
+from backbench.cli.output import complain, console, note, paragraph, print_json, print_result
 from backbench.files import write_text
 from backbench.grouping import group_by
 from backbench.records.comparisons import Outcome
 from backbench.records.row import Row
-from backbench.report import comparison, terminal
+from backbench.report import comparison, printing
 from backbench.report.tables import latency_text
-from backbench.wording import Column, cosine, count, decibels, listing, printable
+from backbench.wording import Column, cosine, count, decibels, listing
 
 if TYPE_CHECKING:
     from backbench.analysis.trend import Series
@@ -18,15 +18,16 @@ if TYPE_CHECKING:
     from backbench.jobs.tune import Tuned
 
 _STYLES = {"regressed": "red", "improved": "green", "inconclusive": "yellow"}
+_PAST_THE_BARS = 33  # columns of the chart of characters
 _ERROR_RATES: tuple[Column["Finding"], ...] = (
     Column("Head is", lambda f: f.condition, numeric=False),
-    Column("Regressed,\nlive", lambda f: f"{f.live.regressed} of {f.live.trials}"),
-    Column("Unchanged,\nlive", lambda f: str(f.live.unchanged)),
-    Column("Inconclusive,\nlive", lambda f: str(f.live.inconclusive)),
-    Column("Regressed,\nreplayed", lambda f: f"{f.replayed.regressed} of {f.replayed.trials}"),
-    Column("Sequential 5%\nthreshold, live", lambda f: f"{f.sequential_alarms} of {f.live.trials}"),
-    Column("Median\nratio", lambda f: f"{f.ratio:.3f}"),
-    Column("Seconds,\nmedian and most", lambda f: f"{f.median_s:.0f}, {f.max_s:.0f}"),
+    Column("Regressed, live", lambda f: f"{f.live.regressed} of {f.live.trials}"),
+    Column("Unchanged, live", lambda f: str(f.live.unchanged)),
+    Column("Inconclusive, live", lambda f: str(f.live.inconclusive)),
+    Column("Regressed, replayed", lambda f: f"{f.replayed.regressed} of {f.replayed.trials}"),
+    Column("Sequential 5% threshold, live", lambda f: f"{f.sequential_alarms} of {f.live.trials}"),
+    Column("Median ratio", lambda f: f"{f.ratio:.3f}"),
+    Column("Seconds, median and most", lambda f: f"{f.median_s:.0f}, {f.max_s:.0f}"),
 )
 
 
@@ -54,22 +55,19 @@ def lacks_verdict(outcome: Outcome) -> bool:
 
 def _print_outcome(outcome: Outcome) -> None:
     out, section = console(), comparison.Section(outcome, most_rows=100)
-
-    def say(text: str, style: str = "") -> None:
-        out.print(terminal.plain_text(text, style), soft_wrap=True)
-
     style = _STYLES.get("regressed" if outcome.fails else outcome.verdict, "")
-    say(comparison.headline([outcome]), f"bold {style}")
-    say(f"{section.sides}: {section.tally}." if section.tally else f"{section.sides}.")
+    printing.say(out, comparison.headline([outcome]), f"bold {style}")
+    tally = f": {section.tally}" if section.tally else ""
+    printing.say(out, f"{section.sides}{tally}.")
     if section.rows:
-        out.print("", terminal.table(comparison.COLUMNS, section.rows))
+        out.print()
+        printing.table(out, comparison.COLUMNS, section.rows)
     out.print()
     for line in section.chart:
-        say(line.text, _STYLES.get(line.verdict or "", ""))
+        printing.say_aligned(out, line.text, _STYLES.get(line.verdict or "", ""), _PAST_THE_BARS)
     out.print()
-    for text in section.notes:
-        say(text)
-    out.print(section.method, style="dim")
+    printing.say_each(out, section.notes, first="")
+    printing.say(out, section.method, "dim")
 
 
 def show_error_rates(found: "ErrorRates", as_json: bool) -> None:
@@ -77,10 +75,11 @@ def show_error_rates(found: "ErrorRates", as_json: bool) -> None:
         print_json(found.model_dump())
         return
     out = console()
-    out.print(printable(f"{found.case_id}, {found.latency_ms:.1f} ms, on {found.machine.cpu}"))
-    out.print(terminal.table(_ERROR_RATES, found.findings))
-    out.print(
-        "\nWhere head is identical, a regression is a false alarm. Replayed trials are drawn from "
+    printing.say(out, f"{found.case_id}, {found.latency_ms:.1f} ms, on {found.machine.cpu}")
+    printing.table(out, _ERROR_RATES, found.findings)
+    printing.heading(
+        out,
+        "Where head is identical, a regression is a false alarm. Replayed trials are drawn from "
         "the live ones' pairs of processes, and were not measured anew. The sequential threshold "
         "times base, then head, in one process each.",
         style="dim",
@@ -94,11 +93,12 @@ def show_trend(series: list["Series"], page: Path, summary: Path | None, as_json
         print_json(trend.as_json(series))
     else:
         out, history = console(), trend.History(series)
-        out.print(history.summary, style="bold")
+        printing.say(out, history.summary, "bold")
         for table in history.tables():
-            title = terminal.plain_text(table.title)
-            out.print("", title, terminal.table(table.columns, table.rows), sep="\n")
-        out.print("", *history.notes, sep="\n", style="dim")
+            printing.heading(out, table.title, "")
+            printing.table(out, table.columns, table.rows)
+        out.print()
+        printing.say_each(out, history.notes, "dim", first="")
     note(f"Charts: {page}")
     if summary:
         write_text(summary, trend.markdown(series) + "\n", "a")
@@ -115,11 +115,12 @@ def show_tuned(tuned: "Tuned", max_float: int | None, as_json: bool) -> None:
         "search_samples": tuned.search_samples,
         "cases": [row.model_dump() for row in tuned.checks],
     }
-    lines = [verdict]
+    lines = paragraph(verdict)
     for kind, names in group_by(promotions, lambda name: promotions[name]).items():
-        lines.append(f"  {len(names)} from {tuned.start} to {kind}: {listing(names, 12)}")
+        lines += paragraph(f"{len(names)} from {tuned.start} to {kind}: {listing(names, 12)}", "  ")
     lines.append("On samples that the search never saw:")
-    lines += [f"  {row.shape}: {_check_text(row)}" for row in tuned.checks]
+    for row in tuned.checks:
+        lines += paragraph(f"{row.shape}: {_check_text(row)}", "  ")
     lines.append(f"{'Wrote' if tuned.met else 'The attempt is in'} {tuned.output}")
     print_result(as_json, document, lines)
 

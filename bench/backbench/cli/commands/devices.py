@@ -4,16 +4,27 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
-from rich.table import Table
 
 from backbench.cli import flags
 from backbench.cli.flags import option, switch
-from backbench.cli.output import console, note, print_json, print_result
+from backbench.cli.output import console, labelled, note, paragraph, print_json, print_result
+from backbench.report import printing
+from backbench.wording import Column
 
 if TYPE_CHECKING:
     from backbench.records.conformance import Conformance, Device
 
 _VERDICTS = {True: "pass", False: "FAIL", None: "n/a "}
+_COLUMNS: tuple[Column["Device"], ...] = (
+    Column("target", lambda device: device.target, numeric=False),
+    Column("usable", lambda device: "yes" if device.usable else "no", numeric=False),
+    Column("precisions", lambda device: " ".join(device.precisions or []), numeric=False),
+    Column(
+        "device, or why not",
+        lambda device: device.reason or f"{device.name} (version {device.runtime_version})",
+        numeric=False,
+    ),
+)
 
 
 def devices(
@@ -51,37 +62,27 @@ def _show_devices(devices: list["Device"], as_json: bool) -> None:
         listed = [device.model_dump() for device in devices]
         print_json({"devices": listed, "energy": energy.model_dump()})
         return
-    table = Table("target", "usable", "precisions", "device, or why not", box=None, pad_edge=False)
-    for device in devices:
-        table.add_row(
-            device.target,
-            "yes" if device.usable else "no",
-            " ".join(device.precisions or []),
-            device.reason or f"{device.name} (version {device.runtime_version})",
-            style=None if device.usable else "dim",
-        )
-    console().print(table)
-    print(f"\nThe host's energy: {energy.source or f'not measured, since {energy.reason}'}.")
+    out, source = console(), energy.source or f"not measured, since {energy.reason}"
+    printing.table(out, _COLUMNS, devices, lambda device: "" if device.usable else "dim")
+    printing.heading(out, f"The host's energy: {source}.", "")
 
 
 def _show_checks(found: "Conformance", as_json: bool) -> int:
     """Print the checks as plain lines, to paste into a bug report, and return the exit code."""
     machine, verdicts = found.machine, [check.passed for check in found.checks]
-    lines = [
-        f"{machine.cpu or machine.architecture}, {machine.usable_cores} cores, {machine.os}",
-        ", ".join(f"{name} {version}" for name, version in found.versions.items()),
-    ]
+    cpu = machine.cpu or machine.architecture
+    lines = paragraph(f"{cpu}, {machine.usable_cores} cores, {machine.os}")
+    lines += paragraph(", ".join(f"{name} {version}" for name, version in found.versions.items()))
     width = max((len(check.precision) for check in found.checks), default=0) + 1
-    for device in found.devices:
-        if device.usable:
-            lines += ["", f"{device.target}: {device.name} (version {device.runtime_version})"]
-            lines += [
-                f"  {_VERDICTS[check.passed]} {check.part:13}{check.precision:{width}}"
-                f"{check.check:10}{check.found}"
-                for check in found.checks
-                if check.target == device.target
-            ]
-    lines += ["", *(f"{d.target} is not usable: {d.reason}" for d in found.devices if not d.usable)]
+    for device in (device for device in found.devices if device.usable):
+        title = f"{device.target}: {device.name} (version {device.runtime_version})"
+        lines += ["", *paragraph(title)]
+        for check in (check for check in found.checks if check.target == device.target):
+            what = f"{check.part:13}{check.precision:{width}}{check.check:10}"
+            lines += labelled(f"  {_VERDICTS[check.passed]} {what}", check.found)
+    lines.append("")
+    for device in (device for device in found.devices if not device.usable):
+        lines += paragraph(f"{device.target} is not usable: {device.reason}")
     lines.append(f"{verdicts.count(True)} checks passed, and {verdicts.count(False)} failed.")
     print_result(as_json, found.model_dump(), lines)
     return int(False in verdicts)

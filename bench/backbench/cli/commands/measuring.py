@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
-from rich.table import Column, Table
 
 from backbench.cli import arrival_flags, flags
 from backbench.cli.commands.devices import devices
 from backbench.cli.flags import argument, option, switch
-from backbench.cli.output import console, note, print_json, print_result
+from backbench.cli.output import console, note, paragraph, print_json, print_result
 from backbench.errors import nothing_could
 from backbench.files import require_writable
 from backbench.grouping import group_by
-from backbench.wording import listing, printable
+from backbench.report import printing
+from backbench.wording import Column, listing, printable
 
 if TYPE_CHECKING:
     from backbench.measure.prebuilt import Built
@@ -190,7 +190,7 @@ def cache(context: typer.Context, as_json: bool = flags.JSON) -> None:
 @cache_app.command("list")
 def list_entries(as_json: bool = flags.JSON) -> None:
     """List the entries and their sizes."""
-    from backbench.models.cache import Cache
+    from backbench.models.cache import Cache, Entry
 
     cache = Cache()
     entries = cache.entries()
@@ -199,11 +199,13 @@ def list_entries(as_json: bool = flags.JSON) -> None:
         listed = [asdict(entry) | {"path": str(entry.path)} for entry in entries]
         print_json({"path": str(cache.root), "size_bytes": size_bytes, "entries": listed})
         return
-    table = Table("kind", Column("size", justify="right"), "of", box=None, pad_edge=False)
-    for entry in entries:
-        table.add_row(entry.kind, _mib(entry.size_bytes), printable(entry.label))
+    columns: list[Column[Entry]] = [
+        Column("kind", lambda entry: entry.kind, numeric=False),
+        Column("size", lambda entry: _mib(entry.size_bytes)),
+        Column("of", lambda entry: entry.label, numeric=False),
+    ]
     if entries:
-        console().print(table)
+        printing.table(console(), columns, entries)
     print(f"{len(entries)} entries, {_mib(size_bytes)}, in {cache.root}")
 
 
@@ -224,7 +226,10 @@ def _show_artifacts(artifacts: list["Built"], folder: Path, as_json: bool) -> No
         return str(folder / built.file) if built.file else f"{built.status.title()}: {built.reason}"
 
     alike = group_by(sorted(artifacts, key=lambda built: built.status != "ok"), outcome)
-    lines = [f"{text} ({listing((built.case_id for built in alike[text]), 2)})" for text in alike]
+    lines = []
+    for text, some in alike.items():
+        lines += [text] if some[0].file else paragraph(text)  # a path stays whole
+        lines += paragraph(f"for {listing((built.case_id for built in some), 2)}", "  ")
     print_result(as_json, {"artifacts": [built.model_dump() for built in artifacts]}, lines)
     if all(built.status == "skipped" for built in artifacts):
         raise nothing_could("be built", (f"{built.target}: {built.reason}" for built in artifacts))
