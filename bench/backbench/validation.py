@@ -149,6 +149,8 @@ def _explain(details: ErrorDetails, root: type[BaseModel]) -> str:
     lead = f"`{key}`: " if key else ""
     if details["type"] == "extra_forbidden":
         name, tables = str(location[-1]), dict(_tables(root, ()))
+        if refusal := getattr(root, "refused_keys", {}).get(name):
+            return f"unknown key `{key}`; {refusal}"
         beside = next(names for place, names in tables.items() if _fits(place, location[:-1]))
         advice = suggest(name, beside)
         homes = [".".join(place) for place, names in tables.items() if name in names]

@@ -54,12 +54,15 @@ def test_the_base_is_the_merge_base_and_the_checkout_is_untouched(cli, git, repo
     moved = {found["scenario"]: found["output_max_abs_err"] > 0 for found in accuracy}
     assert moved == {"kept": True, "shared": False}
     assert "ignored.onnx is not in git at the base" in done.stderr
+    shared = [found for found in done.json["comparisons"] if found["scenario"] == "shared"]
+    assert {(found["verdict"], found["ratio"]) for found in shared} == {("inconclusive", None)}
 
 
 def test_a_model_that_the_base_lacks_is_added(cli, repository):
     done = cli("ab", models.mlp("fresh.onnx"), "model.onnx", "--base-ref", "main", *BRIEF)
     assert done.json["added"] == ["fresh/onnxruntime:cpu/fp32/x=1x8x64"]
     assert {found["scenario"] for found in done.json["comparisons"]} == {"model"}
+    assert "git doesn't hold fresh.onnx" in done.stderr
 
 
 def stop_reasons(outcome):

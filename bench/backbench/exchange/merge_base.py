@@ -1,144 +1,184 @@
-"""Gets the scenarios as they were at a branch's merge base. The user's checkout is only read."""
+"""Finds a branch's merge base, and the scenarios as they were there."""
 
 import contextlib
+import glob
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from backbench.backends.catalog import installed
 from backbench.data import datasets
 from backbench.errors import BackbenchError
+from backbench.exchange.base_tree import BaseTree, place
 from backbench.exchange.git import ask, git
-from backbench.models import sources
-from backbench.models.cache import Cache
-from backbench.records.schema import Git, Selection
+from backbench.models import model_files, sources
+from backbench.models.model import format_of
+from backbench.records.schema import Selection
 from backbench.scenario import loading, overrides
 from backbench.scenario.loading import LoadedScenario
 
-
-@dataclass(frozen=True)
-class Side:
-    label: str
-    selection: Selection
-    scenarios: list[LoadedScenario]
-    git: Git | None = None
-    from_git: bool = False
-    """Whether it is from git, and so may lack what head has and is matched by name alone."""
-    warnings: list[str] = field(default_factory=list)
+MODEL_KEYS = ("model", "own_model")
 
 
-@contextlib.contextmanager
-def checked_out(ref: str, selection: Selection, heads: list[LoadedScenario]) -> Iterator[Side]:
-    """Copy the merge base's files to the cache, and find the counterparts of head's scenarios."""
-    root, commit = Path(git("rev-parse", "--show-toplevel")), _merge_base(ref)
-    with Cache().lease() as scratch:
-        tree = _Tree(root, scratch / "base")
-        index = {"GIT_INDEX_FILE": str(scratch / "index")}
-        git("-C", root, "read-tree", commit, env=index)
-        git("-C", root, "checkout-index", "--all", f"--prefix={tree.copy.as_posix()}/", env=index)
-        tree.redirect_links()
-        try:
-            scenarios = tree.scenarios(selection, heads)
-            if config := selection.quant_config:
-                moved = tree.move("quant_config", Path(os.path.normpath(Path(config).absolute())))
-                selection = selection.replace(quant_config=moved)
-            warnings = [
-                f"{name} is not in git at the base, so both sides use the same copy of it"
-                for name in tree.shared
-            ]
-            yield Side(ref, selection, scenarios, Git(commit=commit, dirty=False), True, warnings)
-        except BackbenchError as error:
-            message = str(error).replace(f"{tree.copy}{os.sep}", f"{commit[:10]}:")
-            raise BackbenchError(message) from error
+def find(ref: str) -> tuple[Path, str]:
+    """Return the checkout's root and the commit.
 
-
-def _merge_base(ref: str) -> str:
-    """Find the commit. `ref` is also tried on origin, as a CI job has no branches of its own."""
+    `ref` is also tried on origin, as a CI job has no branches of its own.
+    """
+    root = Path(git("rev-parse", "--show-toplevel"))
     verify = ("rev-parse", "--verify", "--quiet", "--end-of-options")
     tip = ask(*verify, f"{ref}^{{commit}}") or ask(*verify, f"origin/{ref}^{{commit}}")
     if found := tip and ask("merge-base", "HEAD", tip):
-        return found
+        return root, found
     cause = f"{ref} shares no history with HEAD" if tip else f"git knows no commit {ref!r}"
     if git("rev-parse", "--is-shallow-repository") == "true":
         cause += "; the clone is shallow, so fetch it whole (`fetch-depth: 0` on GitHub)"
     raise BackbenchError(f"--base-ref: {cause}")
 
 
-class _Tree:
-    """The checkout at `root`, and a `copy` of the base's files."""
+def matches(argument: str, folder: Path = Path()) -> list[str]:
+    """Expand a pattern such as `models/*.onnx`, which a shell can't do before the files exist."""
+    if sources.is_builtin(argument) or sources.is_on_hub(argument) or Path(argument).exists():
+        return []
+    return sorted(glob.glob(argument, root_dir=folder, recursive=True))  # noqa: PTH207
 
-    def __init__(self, root: Path, copy: Path) -> None:
-        self.root, self.copy = root.resolve(), copy
-        self.shared: dict[str, None] = {}
 
-    def scenarios(self, selection: Selection, heads: list[LoadedScenario]) -> list[LoadedScenario]:
-        names = {_place(loaded.origin): loaded.name for loaded in heads}
+class BaseScenarios:
+    """Reads the base's scenarios, and points each at the base's own files where it has them."""
+
+    def __init__(self, tree: BaseTree, is_built: bool) -> None:
+        self._tree, self._is_built = tree, is_built
+        self._warnings: dict[str, None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self._warnings)
+
+    def read(self, selection: Selection, heads: list[LoadedScenario]) -> list[LoadedScenario]:
+        """Find the counterparts of head's scenarios, and those that head has removed."""
+        names = {place(loaded.origin): loaded.name for loaded in heads}
         found = {}
         for argument in selection.scenarios or [str(loading.SHIPPED)]:
-            for place, loaded in self._resolve(argument):
+            for path, loaded in self._expand(argument):
                 if not selection.suite or selection.suite in loaded.scenario.tags:
-                    found[place] = replace(loaded, name=names.get(place, loaded.name))
-        flagged = (overrides.applied(one, selection, Path(), installed()) for one in found.values())
-        return loading.told_apart([loaded.moved(self.move, installed()) for loaded in flagged])
+                    found[path] = replace(loaded, name=names.get(path, loaded.name))
+        moved = []
+        for loaded in found.values():
+            flagged = overrides.applied(loaded, selection, Path(), installed())
+            move = partial(self._move, generates=bool(flagged.scenario.generate))
+            moved.append(flagged.moved(move, installed()))
+        return loading.told_apart(moved)
 
-    def redirect_links(self) -> None:
-        """Point the copy's links at the base's files, where they lead back into the checkout."""
-        for link in [path for path in self.copy.rglob("*") if path.is_symlink()]:
-            target = link.readlink()
-            if target.is_absolute() and (old := self._in_base(target)):
-                link.unlink()
-                link.symlink_to(old, target.is_dir())
+    def moved_flags(self, selection: Selection) -> Selection:
+        if not (config := selection.quant_config):
+            return selection
+        path = Path(os.path.normpath(Path(config).absolute()))
+        return selection.replace(quant_config=self._move("quant_config", path))
 
-    def move(self, key: str, path: Path) -> str:
-        old = self._in_base(path)
-        is_samples = key in ("data", "calibration")
-        # Git often has a checkpoint's config, and ignores its weights.
-        is_model_folder = key == "model" and sources.is_model_folder(path, installed().formats)
-        if old and is_model_folder and sources.lacks_model(old):
-            self.shared[old.relative_to(self.copy).as_posix()] = None
-            return str(path)
-        if old and old.exists() and (not is_samples or _has_samples(old)):
-            return str(old)
-        if not path.exists():
-            return str(old or path)
-        if old or key == "model":
-            self.shared[old.relative_to(self.copy).as_posix() if old else str(path)] = None
-        return str(path)
+    def _expand(self, argument: str) -> Iterator[tuple[Path, LoadedScenario]]:
+        in_head = matches(argument)
+        for one in in_head or [argument]:
+            yield from self._resolve(one)
+        folder = self._tree.in_base(Path.cwd())
+        for removed in matches(argument, folder) if in_head and folder else []:
+            if not Path(removed).exists() and (old := self._tree.in_base(place(removed))):
+                if loading.is_scenario(old):
+                    yield place(removed), self._read_file(old, place(removed))
+                else:
+                    yield place(removed), loading.of_model(removed, old.stem, Path(), installed())
 
     def _resolve(self, argument: str) -> Iterator[tuple[Path, LoadedScenario]]:
         """Yield the place and the base's version of each scenario that the argument names."""
-        heads = {_place(new.origin): new for new in loading.resolve(argument, Path(), installed())}
-        places = list(heads)
-        folder = _place(argument)
-        if folder not in heads and folder.is_dir() and (old := self._in_base(folder)):
-            places += [folder / f.name for f in sorted(old.glob("*")) if loading.is_scenario(f)]
-        for place in dict.fromkeys(places):
-            old = self._in_base(place)
+        heads = {place(new.origin): new for new in loading.resolve(argument, Path(), installed())}
+        paths, folder = list(heads), place(argument)
+        if folder not in heads and folder.is_dir() and (old := self._tree.in_base(folder)):
+            paths += [folder / f.name for f in sorted(old.glob("*")) if loading.is_scenario(f)]
+        for path in dict.fromkeys(paths):
+            old = self._tree.in_base(path)
             if sources.is_builtin(argument) or sources.is_on_hub(argument) or not old:
-                yield place, heads[place]
-            elif old.is_file() and place.suffix.casefold() == ".toml":
-                yield place, replace(loading.read(old, installed()), folder=place.parent)
-            elif old.exists() or not self._is_added(place):
-                yield place, heads[place]
+                yield path, heads[path]
+            elif old.is_file() and path.suffix.casefold() == ".toml":
+                yield path, self._read_file(old, path)
+            elif old.exists() or not self._tree.would_commit(path):
+                yield path, heads[path]
+            elif path.suffix.casefold() != ".toml":
+                self._warn_if_untracked(path)
 
-    def _is_added(self, path: Path) -> bool:
-        """Say whether git would commit a file, which it won't if ignored or in a submodule."""
-        listing = ("ls-files", "--cached", "--others", "--exclude-standard", "--", path)
-        return bool(ask("-C", self.root, "--literal-pathspecs", *listing))
+    def _read_file(self, old: Path, path: Path) -> LoadedScenario:
+        self._tree.restore([old])
+        return replace(loading.read(old, installed()), folder=path.parent)
 
-    def _in_base(self, path: Path) -> Path | None:
-        for spelling in path, _place(str(path)):
-            if spelling.is_relative_to(self.root):
-                return self.copy / spelling.relative_to(self.root)
-        return None
+    def _warn_if_untracked(self, model: Path) -> None:
+        """Explain why a model that was named by itself has nothing to be compared with."""
+        files = model_files.main_files(model, installed().formats, generates=False)
+        if all(map(self._tree.head_holds, files)):
+            return
+        name = self._tree.name_of(model)
+        if self._is_built:
+            self._warnings[f"the base's build left no {name}, so it counts as added"] = None
+        else:
+            advice = "if a script makes it, run that on each side with --build COMMAND"
+            self._warnings[f"git doesn't hold {name}, so it counts as added; {advice}"] = None
 
+    def _move(self, key: str, path: Path, generates: bool = False) -> str:
+        """Choose between the base's version of a file and, where it has none, head's."""
+        old = self._tree.in_base(path)
+        if old and old.exists():
+            if key in MODEL_KEYS:
+                is_usable = self._restore_model(old, path, generates)
+            else:
+                is_usable = self._restore_other(key, old)
+            if is_usable:
+                return str(old)
+        if not path.exists():
+            return str(old or path)
+        if old or key in MODEL_KEYS:
+            name = self._tree.name_of(old or path)
+            text = f"{name} is not in git at the base, so both sides use the same copy of it"
+            self._warnings[text] = None
+        return str(path)
 
-def _has_samples(path: Path) -> bool:
-    """Tell data from a folder that a placeholder keeps in git while its samples are ignored."""
-    return not datasets.is_raw(path) or bool(datasets.files_of(path))
+    def _restore_model(self, old: Path, new: Path, generates: bool) -> bool:
+        """Restore a model's files from Git LFS, and say whether the base has all of them.
 
+        Git often has a graph or a checkpoint's config, and ignores the weights. The base's graph
+        need not fit head's weights, so a model is never put together from both sides.
+        """
+        tree, formats = self._tree, installed().formats
+        if new.is_dir() and not format_of(new, formats) and sources.lacks_model(old):
+            return False
+        if not self._is_built:
+            for file in model_files.main_files(new, formats, generates):
+                counterpart = tree.in_base(file)
+                if counterpart and not counterpart.exists() and not tree.head_holds(file):
+                    return False
+        tree.restore(model_files.config_files(old), is_required=False)
+        tree.restore(graphs := model_files.main_files(old, formats, generates))
+        weights = [file for graph in graphs for file in model_files.weight_files(graph)]
+        tree.restore(weights)
+        if old.is_file() and old.suffix.casefold() not in (".onnx", ".xml"):
+            # A plug-in's format may keep its weights in a file of the same name.
+            tree.restore(old.parent.glob(f"{glob.escape(old.stem)}.*"), is_required=False)
+        # An IR without constants has no weights on either side.
+        return all(
+            file.exists() or not (tree.root / tree.name_of(file)).exists() for file in weights
+        )
 
-def _place(name: str) -> Path:
-    path = Path(os.path.normpath(Path(name).expanduser().absolute()))
-    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+    def _restore_other(self, key: str, old: Path) -> bool:
+        """Restore what a key names from Git LFS, and say whether the base has it."""
+        if key == "processor":
+            self._tree.restore(model_files.config_files(old))
+            return True
+        self._tree.restore([old])
+        if key in ("data", "calibration"):
+            if not datasets.is_raw(old):
+                return True
+            # A placeholder may keep a folder in git, while its samples are ignored.
+            self._tree.restore(samples := datasets.files_of(old))
+            return bool(samples)
+        for backend in installed().backends.values():
+            with contextlib.suppress(BackbenchError):  # planning says what is wrong with the file
+                self._tree.restore(backend.included_files(key, old), is_required=False)
+        return True

@@ -1,21 +1,21 @@
 """Measures base against head now, case by case in fresh pairs of processes, and records both."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from backbench.analysis import counterparts, operator_totals, verdicts
 from backbench.analysis.verdicts import Pair
 from backbench.backends.catalog import installed
 from backbench.backends.workspace import Workspace
 from backbench.errors import BackbenchError
-from backbench.exchange.merge_base import Side, checked_out
+from backbench.exchange.build_command import BuildCommand
+from backbench.jobs.ab_models import undecided
+from backbench.jobs.ab_sides import Side, open_sides
 from backbench.jobs.pair_rule import PairRule
 from backbench.jobs.profile import operators, parts
-from backbench.jobs.run import Progress, Settings, find_scenarios
-from backbench.machine import git_state
+from backbench.jobs.run import Progress, Settings
 from backbench.measure import outputs
 from backbench.measure.forms import PreparedCase
 from backbench.measure.helpers import open_workspace
@@ -29,7 +29,7 @@ from backbench.records.comparisons import IDENTICAL, Comparison, Outcome
 from backbench.records.metrics import LATENCY
 from backbench.records.profiles import Op
 from backbench.records.row import NO_RUN, OfRun, TimingName
-from backbench.records.schema import CaseRecord, Event, Git, Header, Run, Selection
+from backbench.records.schema import CaseRecord, Event, Header, Run, Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import cases_of
 from backbench.scenario.selection import with_interpreters
@@ -52,10 +52,12 @@ def ab(
     explains: bool = True,
     progress: Progress | None = None,
     times_identical: bool = False,
+    build: BuildCommand | None = None,
 ) -> tuple[Outcome, Run]:
     """Compare the working tree with its merge base with `ref`, or else two named scenarios.
 
-    `pythons` holds base's own interpreters and head's. Return the outcome, and head's run.
+    `pythons` holds base's own interpreters and head's. With `ref`, `build` first runs on each side.
+    Return the outcome, and head's run.
     """
     base = with_interpreters(installed(), selection, "--base-python", pythons[0])
     head = with_interpreters(installed(), selection, "--head-python", pythons[1])
@@ -63,7 +65,7 @@ def ab(
     paths = [settings.results / FOLDER / f"{stem}-{side}{store.SUFFIX}" for side in _SIDES]
     pairs, comparisons = [], list[Comparison]()
     with contextlib.ExitStack() as stack:
-        before, after = stack.enter_context(_sides(base, head, ref))
+        before, after = stack.enter_context(open_sides(base, head, ref, build))
         workspace = stack.enter_context(open_workspace(settings.limits, progress.activity))
         head_header, head_cases, head_preparer = _plan(after, paths[1].stem, workspace)
         base_header, base_cases, base_preparer = _plan(before, paths[0].stem, workspace)
@@ -71,6 +73,7 @@ def ab(
         if not before.from_git and not any(old for old, _ in matches):
             has = (listing((case.id for case in cases), 2) for cases in (base_cases, head_cases))
             raise BackbenchError("no case is in both sides: base has {}; head has {}".format(*has))
+        doubts = {new: before.doubt(old, new) for old, new in matches if old}
         may_run = head_preparer.check(head_cases)
         base_preparer.check(base_cases)
         judged = sum(new in may_run for old, new in matches if old)
@@ -87,6 +90,8 @@ def ab(
                     pair, found = _check_identical(*sides, rule, workspace, of_runs)
                 else:
                     pair, found = measure_pair(*sides, rule, workspace, of_runs)
+                if doubt := doubts[new]:
+                    found = undecided(found, doubt)
                 to_base(pair.base)
                 pairs.append(pair)
                 if explains:
@@ -170,24 +175,6 @@ def _check_identical(
 def check_added_case(prepared: PreparedCase, run: OfRun, workspace: Workspace) -> CaseRecord:
     """Run a case that only head has, to check that it works."""
     return to_record(measure_each([prepared], Once(), workspace)[0], run)
-
-
-@contextlib.contextmanager
-def _sides(base: Selection, head: Selection, ref: str | None) -> Iterator[tuple[Side, Side]]:
-    def side(label: str, selection: Selection, git: Git | None = None) -> Side:
-        return Side(label, selection, find_scenarios(selection), git)
-
-    if ref is not None:
-        after = side("the working tree", head.or_default_suite(), git_state(Path()))
-        with checked_out(ref, base.or_default_suite(), after.scenarios) as before:
-            yield before, after
-    elif len(head.scenarios) == 2:
-        first, second = head.scenarios
-        before = side(first, base.replace(scenarios=[first]))
-        yield before, side(second, head.replace(scenarios=[second]))
-    else:
-        found = f"found {len(head.scenarios)} arguments"
-        raise BackbenchError(f"ab: {found}; expected BASE and HEAD, --base-ref or --calibrate")
 
 
 def _plan(side: Side, run_id: str, workspace: Workspace) -> tuple[Header, list[Case], Preparer]:

@@ -33,7 +33,7 @@ _NOT_WEIGHTS = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)  # shap
 def read(file: ModelFile) -> Model:
     path, role = file.path, f"the external data of {file.path.name}"
     proto = parse(path)
-    external = _external_files(proto, path).items()
+    external = external_files(proto, path).items()
     files = [path, *(file.sibling(name, role, least_bytes) for name, least_bytes in external)]
     try:
         return _with_contents(file.blank_model(files), proto)
@@ -77,7 +77,7 @@ def inspect_file(path: Path) -> Inspection:
     _check_wiring(proto.graph, str(path))
     missing = [
         name
-        for name, size in _external_files(proto, path).items()
+        for name, size in external_files(proto, path).items()
         if not (path.parent / name).is_file() or (path.parent / name).stat().st_size < size
     ]
     precision = onnx_storage.find(proto).label  # while the values still tell masks from weights
@@ -128,7 +128,7 @@ def parse(path: Path) -> onnx.ModelProto:
     return model
 
 
-def _external_files(model: onnx.ModelProto, path: Path) -> dict[str, int]:
+def external_files(model: onnx.ModelProto, path: Path) -> dict[str, int]:
     """Name the files that hold the weights, each with the least size that it must have."""
     sizes: dict[str, int] = defaultdict(int)
     for tensor in filter(weights.is_external, weights.tensors(model)):

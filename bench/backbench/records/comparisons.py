@@ -38,6 +38,8 @@ class Comparison(OfRun, OfCase):
     reason: str | None = None
     processes: int | None = None
     stop_reason: str | None = None
+    untracked_model: bool = False
+    """Whether it is inconclusive because neither git nor a build gave each side its own model."""
     output_cosine: float | None = None
     """The cosine of head's outputs and base's. The next two fields compare the same outputs."""
     output_sqnr_db: float | None = None

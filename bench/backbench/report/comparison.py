@@ -85,7 +85,8 @@ class Section:
         images: Mapping[str, str] | None = None,
     ) -> None:
         ranked, verdicts = sorted(outcome.comparisons, key=rank), _tally([outcome])
-        rows = [row for row in ranked if row.verdict != "unchanged" and row.counts]
+        judged = [row for row in ranked if not row.untracked_model]
+        rows = [row for row in judged if row.verdict != "unchanged" and row.counts]
         timed = [row for row in ranked if not row.is_identical]
         self.picture = pictures.ratios.html(images or {}) if pictures.ratios else None
         latencies = [row for row in timed if row.metric == LATENCY.name and row.ratio]
@@ -101,7 +102,7 @@ class Section:
             self.method = "Each case was run once, to check that it works."
         most = max(most_rows // 3, 1)
         failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
-        self.failures = _listed("Failing in head", failing, most)
+        self.failures = _listed("Failing in head", failing, most) + _untracked(outcome, most)
         self.facts = fact_changes.sentences(outcome, most)
         self.details = [
             Detail(_title(case.row), element, _causes(case.row))
@@ -196,14 +197,25 @@ def _causes(row: Comparison) -> list[str]:
     return found
 
 
+def _untracked(outcome: Outcome, most: int) -> list[str]:
+    """Give the reason once for each model, in place of a row for each case and metric."""
+    rows = (row for row in outcome.comparisons if row.untracked_model)
+    return [
+        f"Can't be decided in {clip(listing((row.case_id for row in alike), 2))}: {clip(reason)}."
+        for reason, alike in list(group_by(rows, lambda row: row.reason or "").items())[:most]
+    ]
+
+
 def _identical(outcome: Outcome) -> list[str]:
-    if not (cases := {row.case_id for row in outcome.comparisons if row.is_identical}):
+    known = (row for row in outcome.comparisons if not row.untracked_model)
+    if not (cases := {row.case_id for row in known if row.is_identical}):
         return []
     return [f"Identical on both sides, and so not timed: {count(len(cases), 'case')}."]
 
 
 def _undecided(outcome: Outcome) -> list[str]:
-    if not (metrics := Counter(row.metric for row in outcome.comparisons if not row.counts)):
+    known = (row for row in outcome.comparisons if not row.untracked_model)
+    if not (metrics := Counter(row.metric for row in known if not row.counts)):
         return []
     where = ", ".join(f"{name} in {count(cases, 'case')}" for name, cases in metrics.items())
     return [f"Not shown to be worse, nor to be unchanged: {where}."]

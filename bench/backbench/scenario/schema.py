@@ -3,7 +3,7 @@
 Validation needs the catalog of backends as its context.
 """
 
-from typing import Annotated, Any, Literal, Self, cast, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, cast, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
@@ -229,6 +229,10 @@ class Sampling(StrictTable):
 
 class Scenario(StrictTable):
     """What to measure. Only `model` is required, or a pipeline's stages in its place."""
+
+    refused_keys: ClassVar[dict[str, str]] = {
+        "build": "a scenario runs no code, so use the flag: `ab --base-ref REF --build COMMAND`"
+    }
 
     model: Name | None = None
     """A model's file, a checkpoint's folder, `builtin:NAME`, or `hf://owner/repo[/FILE]`."""

@@ -23,6 +23,10 @@ def ab(
         default=None,
     ),
     base_ref: str | None = option("REF", "The base is the merge base of HEAD and this."),
+    build: str | None = option(
+        "COMMAND",
+        "With --base-ref: run this shell command on each side to make its models.",
+    ),
     cases: flags.SelectionFlags = flags.group(),
     rates: flags.Texts = arrival_flags.RATES,
     max_latency: float | None = arrival_flags.BUDGET,
@@ -51,12 +55,17 @@ def ab(
     """Measure base and head now, interleaved, and judge their speed, memory and accuracy."""
     from backbench.cli.runs import ProgressBar, lacks_targets
     from backbench.cli.verdicts import lacks_verdict, show_error_rates, show_outcome
+    from backbench.exchange.build_command import BuildCommand
     from backbench.jobs import error_rates
     from backbench.jobs.ab import ab
     from backbench.jobs.pair_rule import PairRule
 
     if max_latency and not rates:
         raise BackbenchError("--max-latency is the budget of arriving requests, and needs --rate")
+    if build is not None and base_ref is None:
+        raise BackbenchError("--build runs in the base's tree and in head's, and needs --base-ref")
+    if build is not None and not build.strip():
+        raise BackbenchError("--build: found nothing; expected a command, such as `make models`")
     selection = arrival_flags.with_rates(cases.parse(sides, quick), rates, max_latency)
     rule = PairRule(
         thresholds.parse(), budget or (15 if quick else 40), requires_verdict=require_verdict
@@ -68,10 +77,19 @@ def ab(
         return show_error_rates(error_rates.measure(selection, rule, trials, note), as_json)
     require_writable(settings.results, report, summary and summary.parent)
     pythons = base_python or [], head_python or []
+    command = BuildCommand(build, note) if build else None
     with ProgressBar() as bar:
         try:
             outcome, run = ab(
-                selection, base_ref, rule, settings.parse(), pythons, profile, bar, time_identical
+                selection,
+                base_ref,
+                rule,
+                settings.parse(),
+                pythons,
+                profile,
+                bar,
+                time_identical,
+                build=command,
             )
         except KeyboardInterrupt:
             if bar.record:
