@@ -40,7 +40,7 @@ def in_environment(programs: Path) -> Run:
 
 
 def follow(guide: str, folder: Path, run: Run) -> tuple[str, dict[str, bytes]]:
-    """Take a guide's steps. Return its text with the new output, and its pictures by their links."""
+    """Take a guide's steps. Return its text with the new output, and its pictures by link."""
     pieces, done, pictures = list[str](), 0, dict[str, bytes]()
     for step in steps(guide):
         if isinstance(step, File):

@@ -141,9 +141,7 @@ RUNS: Texts = argument(
     "[RUN]...", "Run records, folders of them, or run ids. With none, the latest run.", default=None
 )
 RESULTS: Path = option("DIR", "The folder of run records.", default=Path("results"))
-OUTPUT_FILE: Path | None = option(
-    "FILE", "Write to this file, and not to stdout.", "--output", "-o"
-)
+OUTPUT_FILE: Path | None = option("FILE", "Write here, not to standard output.", "--output", "-o")
 SAMPLE_FLAGS = "data calibration samples task input label processor"
 """The fields of `SelectionFlags` that decide a case's samples."""
 LENGTH_FLAGS = "prompt_tokens new_tokens"
@@ -193,9 +191,7 @@ class SelectionFlags:
     shapes: Texts = option("INPUT=1x3x224x224", "An input's shape. Repeatable.", "--shape")
     prompt_tokens: Texts = option("N", "Generate from a prompt of this length. Repeatable.")
     new_tokens: Texts = option("N", "Time a decoder's generation of this many tokens. Repeatable.")
-    threads: int | None = option(
-        "N", "The threads; by default one per usable core.", min=1, max=4096
-    )
+    threads: int | None = option("N", "Threads; by default, one per usable core.", min=1, max=4096)
     suite: str | None = option("TAG", "Only the scenarios with this tag, narrowed as they say.")
     pythons: Texts = option("TARGET=PATH", "Run a target under another interpreter.", "--python")
     tensorrt_plugins: Texts = option(
@@ -204,9 +200,7 @@ class SelectionFlags:
     quant_config: str | None = option(
         "FILE", "A quant_config for npu:emulated, in place of the scenario's."
     )
-    data: str | None = option(
-        "PATH", "Samples: a table, .txt, or folder of images, sounds or .npz."
-    )
+    data: str | None = option("PATH", "Samples: a table, a .txt, or images, sounds or .npz files.")
     calibration: str | None = option("PATH", "Calibrate on this, and not on a part of the data.")
     samples: int | None = option("N", "How many samples to judge.", min=1, max=100_000)
     task: str | None = option(

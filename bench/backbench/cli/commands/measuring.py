@@ -35,7 +35,7 @@ def run(
     strict: bool = flags.STRICT,
     resume: bool = switch(
         "--resume",
-        "Complete the latest run with these arguments; alone, the latest unfinished run.",
+        "Complete the latest run with these arguments; alone, the last unfinished run.",
     ),
     settings: flags.SettingsFlags = flags.group(),
     report: Path | None = option("DIR", "Also write the report's files to this folder."),
