@@ -19,6 +19,7 @@ from backbench.report import comparison, comparison_history
 from backbench.report.comparison_canvas import THEMES, fitted, width_of
 from backbench.report.comparison_charts import draw
 from backbench.report.comparison_pictures import plan
+from backbench.report.comparison_ratio_chart import Axis
 from made_up_outcomes import judged, outcome
 from made_up_runs import past_run
 
@@ -79,6 +80,12 @@ def test_intervals_and_thresholds_lie_on_one_log_axis_with_worse_to_the_right():
     assert list(extent(png, 0, LIGHT.regressed)) == at(1.6, 2.5)
     assert list(extent(png, 1, LIGHT.band)) == at(1 / 1.1, 1.1)
     assert list(extent(png, 1, LIGHT.regressed)) == at(1.4 / 1.1, 1.4 * 1.1)
+
+
+def test_a_huge_change_leaves_the_axis_only_if_a_small_one_needs_the_room():
+    huge, small = judged("a", 60, "regressed"), judged("b", 1.1, "regressed")
+    assert Axis.around([huge], 0).holds(math.log(60))
+    assert not Axis.around([huge, small], 0).holds(math.log(3))
 
 
 def test_worst_first_minds_which_way_is_better():

@@ -104,7 +104,8 @@ class Canvas:
         self._add(line)
 
     def line(self, xs: Sequence[float], ys: Sequence[float], colour: str, **style: Any) -> None:
-        self._add(Line2D(xs, ys, color=colour, **{"lw": 1, "solid_capstyle": "butt"} | style))
+        style.setdefault("lw", 1)
+        self._add(Line2D(xs, ys, color=colour, solid_capstyle="butt", **style))
 
     def marker(
         self, x: float, y: float, shape: str, colour: str, size: float = 8, hollow: bool = False

@@ -22,9 +22,9 @@ _MOST_NAME_WIDTH, _LEAST_NAME_WIDTH = 300, 150
 _RIGHT = WIDTH - 200
 """Where the axis ends, and the column of figures begins."""
 _GAP = 16
-_FARTHEST = math.log(10)
-"""A larger change gets an arrow, so that it doesn't squeeze all the others into a line."""
-_TICKS = (2, 10, 5, 1.5, 3, 1.1, 1.2, 1.05, 1.3, 1.15, 1.02, 1.01)
+_FAR, _FARTHEST = math.log(10), math.log(1000)
+"""Where the axis ends at the latest: if a smaller change needs the room, and if none does."""
+_TICKS = (10, 100, 1000, 2, 5, 30, 1.5, 3, 1.1, 1.2, 1.05, 1.3, 1.15, 1.02, 1.01)
 """The factors that may label the axis. Where two would collide, the earlier one stays."""
 _TICK_GAP = 44
 _SHAPES = {"regressed": "D", "inconclusive": "o", "improved": "s", "unchanged": "o"}
@@ -45,7 +45,9 @@ class Axis:
             band = min(_band(row), math.log(2))
             ends = () if has_useless_interval(row) else _interval(row) or ()
             reaches += [band, -band, worsening(row, row.ratio), *ends]
-        kept = [at if abs(at) <= _FARTHEST else math.copysign(math.log(2), at) for at in reaches]
+        sizes = (abs(worsening(row, row.ratio)) for row in rows if row.verdict != "unchanged")
+        limit = _FAR if any(size < math.log(2) for size in sizes) else _FARTHEST
+        kept = [at if abs(at) <= limit else math.copysign(math.log(2), at) for at in reaches]
         span = max(kept) - min(kept)
         # Each side keeps enough room for its heading.
         low, high = min(*kept, -span / 4), max(*kept, span / 4)

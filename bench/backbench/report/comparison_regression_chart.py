@@ -55,7 +55,7 @@ def _paint_operators(canvas: Canvas, picture: RegressionPicture, left: int, righ
         middle, end = (left + (width - 104) * (ms / longest) for ms in (before, before + added))
         canvas.box(left, middle, y + 15, 4, theme.muted)
         canvas.box(middle, end, y + 15, 10, theme.regressed)
-    y = _TOP + _ROW * len(bars) + _FOOT / 2
+    y = _TOP + _ROW * len(bars) + _FOOT // 2
     canvas.box(left, left + 20, y, 4, theme.muted)
     say(left + 27, y, "time in base")
     canvas.box(left + 116, left + 136, y, 10, theme.regressed)
