@@ -3,6 +3,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
+from backbench.records.comparisons import Agreement
 from backbench.report import comparison
 from made_up_outcomes import judged, outcome
 
@@ -37,3 +38,12 @@ def test_names_stay_text_and_mention_nobody():
     assert (page.count("<td"), page.count("<pre>")) == (len(comparison.COLUMNS), 1)
     outside = page[: page.index("<pre>")] + page[page.index("</pre>") :]
     assert not any(live in outside for live in ("@all", "#1", ":tada:"))
+
+
+def test_a_missed_agreement_is_in_the_headline_and_above_the_chart():
+    missed = Agreement(case_id="a", result="missed", cosine=0.5, reason="cosine 0.5")
+    gate = {"min_agreement": 0.99, "agreements": [missed], "failed": {"a": missed.reason}}
+    text = comparison.markdown([outcome(judged("a", 1, "unchanged"), verdict="unchanged", **gate)])
+    assert text.startswith("## backbench: Failed: 1 case in head; the outputs moved too far")
+    assert text.index("Failing in head: a (cosine 0.5)") < text.index("```diff")
+    assert "agree with base's to cosine 0.99 in 0 of 1 case" in text

@@ -12,7 +12,7 @@ from backbench.grouping import group_by
 from backbench.records.comparisons import Comparison, Outcome, Verdict, worst
 from backbench.records.metrics import LATENCY
 from backbench.records.row import caveats
-from backbench.report import comparison_history, fact_changes, pipelines
+from backbench.report import agreements, comparison_history, fact_changes, pipelines
 from backbench.report.comparison_history import History
 from backbench.report.comparison_pictures import (
     FILE_NAME,
@@ -103,7 +103,7 @@ class Section:
         most = max(most_rows // 3, 1)
         failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
         self.failures = _listed("Failing in head", failing, most) + _untracked(outcome, most)
-        self.facts = fact_changes.sentences(outcome, most)
+        self.facts = fact_changes.sentences(outcome, most) + agreements.sentences(outcome)
         self.details = [
             Detail(_title(case.row), element, _causes(case.row))
             for case in pictures.regressions
@@ -136,7 +136,8 @@ def _of_verdicts(outcomes: Sequence[Outcome]) -> str:
     if regressed := verdicts["regressed"]:
         return f"Regressed: {regressed} of {cases}"
     if failed := sum(len(outcome.failed) for outcome in outcomes):
-        return f"Failed: {count(failed, 'case')} in head"
+        cause = agreements.failure(outcomes)
+        return f"Failed: {count(failed, 'case')} in head" + (f"; {cause}" if cause else "")
     if not verdicts:
         return "Inconclusive: base and head have no case in common"
     if undecided := verdicts["inconclusive"]:
