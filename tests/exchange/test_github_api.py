@@ -39,7 +39,7 @@ def test_a_post_whose_answer_is_lost_is_not_made_twice(github_server, status):
     github_server.fail(POST, status, headers=headers, is_carried_out=True)
     assert [post()] == [comment["html_url"] for comment in github_server.comments]
     github_server.fail("POST issues$", status, headers=headers, is_carried_out=True)
-    url = Repository(None).upsert_issue("k", "title", "text")
+    url, _ = Repository(None).open_issue("k", "title", "text")
     assert [url] == [issue["html_url"] for issue in github_server.issues]
     assert github_server.waits == [5 if status else 1] * 2
 
@@ -96,14 +96,14 @@ def test_one_issue_is_opened_then_updated_and_reopened(github_server, monkeypatc
     monkeypatch.setenv("GITHUB_TOKEN", token)
     copy = {"user": {"login": "someone", "type": "User"}, "body": "<!-- backbench key=k -->\n"}
     github_server.create_issue(copy | {"title": "not ours"})
-    url = Repository(None).upsert_issue("k", "first", "one", news="the issue itself is the news")
+    url, _ = Repository(None).open_issue("k", "first", "one")
     ours = github_server.issues[-1]
     ours["state"] = "closed"
     for _ in range(110):
         github_server.create_issue(copy | {"title": "not ours"})
     found = Repository(None).find_issue("k")
     assert (found.text, found.is_open, Repository(None).find_issue("other")) == ("one", False, None)
-    assert Repository(None).upsert_issue("k", "second", "two", news="news") == url
-    assert (ours["title"], ours["state"], ours["body"][-3:]) == ("second", "open", "two")
+    assert Repository(None).add_to_issue(found, "news", reopen=True).startswith(f"{url}#")
+    assert (ours["title"], ours["state"], ours["body"][-3:]) == ("first", "open", "one")
     assert [body[-4:] for body in github_server.bodies(ours["number"])] == ["news"]
     assert sum(issue["title"] == "not ours" for issue in github_server.issues) == 111

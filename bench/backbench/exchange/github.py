@@ -38,7 +38,7 @@ class Repository:
 
     def find_comment(self, pull: int, key: str) -> Post | None:
         """Find our comment with this key, or else one from before comments had keys."""
-        own = list(self._own_comments(pull))
+        own = list(self.own_comments(pull))
         return _having(own, key=key) or next((post for post in own if not post.fields), None)
 
     def write_comment(
@@ -54,32 +54,38 @@ class Repository:
                 if error.status != 404:  # with 404, someone has just deleted the comment
                     raise
         return self._create(
-            f"issues/{pull}/comments", body, lambda: _having(self._own_comments(pull), **fields)
+            f"issues/{pull}/comments", body, lambda: _having(self.own_comments(pull), **fields)
         )
 
     def find_issue(self, key: str) -> Post | None:
-        """Find our issue with this key, whether it is open or closed."""
+        """Find our oldest issue with this key, whether it is open or closed."""
         by_author = self.api.pages("issues", state="all", creator=self._login or _WORKFLOW_BOT)
-        if (found := _having(self._own(by_author), key=key)) or self._login:
+        if (found := _having(_oldest_first(self._own(by_author)), key=key)) or self._login:
             return found
         # The token may be an app's, whose name the API doesn't tell.
         recent = self.api.pages("issues", state="all", sort="updated")
-        return _having(self._own(itertools.islice(recent, _MOST_ISSUES_SEARCHED)), key=key)
+        own = self._own(itertools.islice(recent, _MOST_ISSUES_SEARCHED))
+        return _having(_oldest_first(own), key=key)
 
-    def upsert_issue(self, key: str, title: str, text: str, news: str | None = None) -> str:
-        """Open our issue, or else edit and reopen it. Return its address.
+    def open_issue(self, key: str, title: str, text: str) -> tuple[str, Post | None]:
+        """Open an issue, and return its address.
 
-        GitHub tells nobody about an edit, so an existing issue also gets `news` as a comment. That
-        comes first: if the text records what has been announced, a failure then loses no news.
+        Another job may have opened one at the same moment. If that came first, close this one, and
+        return the other too.
         """
         body = {"title": title, "body": _marked(text, {"key": key})}
-        if not (issue := self.find_issue(key)):
-            return self._create("issues", body, lambda: self.find_issue(key))
-        if news:
-            fields = {"news": uuid.uuid4().hex}
-            self.write_comment(issue.number, None, news, fields)
-        self.api.call("PATCH", f"issues/{issue.number}", body | {"state": "open"})
-        return issue.url
+        url = self._create("issues", body, lambda: self.find_issue(key))
+        if not (oldest := self.find_issue(key)) or oldest.url == url:
+            return url, None
+        closed = {"state": "closed", "state_reason": "not_planned"}
+        self.api.call("PATCH", f"issues/{url.rpartition('/')[2]}", closed)
+        return url, oldest
+
+    def add_to_issue(self, issue: Post, text: str, reopen: bool) -> str:
+        """Add a comment, since GitHub tells nobody about an edit. Return its address."""
+        if reopen and not issue.is_open:
+            self.api.call("PATCH", f"issues/{issue.number}", {"state": "open"})
+        return self.write_comment(issue.number, None, text, {"news": uuid.uuid4().hex})
 
     def _create(self, path: str, body: object, find: Callable[[], Post | None]) -> str:
         """Post once. If the answer is lost, look for the post before sending it again."""
@@ -95,7 +101,7 @@ class Repository:
                 return found.url
             attempt += 1
 
-    def _own_comments(self, number: int) -> Iterator[Post]:
+    def own_comments(self, number: int) -> Iterator[Post]:
         return self._own(self.api.pages(f"issues/{number}/comments"))
 
     def _own(self, items: Iterable[dict[str, Any]]) -> Iterator[Post]:
@@ -123,6 +129,10 @@ class Repository:
 
 def _marked(text: str, fields: Mapping[str, str]) -> str:
     return f"<!-- backbench {urlencode(fields)} -->\n{text}"
+
+
+def _oldest_first(posts: Iterable[Post]) -> list[Post]:
+    return sorted(posts, key=lambda post: post.number)
 
 
 def _having(posts: Iterable[Post], /, **fields: str) -> Post | None:

@@ -130,14 +130,22 @@ def trend(
     thresholds: flags.ThresholdFlags = flags.group(),
     results: Path = flags.RESULTS,
     summary: Path | None = _SUMMARY,
+    issue: bool = switch("--issue", "Tell of new change points in one GitHub issue."),
+    repo: str | None = option("OWNER/NAME", "With --issue. By default, the workflow's own."),
     as_json: bool = flags.JSON,
 ) -> None:
     """Chart the history of each machine and case, and find where it changed."""
     from backbench.cli.verdicts import show_trend
     from backbench.jobs.trend import trend
 
+    if repo and not issue:
+        raise BackbenchError("--repo says where the issue belongs, and needs --issue")
     series, page = trend(folders or [results], match, thresholds.parse(), output)
     show_trend(series, page, summary, as_json)
+    if issue:  # it comes last, so that a failure to post loses nothing else
+        from backbench.jobs.trend_issue import tell
+
+        note(tell(series, repo))
 
 
 app = flags.commands(ab, compare, trend)
