@@ -13,13 +13,14 @@ from backbench.errors import BackbenchError
 from backbench.exchange.build_command import BuildCommand
 from backbench.jobs.ab_models import undecided
 from backbench.jobs.ab_sides import Side, open_sides
+from backbench.jobs.agreement import AgreementGate
 from backbench.jobs.pair_rule import PairRule
 from backbench.jobs.profile import operators, parts
 from backbench.jobs.run import Progress, Settings
 from backbench.measure import outputs
 from backbench.measure.forms import PreparedCase
 from backbench.measure.helpers import open_workspace
-from backbench.measure.preparation import Preparer
+from backbench.measure.preparation import Preparer, planned_parts
 from backbench.measure.probe import Probe
 from backbench.measure.processes import check_untimed, measure_each
 from backbench.measure.recording import describe_run, to_record
@@ -28,7 +29,7 @@ from backbench.records import store
 from backbench.records.comparisons import IDENTICAL, Comparison, Outcome
 from backbench.records.metrics import LATENCY
 from backbench.records.profiles import Op
-from backbench.records.row import NO_RUN, OfRun, TimingName
+from backbench.records.row import NO_RUN, OfRun, Row, Status, TimingName
 from backbench.records.schema import CaseRecord, Event, Header, Run, Selection
 from backbench.scenario.cases import Case
 from backbench.scenario.plan import cases_of
@@ -53,6 +54,7 @@ def ab(
     progress: Progress | None = None,
     times_identical: bool = False,
     build: BuildCommand | None = None,
+    min_agreement: float | None = None,
 ) -> tuple[Outcome, Run]:
     """Compare the working tree with its merge base with `ref`, or else two named scenarios.
 
@@ -63,7 +65,7 @@ def ab(
     head = with_interpreters(installed(), selection, "--head-python", pythons[1])
     progress, stem = progress or Progress(), store.new_run_id()
     paths = [settings.results / FOLDER / f"{stem}-{side}{store.SUFFIX}" for side in _SIDES]
-    pairs, comparisons = [], list[Comparison]()
+    pairs, comparisons, gate = [], list[Comparison](), AgreementGate(min_agreement)
     with contextlib.ExitStack() as stack:
         before, after = stack.enter_context(open_sides(base, head, ref, build))
         workspace = stack.enter_context(open_workspace(settings.limits, progress.activity))
@@ -74,6 +76,7 @@ def ab(
             has = (listing((case.id for case in cases), 2) for cases in (base_cases, head_cases))
             raise BackbenchError("no case is in both sides: base has {}; head has {}".format(*has))
         doubts = {new: before.doubt(old, new) for old, new in matches if old}
+        not_run = [Row.of(*planned_parts(old), NO_RUN, Status(status="skipped")) for old in removed]
         may_run = head_preparer.check(head_cases)
         base_preparer.check(base_cases)
         judged = sum(new in may_run for old, new in matches if old)
@@ -85,14 +88,16 @@ def ab(
         progress.start(paths[1], len(matches), 0)
         for old, new in matches:
             if old:
-                sides = base_preparer.prepare(old), head_preparer.prepare(new)
-                if before.from_git and not times_identical and _are_identical(*sides):
+                sides = gate.watch(base_preparer.prepare(old), head_preparer.prepare(new))
+                is_identical = before.from_git and not times_identical and _are_identical(*sides)
+                if is_identical:
                     pair, found = _check_identical(*sides, rule, workspace, of_runs)
                 else:
                     pair, found = measure_pair(*sides, rule, workspace, of_runs)
                 if doubt := doubts[new]:
                     found = undecided(found, doubt)
                 to_base(pair.base)
+                gate.check(sides, pair, is_identical, doubt)
                 pairs.append(pair)
                 if explains:
                     found = [_explained(each, sides, workspace) for each in found]
@@ -107,9 +112,10 @@ def ab(
         to_base(Event(kind="finished"))
         to_head(Event(kind="finished"))
     runs = store.read_run(paths[0]), store.read_run(paths[1])
-    outcome = verdicts.conclude("ab", runs, (before.label, after.label), pairs, comparisons)
-    warnings = before.warnings + outcome.warnings
-    return outcome.replace(removed=[case.id for case in removed], warnings=warnings), runs[1]
+    labels = before.label, after.label
+    outcome = verdicts.conclude("ab", runs, labels, pairs, comparisons, not_run)
+    outcome = gate.apply(outcome, runs[1].rows, not_run)
+    return outcome.replace(warnings=before.warnings + outcome.warnings), runs[1]
 
 
 def measure_pair(

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from backbench.analysis.verdicts import Pair
 from backbench.measure import agreement
 from backbench.measure.forms import PreparedCase
-from backbench.records.comparisons import IDENTICAL, Agreement, Outcome
+from backbench.records.comparisons import Agreement, Outcome
 from backbench.records.row import Row
+
+_Sides = tuple[PreparedCase, PreparedCase]
 
 
 @dataclass
@@ -16,21 +18,25 @@ class AgreementGate:
     """The lowest cosine that passes. With None, the gate does nothing."""
     _found: list[Agreement] = field(default_factory=list, init=False)
 
-    def watch(self, prepared: PreparedCase) -> PreparedCase:
-        """Make a side keep the outputs that `check` reads."""
-        return prepared if self.least is None else replace(prepared, keeps_outputs=True)
+    def watch(self, base: PreparedCase, head: PreparedCase) -> _Sides:
+        """Make both sides keep the outputs that `check` reads."""
+        keeps = self.least is not None
+        return replace(base, keeps_outputs=keeps), replace(head, keeps_outputs=keeps)
 
-    def check(self, base: PreparedCase, head: PreparedCase, pair: Pair) -> None:
-        """Compare the outputs of a case that has just run."""
+    def check(self, sides: _Sides, pair: Pair, is_identical: bool, doubt: str | None) -> None:
+        """Compare the outputs of a case that has just run.
+
+        `doubt` says why the two sides may have run one model, though each should have its own.
+        """
         if self.least is None or pair.is_skipped:
             return
-        case_id = head.case.id
-        if cause := _why_no_outputs(pair):
+        case_id = pair.head.row.case_id
+        if cause := _why_no_outputs(pair) or doubt:
             found = agreement.unmeasured(case_id, cause)
-        elif pair.head.row.stop_reason == IDENTICAL:
+        elif is_identical:
             found = Agreement(case_id=case_id, result="met", reason="identical on both sides")
         else:
-            found = agreement.measure(base, head, self.least)
+            found = agreement.measure(*sides, self.least)
         self._found.append(found)
 
     def apply(self, outcome: Outcome, head: Sequence[Row], removed: Sequence[Row]) -> Outcome:

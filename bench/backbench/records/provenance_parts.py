@@ -51,7 +51,8 @@ class Provenance(Record):
 
     gmacs: float | None = None
     """The multiply-accumulates of one call, in billions, with those in loops, branches and
-    functions. Null where the data decides how many there are."""
+    functions. Null where the data decides how many there are, for a TensorRT engine, and for a
+    Core ML model with flexible shapes."""
     parameters: int | None = None
     """The number of the model's weights, as `inspect` counts them. A pipeline or a generation has
     the sum over its distinct files. A TensorRT engine has none."""

@@ -8,20 +8,22 @@ from backbench.wording import cosine, count, listing, short
 _WIDTH = 120
 
 
-def failure(outcomes: Sequence[Outcome]) -> str | None:
-    """Sum up, for a headline, the cases that fail for their agreement alone."""
-    results = [
-        one.result
-        for outcome in outcomes
-        for one in outcome.agreements
-        if one.result != "met" and outcome.failed.get(one.case_id) == one.reason
-    ]
+def failures(outcomes: Sequence[Outcome]) -> tuple[int, list[str]]:
+    """Count the cases that fail for their agreement alone, and sum them up for a headline."""
+    results = []
+    for outcome in outcomes:
+        unmet = {one.case_id: one for one in outcome.agreements if one.result != "met"}
+        results += [
+            unmet[case_id].result
+            for case_id, reason in outcome.failed.items()
+            if case_id in unmet and unmet[case_id].reason == reason
+        ]
     parts = []
     if missed := results.count("missed"):
         parts.append(f"the outputs moved too far in {count(missed, 'case')}")
     if unmeasured := results.count("unmeasured"):
         parts.append(f"the outputs can't be compared in {count(unmeasured, 'case')}")
-    return ", and ".join(parts) or None
+    return len(results), parts
 
 
 def sentences(outcome: Outcome) -> list[str]:

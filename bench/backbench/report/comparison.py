@@ -114,6 +114,7 @@ class Section:
         notes += _listed("Added", outcome.added, most) + _listed("Removed", outcome.removed, most)
         if outcome.skipped:
             notes.append(f"{count(len(outcome.skipped), 'case')} can't run on this machine.")
+        notes += agreements.sentences(outcome)
         notes += _identical(outcome) + _undecided(outcome) + _drift(outcome)
         for what, shown in ("The chart", charted), ("The table", rows):
             if len(shown) > most_rows:

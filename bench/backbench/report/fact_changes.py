@@ -96,9 +96,10 @@ def _clause(fact: Fact, changes: Sequence[FactChange], cases: int) -> str:
         return f"{fact.title} {text}{where}"
     if len({_amount(fact, one) for one in changes}) == 1:
         return f"{fact.title} {_amount(fact, largest)} in each of {count(len(changes), 'case')}"
-    most = f"{fact.title} {text} in {short(largest.case_id, _NAME_WIDTH)}"
-    ratios = [ratio_of(one.base, one.head) for one in changes]
-    if None in ratios:
-        return f"{most}, and by other amounts elsewhere"
-    known = [ratio for ratio in ratios if ratio is not None]
-    return f"{most}, and {change(min(known))} to {change(max(known))} over {len(known)} cases"
+    ratios = [ratio for one in changes if (ratio := ratio_of(one.base, one.head)) is not None]
+    span = "differs"
+    if len(ratios) == len(changes):
+        span = " to ".join(dict.fromkeys((change(min(ratios)), change(max(ratios)))))
+    most = f"most in {short(largest.case_id, _NAME_WIDTH)}"
+    both = f"{fact.text(largest.base)} → {fact.text(largest.head)}"
+    return f"{fact.title} {span} over {len(changes)} cases, {most} ({both})"

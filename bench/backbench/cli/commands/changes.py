@@ -1,5 +1,6 @@
 """The commands that say whether something got worse."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import typer
@@ -14,6 +15,14 @@ _INTERPRETERS: flags.Texts = option("[TARGET=]PATH", "This side's interpreter. R
 _REPORT: Path | None = option("DIR", "Write comparison.md, its charts and comparison.json there.")
 _SUMMARY: Path | None = option("FILE", "Append the Markdown summary to this file.")
 _REQUIRE_VERDICT: bool = switch("--require-verdict", "Fail if a case is inconclusive.")
+
+
+def _cosine(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= 1:
+            return float(text)
+    expected = "a cosine above 0 and at most 1, such as 0.999"
+    raise typer.BadParameter(f"found {text!r}; expected {expected}")
 
 
 def ab(
@@ -36,6 +45,9 @@ def ab(
     ),
     thresholds: flags.ThresholdFlags = flags.group(),
     require_verdict: bool = _REQUIRE_VERDICT,
+    min_agreement: float | None = option(
+        "COSINE", "Fail if any output's cosine with base's is lower.", parser=_cosine
+    ),
     time_identical: bool = switch(
         "--time-identical", "With --base-ref: also time the cases that have not changed at all."
     ),
@@ -72,7 +84,7 @@ def ab(
     )
     if calibrate:
         chosen = sides, base_ref, cases.dims, cases.shapes, cases.suite, rates
-        if any((*chosen, base_python, head_python)):
+        if any((*chosen, base_python, head_python, min_agreement)):
             raise BackbenchError("--calibrate brings its own models, and has no base or head")
         return show_error_rates(error_rates.measure(selection, rule, trials, note), as_json)
     require_writable(settings.results, report, summary and summary.parent)
@@ -90,6 +102,7 @@ def ab(
                 bar,
                 time_identical,
                 build=command,
+                min_agreement=min_agreement,
             )
         except KeyboardInterrupt:
             if bar.record:
@@ -106,6 +119,7 @@ def compare(
     head: str = argument("HEAD", "Likewise."),
     thresholds: flags.ThresholdFlags = flags.group(),
     require_verdict: bool = _REQUIRE_VERDICT,
+    min_agreement: str | None = option("COSINE", "Only `ab` can check this.", hidden=True),
     results: Path = flags.RESULTS,
     report: Path | None = _REPORT,
     summary: Path | None = _SUMMARY,
@@ -115,6 +129,11 @@ def compare(
     from backbench.cli.verdicts import lacks_verdict, show_outcome
     from backbench.jobs.compare import compare
 
+    if min_agreement is not None:
+        raise BackbenchError(
+            "--min-agreement compares both sides' outputs, and run records hold no outputs; "
+            "use `backbench ab BASE HEAD --min-agreement COSINE` on the models"
+        )
     outcome = compare(base, head, results, thresholds.parse())
     show_outcome(outcome, report, summary, results, as_json)
     undecided = require_verdict and lacks_verdict(outcome)
