@@ -88,7 +88,7 @@ def value_of(flag, command):
 
 
 @pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
-def test_private_lfs_models_are_compared_and_no_token_stays(runner, git, push, follow):
+def test_private_lfs_models_are_compared_and_no_token_stays(runner, git, push):
     git("lfs", "install", "--local"), git("lfs", "track", "*.onnx")
     base = push("main")
     models.save("scenarios/m.onnx", "m (float[1, 8, 64] x) => (float[1, 8, 64] y) { y = Log(x) }")
@@ -185,7 +185,7 @@ def test_each_machine_adds_its_own_records_even_if_its_job_fails(runner, push):
     assert runner.run(NIGHTLY, sha, machine="a", issue=True, **inputs) == "success", runner.log
     assert "--issue" in runner.commands[-1][0]
     assert (
-        runner.run(NIGHTLY, sha, machine="b", targets="ort:cpu,coreml:ane", **inputs) == "failure"
+        runner.run(NIGHTLY, sha, machine="b", targets="ort:cpu,tensorrt:cuda", **inputs) == "failure"
     )
     series = json.loads((runner.deployed / "trend.json").read_bytes())["series"]
     assert sorted(one["machine"][:2] for one in series) == ["a:", "b:"]
