@@ -50,7 +50,6 @@ runs:
   steps:
     # This comes first, so that the token is gone before the action runs any of the project's code.
     - name: Fetch the base
-      id: base
       shell: bash
       run: bash "$GITHUB_ACTION_PATH/.github/scripts/fetch-base.sh"
       env:
@@ -77,7 +76,6 @@ runs:
       run: exec bash "$GITHUB_ACTION_PATH/.github/scripts/compare.sh"
       env:
         INPUT_BIN: ${{ steps.install.outputs.bin }}
-        INPUT_BASE: ${{ steps.base.outputs.commit }}
         INPUT_SCENARIOS: ${{ inputs.scenarios }}
         INPUT_BUILD: ${{ inputs.build }}
         INPUT_MIN_AGREEMENT: ${{ inputs.min-agreement }}

@@ -28,4 +28,4 @@ if ! git merge-base --is-ancestor "$base" "$head" 2>/dev/null; then
     --depth=$((between + 1)) origin "$head"
 fi
 fetch_lfs "$base" "$head"
-output commit "$base"
+git update-ref refs/merge-base "$base" # the comment calls the base by this name

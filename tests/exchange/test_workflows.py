@@ -94,8 +94,8 @@ def test_private_lfs_models_are_compared_and_no_token_stays(runner, git, push):
     models.save("scenarios/m.onnx", "m (float[1, 8, 64] x) => (float[1, 8, 64] y) { y = Log(x) }")
     head = push("topic")
     assert runner.run(GATE, head, PULL) == "failure"
-    ((command, env),) = runner.commands
-    assert value_of("--base-ref", command) == base
+    ((_, env),) = runner.commands
+    assert f"merge-base ({base[:10]})" in runner.summary.read_text().replace("\\", "")
     secret = credentials("read")
     assert not [value for value in env.values() if value == "read" or secret in value]
     files = [path for path in runner.workspace.parent.rglob("*") if path.is_file()]
@@ -111,8 +111,9 @@ def test_only_the_way_to_the_merge_base_is_fetched(runner, git, push):
     push("main"), push("benchmark-results"), git("switch", "topic"), git("merge", base)
     runner.run(GATE, push("topic"), PULL)
     ((command, _),) = runner.commands
-    assert value_of("--base-ref", command) == base
-    assert git("-C", runner.workspace, "merge-base", "HEAD", base) == base
+    assert (
+        git("-C", runner.workspace, "merge-base", "HEAD", value_of("--base-ref", command)) == base
+    )
     fetched = git("-C", runner.workspace, "cat-file", "--batch-all-objects", "--batch-check")
     assert old not in fetched and git("rev-parse", "main") not in fetched
 
@@ -185,7 +186,8 @@ def test_each_machine_adds_its_own_records_even_if_its_job_fails(runner, push):
     assert runner.run(NIGHTLY, sha, machine="a", issue=True, **inputs) == "success", runner.log
     assert "--issue" in runner.commands[-1][0]
     assert (
-        runner.run(NIGHTLY, sha, machine="b", targets="ort:cpu,tensorrt:cuda", **inputs) == "failure"
+        runner.run(NIGHTLY, sha, machine="b", targets="ort:cpu,tensorrt:cuda", **inputs)
+        == "failure"
     )
     series = json.loads((runner.deployed / "trend.json").read_bytes())["series"]
     assert sorted(one["machine"][:2] for one in series) == ["a:", "b:"]
