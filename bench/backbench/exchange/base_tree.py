@@ -38,6 +38,7 @@ class BaseTree:
         """The files in the copy that came from git, each with its repository's checkout."""
         self._commits: dict[Path, str] = {}
         self._waiting_submodules: dict[Path, str] = {}
+        self._unreadable_submodules: list[Path] = []
         self._stores: dict[Path, lfs.Store] = {}
         self._copy_files(self.root, commit)
 
@@ -60,6 +61,13 @@ class BaseTree:
     def head_holds(self, path: Path) -> bool:
         """Say whether git tracks the file in the checkout that a path leads to."""
         return self._folded(self.name_of(path.resolve())) in self._tracked
+
+    def is_added(self, path: Path) -> bool:
+        """Say whether the base is known to lack a path that head has, or would commit."""
+        old = self.in_base(path)
+        if not old or old.exists() or any(map(old.is_relative_to, self._unreadable_submodules)):
+            return False
+        return self.would_commit(path)
 
     def would_commit(self, path: Path) -> bool:
         """Say whether a path is tracked, or is a new one that git doesn't ignore."""
@@ -136,6 +144,7 @@ class BaseTree:
             if ask("-C", self.root / name, "cat-file", "-t", commit, env=OTHER_REPOSITORY):
                 self._copy_files(self.root / name, commit)
             else:
+                self._unreadable_submodules.append(folder)
                 self.warnings.append(
                     f"the submodule {name} lacks the base's commit, so it is empty at the base; "
                     f"run `git -C {shell_word(name)} fetch origin {commit}`"

@@ -101,7 +101,7 @@ class BaseScenarios:
                 yield path, heads[path]
             elif old.is_file() and path.suffix.casefold() == ".toml":
                 yield path, self._read_file(old, path)
-            elif old.exists() or not self._tree.would_commit(path):
+            elif not self._tree.is_added(path):
                 yield path, heads[path]
             elif path.suffix.casefold() != ".toml":
                 self._warn_if_untracked(path)
