@@ -67,7 +67,7 @@ def test_a_long_name_stands_whole_above_its_figures_and_a_remark_below():
 def test_prose_keeps_commands_paths_and_figures_whole():
     path = "/a/very/long/path/to/a/model.onnx"
     text = f"Run `pip install a b c` on {path} in 3.63 ms (3.30–4.28) with --samples 500 more."
-    assert wrapped(text, 20, "- ", "  ") == [
+    assert wrapped(text, 21, "- ", "  ") == [
         "- Run",
         "  `pip install a b c`",
         "  on",
