@@ -66,7 +66,7 @@ def test_the_cpu_models_of_a_name_stand_together_and_each_has_its_own_past(cli):
     document = cli("trend", "--json", "-o", "site").json
     (change,) = document["change_points"]
     assert (change["machine_id"], change["run_id"]) == ("Xeon-hosted", "n012-hosted")
-    assert "arithmetic +33.3% (1.20 GMAC → 1.60 GMAC)" in change["causes"]
+    assert change["causes"] == ["the model aaaaaaaa → bbbbbbbb", "arithmetic +33.3%"]
     assert [one["machine_name"] for one in document["series"]] == ["hosted"] * 2
     page = Path("site/index.html").read_text(encoding="utf-8")
     assert (page.count("<h2>History of"), page.count("<svg"), page.count("<polygon")) == (1, 2, 1)

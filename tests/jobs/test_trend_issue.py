@@ -52,11 +52,11 @@ def test_each_change_point_is_told_once_in_one_issue(tell, github_server, monkey
 
     nights(range(14, 17), 10)
     (better,) = tell()
-    assert ("| improved |" in better, "| regressed |" in better) == (True, False)
+    assert ("latency improved" in better, "latency regressed" in better) == (True, False)
     assert issue["state"] == "closed"
     nights(range(17, 20), 12)
     (worse,) = tell()
-    assert re.findall(r"\| (\S+) \| regressed", worse) == ["2024-01-18"]
+    assert re.findall(r"regressed \S+ on (\S+):", worse) == ["2024-01-18"]
     assert (issue["state"], len(github_server.issues), tell()) == ("open", 1, [])
 
 
@@ -101,7 +101,7 @@ def test_old_changes_are_not_told_but_a_rare_cpus_are(tell):
     nights([-60, -50, -40], 30, cpu="EPYC")
     nights([-30, -20, 30], 40, cpu="EPYC")
     (text,) = tell()
-    assert "1 new change point" in text and "| EPYC (EPYC-h) |" in text
+    assert "1 new change point" in text and "### hosted: EPYC (EPYC-h)" in text
 
 
 def test_machines_with_their_own_folders_share_the_issue(tell, github_server):

@@ -252,11 +252,8 @@ def _causes(results: list[PastResult], at: int, metric: Metric | None = None) ->
     before, after = _circumstances(earlier, metric), _circumstances(later, metric)
     changed = (name for name in after if name in before and before[name] != after[name])
     of_model = facts.changes(earlier.row, later.row, earlier.inputs_hash == later.inputs_hash)
-    return [f"{name} {before[name]} → {after[name]}" for name in changed] + [
-        f"{fact.title} {fact.change_text(*both)}"
-        for fact, both in of_model.items()
-        if fact.is_amount
-    ]
+    amounts = [trend_facts.in_brief(one, *both) for one, both in of_model.items() if one.is_amount]
+    return [f"{name} {before[name]} → {after[name]}" for name in changed] + amounts[:1]
 
 
 def _circumstances(result: PastResult, metric: Metric | None) -> dict[str, str]:

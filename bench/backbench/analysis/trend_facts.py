@@ -52,6 +52,11 @@ def find(results: Sequence[PastResult]) -> Iterator[FactPoint]:
                 of_model[fact] = alike[-1]
 
 
+def in_brief(fact: Fact, before: FactValue, after: FactValue) -> str:
+    """Name a change without its two values, as in `arithmetic +33.3%`."""
+    return f"{fact.title} {fact.change_text(before, after).partition(' (')[0]}"
+
+
 def _signature(result: PastResult) -> tuple[str, list[FactValue | None]]:
     return result.run.machine.machine_id, [fact.value(result.row) for fact in FACTS]
 

@@ -26,7 +26,7 @@ def _tell(series: Sequence[Series], repository: Repository, issue: Post | None) 
         return "Issue: no new change point, so nothing was posted."
     news, run_id = trend_issue.that_fit(every), os.environ.get("GITHUB_RUN_ID")
     run_url = f"{repository.api.web_url}/actions/runs/{run_id}" if run_id else None
-    text = trend_issue.message(news, series, is_first=issue is None, run_url=run_url)
+    text = trend_issue.message(news, is_first=issue is None, run_url=run_url)
     if issue:
         is_worse = any(one.entry.change.verdict == "regressed" for one in news)
         url = repository.add_to_issue(issue, text, reopen=is_worse)

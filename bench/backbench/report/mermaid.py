@@ -31,9 +31,9 @@ def line_chart(
     `x_title`: Mermaid places `title` by its length when escaped, which can push it off the chart.
     """
     colours = ", ".join(line.colour for line in lines)
-    axis = {"labelFontSize": 12, "titleFontSize": 13}
-    settings = {
-        "xyChart": {"width": 900, "height": 260, "titleFontSize": 14, "xAxis": axis, "yAxis": axis},
+    axis = {"labelFontSize": 11, "titleFontSize": 13}
+    settings = {  # Mermaid puts up to 16 ticks on the y axis, however low the chart is
+        "xyChart": {"width": 900, "height": 330, "titleFontSize": 14, "xAxis": axis, "yAxis": axis},
         "themeVariables": {
             "xyChart": {"backgroundColor": "transparent", "plotColorPalette": colours}
         },

@@ -8,15 +8,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote, unquote
 
-from backbench.analysis.trend import Series
 from backbench.analysis.trend_entries import Entry
 from backbench.analysis.trend_news import Mark, News
 from backbench.grouping import group_by
 from backbench.report import trend_mermaid
 from backbench.report.comparison_rows import clip
 from backbench.report.rendering import render
-from backbench.report.trend_tables import Machines
-from backbench.wording import Table, count
+from backbench.report.trend_tables import sentences
+from backbench.wording import count
 
 TITLE = "backbench: change points in the benchmark history"
 _MOST_BYTES = 60_000  # GitHub refuses more than 65,536 characters
@@ -33,21 +32,22 @@ def that_fit(news: Sequence[News]) -> Sequence[News]:
     return news
 
 
-def message(
-    news: Sequence[News], series: Sequence[Series], is_first: bool, run_url: str | None
-) -> str:
+def message(news: Sequence[News], is_first: bool, run_url: str | None) -> str:
     """Write the issue's body or a later comment, with as many rows as fit."""
-    machines, rows, hidden = Machines(series), [one.entry for one in news], _hidden(news)
+    rows, hidden = [one.entry for one in news], _hidden(news)
     worse = sum(row.change.verdict == "regressed" for row in rows)
     headline = f"{count(len(rows), 'new change point')}, {worse} for the worse"
     most_rows = _MOST_ROWS
     while True:
         shown = rows[:most_rows]
-        by_machine = group_by(shown, lambda row: machines.title(row.series))
+        by_machine = group_by(shown, lambda row: clip(row.change.machine))
         text = render(
             "trend_issue.md",
             headline=headline,
-            tables=[Table(name, machines.columns(own), own) for name, own in by_machine.items()],
+            machines={
+                machine: [(clip(row.change.case_id), sentences(row)) for row in own]
+                for machine, own in by_machine.items()
+            },
             left_out=len(rows) - len(shown),
             drawings=list(_drawings(shown))[:_MOST_DRAWINGS],
             key=trend_mermaid.KEY,

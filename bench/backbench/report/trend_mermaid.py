@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 from backbench import wording
 from backbench.analysis.trend import Series, Track, unshifted
+from backbench.analysis.trend_facts import in_brief
+from backbench.grouping import group_by
+from backbench.records.facts import BY_NAME
 from backbench.report import mermaid
 from backbench.report.rendering import Fenced
 from backbench.report.trend_chart import axis_span, is_corrected, places_of_facts
@@ -53,10 +56,12 @@ def draw(case: Series, track: Track) -> Drawing:
         x_values=range(first + 1, runs + 1),
         y_range=(unshifted(middle - half, track.shift), unshifted(middle + half, track.shift)),
     )
-    events = sorted(event for event in _events(case, track) if event[0] >= first)
+    events = group_by(_events(case, track), lambda event: event[0])
     sentences = [
-        f"Run {at + 1} ({track.results[at].run.started[:10]}): {text}."
-        for at, text in events[-_MOST_EVENTS:]
+        f"Run {at + 1} ({track.results[at].run.started[:10]}): "
+        f"{'; '.join(text for _, text in events[at])}."
+        for at in sorted(events)[-_MOST_EVENTS:]
+        if at >= first
     ]
     if case.latest.row.status != "ok":
         sentences.append(f"Latest run: {case.latest.row.status}.")
@@ -68,4 +73,5 @@ def _events(case: Series, track: Track) -> Iterator[tuple[int, str]]:
         parts = track.metric.name, change.verdict, wording.change(change.ratio)
         yield start, " ".join(filter(None, parts))
     for at, row in places_of_facts(case, track):
-        yield at, row.label
+        point = row.points[0]
+        yield at, in_brief(BY_NAME[point.fact], point.before, point.after)

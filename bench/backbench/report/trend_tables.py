@@ -38,13 +38,6 @@ class FactRow:
             for one in self.points
         )
 
-    @property
-    def label(self) -> str:
-        """Name the first of the changes in a few characters, for a chart."""
-        fact, ratio = BY_NAME[self.points[0].fact], self.points[0].ratio
-        is_visible = ratio is not None and abs(ratio - 1) >= 0.001
-        return f"{fact.title} {wording.change(ratio) if is_visible else 'changed'}"
-
 
 def fact_rows(case: Series) -> list[FactRow]:
     by_run = group_by(case.facts, lambda point: point.run_id)
@@ -89,6 +82,20 @@ def track_title(track: Track) -> str:
     return f"{name}, {track.metric.unit}{_caveats(name, row)}{_cached(track.is_cached)}"
 
 
+def sentences(row: Entry) -> str:
+    """Say what a row of the table says of its case. An issue is too narrow for the table."""
+    change = row.change
+    what = " ".join(filter(None, (change.metric, change.verdict, wording.change(change.ratio))))
+    parts = [f"{what} on {change.started[:10]}: {_levels(change).rstrip('.')}"]
+    if row.followers:
+        parts.append(f"With it: {_followers(row)}")
+    if change.commit_before and change.commit_after:
+        parts.append(f"Commits: {_commits(change)}")
+    if change.causes:
+        parts.append(f"Also changed: {_causes(change)}")
+    return ". ".join(parts) + "."
+
+
 def _commits(change: ChangePoint | FactPoint) -> str:
     before, after = change.commit_before, change.commit_after
     if not (before and after):
@@ -115,8 +122,11 @@ def _cached(is_cached: bool) -> str:
 
 
 def _metrics(row: Entry) -> str:
-    others = [f"{one.metric} {wording.change(one.ratio)}" for one in row.followers]
-    return f"{row.change.metric}, with {', '.join(others)}" if others else row.change.metric
+    return f"{row.change.metric}, with {_followers(row)}" if row.followers else row.change.metric
+
+
+def _followers(row: Entry) -> str:
+    return ", ".join(f"{one.metric} {wording.change(one.ratio)}" for one in row.followers)
 
 
 def _causes(change: ChangePoint) -> str:
@@ -139,6 +149,6 @@ CHANGE_COLUMNS: tuple[Column[Entry], ...] = (
 FACT_COLUMNS: tuple[Column[FactRow], ...] = (
     Column("Case", lambda row: clip(row.series.case_id), numeric=False),
     Column("Since", lambda row: row.points[0].started[:10], numeric=False),
-    Column("The model's change", lambda row: row.text, numeric=False),
     Column("Commits", lambda row: _commits(row.points[0]), numeric=False),
+    Column("Changed", lambda row: row.text, numeric=False),
 )
