@@ -44,6 +44,6 @@ def test_a_missed_agreement_is_in_the_headline_and_above_the_chart():
     missed = Agreement(case_id="a", result="missed", cosine=0.5, reason="cosine 0.5")
     gate = {"min_agreement": 0.99, "agreements": [missed], "failed": {"a": missed.reason}}
     text = comparison.markdown([outcome(judged("a", 1, "unchanged"), verdict="unchanged", **gate)])
-    assert text.startswith("## backbench: Failed: 1 case in head; the outputs moved too far")
+    assert text.startswith("## backbench: Failed: the outputs moved too far")
     assert text.index("Failing in head: a (cosine 0.5)") < text.index("```diff")
     assert "agree with base's to cosine 0.99 in 0 of 1 case" in text

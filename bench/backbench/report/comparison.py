@@ -114,7 +114,6 @@ class Section:
         notes += _listed("Added", outcome.added, most) + _listed("Removed", outcome.removed, most)
         if outcome.skipped:
             notes.append(f"{count(len(outcome.skipped), 'case')} can't run on this machine.")
-        notes += agreements.sentences(outcome)
         notes += _identical(outcome) + _undecided(outcome) + _drift(outcome)
         for what, shown in ("The chart", charted), ("The table", rows):
             if len(shown) > most_rows:
@@ -134,11 +133,13 @@ def headline(outcomes: Sequence[Outcome]) -> str:
 def _of_verdicts(outcomes: Sequence[Outcome]) -> str:
     verdicts = _tally(outcomes)
     cases = count(verdicts.total(), "case")
+    disagreeing, of_outputs = agreements.failures(outcomes)
     if regressed := verdicts["regressed"]:
-        return f"Regressed: {regressed} of {cases}"
-    if failed := sum(len(outcome.failed) for outcome in outcomes):
-        cause = agreements.failure(outcomes)
-        return f"Failed: {count(failed, 'case')} in head" + (f"; {cause}" if cause else "")
+        return "; ".join([f"Regressed: {regressed} of {cases}", *of_outputs])
+    if failed := sum(len(outcome.failed) for outcome in outcomes) - disagreeing:
+        return "; ".join([f"Failed: {count(failed, 'case')} in head", *of_outputs])
+    if disagreeing:
+        return f"Failed: {'; '.join(of_outputs)}"
     if not verdicts:
         return "Inconclusive: base and head have no case in common"
     if undecided := verdicts["inconclusive"]:
