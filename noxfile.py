@@ -148,6 +148,13 @@ def typecheck(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual as a searchable site in site/, and fail on a broken link."""
+    session.install(*_group("docs"))
+    session.run("python", "-m", "manual", "site", *session.posargs)
+
+
+@nox.session
 def targets(session: nox.Session) -> None:
     """Measure backbench itself against its targets.
 

@@ -1,4 +1,4 @@
-"""`python -m manual guides` runs the guides, and rewrites their output."""
+"""`python -m manual` refreshes the guides, generates the reference, or builds the site."""
 
 import argparse
 import shutil
@@ -6,8 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from manual import guides
+from manual import guides, site
 from manual.guide_format import GuideError
+from manual.site import SiteError
 
 
 def refresh_guides(names: list[str], backbench: str) -> int:
@@ -39,8 +40,21 @@ def main() -> None:
     following.add_argument(
         "--backbench", default="backbench", metavar="PROGRAM", help="by default, the one on PATH"
     )
+    commands.add_parser("reference", help="generate the reference pages from the code")
+    building = commands.add_parser("site", help="build the manual as a searchable site")
+    building.add_argument("-o", "--output", type=Path, default=Path("site"), metavar="DIR")
     arguments = parser.parse_args()
-    sys.exit(1 if refresh_guides(arguments.names, arguments.backbench) else 0)
+    if arguments.command == "guides":
+        sys.exit(1 if refresh_guides(arguments.names, arguments.backbench) else 0)
+    elif arguments.command == "reference":
+        from manual import reference  # the other two commands work without backbench's libraries
+
+        reference.write()
+    else:
+        try:
+            site.build(site.ROOT / "docs", arguments.output)
+        except SiteError as error:
+            sys.exit(f"error: {error}")
 
 
 if __name__ == "__main__":

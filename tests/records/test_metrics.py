@@ -10,9 +10,10 @@ from backbench.jobs import compare as compare_job
 from backbench.records import history, metrics
 from backbench.records.metrics import Metric, Summary, Thresholds
 from backbench.records.row import Row
-from backbench.report import content, metrics_page, tables
+from backbench.report import content, tables
 from backbench.report import trend as trend_report
 from made_up_runs import cells, past_run
+from manual.reference import metrics_page
 
 ENERGY = Metric(
     field="energy_mj",
@@ -43,7 +44,7 @@ def test_a_new_row_gets_a_verdict_a_trend_a_chart_and_a_column(metric, verdict):
             [(c.metric, c.verdict, c.run_id, round(c.ratio, 1)) for c in series.changes],
             "energy, mJ, over 16 runs" in page,
             [cells(table)[0][1:] for table in shown if table.title == "Other metrics"],
-            "`energy_mj`" in metrics_page.page(),
+            "`energy_mj`" in metrics_page(),
         )
 
     runs = [

@@ -14,18 +14,29 @@ class FactPoint(Record):
     """A fact that is different in one run of a case than in the last run that knew it."""
 
     machine_id: str
+    """The id of the machine that first had the new value."""
     machine: str
+    """That machine, in words."""
     case_id: str
+    """The case whose fact changed."""
     fact: str
-    """A name from the table of facts."""
+    """The fact's name."""
     before: FactValue
+    """The old value."""
     after: FactValue
+    """The new value."""
     ratio: float | None
+    """The new value over the old one, if the fact is an amount."""
     run_id: str
+    """The first run with the new value."""
     started: str
+    """When that run began."""
     previous_run_id: str
+    """The last run with the old value."""
     commit_before: str | None
+    """The commit of the last run with the old value."""
     commit_after: str | None
+    """The commit of the first run with the new value."""
 
 
 def find(results: Sequence[PastResult]) -> Iterator[FactPoint]:

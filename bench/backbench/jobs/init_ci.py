@@ -35,8 +35,11 @@ class Draft:
 @dataclass(frozen=True)
 class Setup:
     action: str
+    """backbench's place on GitHub, as the workflows name it."""
     scenarios: list[str]
+    """The scenarios that the workflows measure."""
     written: list[str]
+    """The files that were written."""
     todo: list[str]
     """What the user must still do before the workflows work."""
 

@@ -19,7 +19,9 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Synced:
     fetched: list[str]
+    """The records that were added to the folder, or lengthened there."""
     pushed: list[str]
+    """The records that were added to the branch, or lengthened there."""
 
 
 def sync(folder: Path, remote: str, branch: str, push: bool, latest: int | None = None) -> Synced:

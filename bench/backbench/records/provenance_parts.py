@@ -51,14 +51,14 @@ class Provenance(Record):
 
     gmacs: float | None = None
     """The multiply-accumulates of one call, in billions, with those in loops, branches and
-    functions. Null where the data decides how many there are, for a TensorRT engine, and for a
-    Core ML model with flexible shapes."""
+    functions. Null where the data decides how many there are, for a TensorRT engine, and for a Core
+    ML model with flexible shapes."""
     parameters: int | None = None
     """The number of the model's weights, as `inspect` counts them. A pipeline or a generation has
-    the sum over its distinct files. A TensorRT engine has none."""
+    the sum over its distinct files. Null where backbench can't read the graph."""
     model_mib: float | None = None
-    """The size of the model as it was given, with its external data and before any conversion.
-    For a built-in model it is that of the weights."""
+    """The size of the model as it was given, with its external data. For a built-in model it is
+    that of the weights."""
     file_mib: float | None = None
     """The size of the file that the runner was given, after any conversion and with its external
     data. Null for an estimate, and for a file that was never made."""

@@ -31,7 +31,7 @@ def ab(
         "Two models, scenarios or folders. With --base-ref, whatever `run` takes.",
         default=None,
     ),
-    base_ref: str | None = option("REF", "The base is the merge base of HEAD and this."),
+    base_ref: str | None = option("REF", "Take the merge base of HEAD and this ref as base."),
     build: str | None = option(
         "COMMAND",
         "With --base-ref: run this shell command on each side to make its models.",
@@ -41,7 +41,9 @@ def ab(
     max_latency: float | None = arrival_flags.BUDGET,
     quick: bool = switch("--quick", "The smallest shape, and a budget of 15 s."),
     budget: float | None = option(
-        "S", "Sampling per case; 40 s. A slow model may take more.", parser=flags.seconds
+        "S",
+        "Sampling per case, by default 40 s. A slow model may take more.",
+        parser=flags.seconds,
     ),
     thresholds: flags.ThresholdFlags = flags.group(),
     require_verdict: bool = _REQUIRE_VERDICT,
@@ -115,8 +117,8 @@ def ab(
 
 
 def compare(
-    base: str = argument("BASE", "A run record, or a run id."),
-    head: str = argument("HEAD", "Likewise."),
+    base: str = argument("BASE", "The run to compare with: a record, or a run id."),
+    head: str = argument("HEAD", "The run to judge: a record, or a run id."),
     thresholds: flags.ThresholdFlags = flags.group(),
     require_verdict: bool = _REQUIRE_VERDICT,
     min_agreement: str | None = option("COSINE", "Only `ab` can check this.", hidden=True),
@@ -150,7 +152,7 @@ def trend(
     results: Path = flags.RESULTS,
     summary: Path | None = _SUMMARY,
     issue: bool = switch("--issue", "Tell of new change points in one GitHub issue."),
-    repo: str | None = option("OWNER/NAME", "With --issue. By default, the workflow's own."),
+    repo: str | None = option("OWNER/NAME", "The issue's repository; by default the workflow's."),
     as_json: bool = flags.JSON,
 ) -> None:
     """Chart the history of each machine and case, and find where it changed."""

@@ -13,8 +13,10 @@ from backbench.wording import count
 
 def import_(
     files: list[Path] = argument("FILE...", "pytest-benchmark's JSON, or trtexec's."),
-    scenario: str | None = option("NAME", "For trtexec. By default, the file's name."),
-    precision: str | None = option("PRECISION", "For trtexec: the engine's.", "--precision", "-p"),
+    scenario: str | None = option("NAME", "For trtexec: the scenario; by default the file's name."),
+    precision: str | None = option(
+        "PRECISION", "For trtexec: the engine's precision.", "--precision", "-p"
+    ),
     machine: str | None = option("NAME", "The machine that measured it."),
     commit: str | None = option("SHA", "The commit it measured."),
     results: Path = flags.RESULTS,
@@ -59,9 +61,9 @@ def export(
 
 
 def sync(
-    branch: str = option("NAME", "Made if need be.", default="benchmark-results"),
-    remote: str = option("NAME", "Or its URL.", default="origin"),
-    push: bool = typer.Option(True, help="Without it, records are only fetched."),
+    branch: str = option("NAME", "The branch, made if need be.", default="benchmark-results"),
+    remote: str = option("NAME", "The git remote's name, or its URL.", default="origin"),
+    push: bool = typer.Option(True, help="Push records too, and not only fetch them."),
     latest: int | None = option("N", "Download only the branch's latest N records.", min=0),
     results: Path = flags.RESULTS,
     as_json: bool = flags.JSON,
@@ -76,8 +78,8 @@ def sync(
 
 def comment(
     paths: list[Path] = argument("PATH...", "comparison.json files, or folders that hold them."),
-    pull: int | None = option("N", "By default, the workflow's own.", "--pr", min=1),
-    repo: str | None = option("OWNER/NAME", "By default, the workflow's own."),
+    pull: int | None = option("N", "The pull request; by default the workflow's.", "--pr", min=1),
+    repo: str | None = option("OWNER/NAME", "The repository; by default the workflow's."),
     key: str | None = option(
         "NAME", "Each key has its own comment. By default, the benchmark workflow's name."
     ),

@@ -29,7 +29,7 @@ def profile(
     against: str | None = option("BASE", "Compare with this model, scenario or stored profile."),
     accuracy: bool = switch("--accuracy", "Also find each layer's error, and what overflows fp16."),
     roofline: bool = typer.Option(True, help="Measure the target's peak and bandwidth."),
-    depth: int = option("N", "Of the module paths to sum by.", default=2, min=1),
+    depth: int = option("N", "Sum the time by module paths this deep.", default=2, min=1),
     output: Path = flags.output_folder("reports/profile"),
     strict: bool = flags.STRICT,
     settings: flags.SettingsFlags = flags.group(),
