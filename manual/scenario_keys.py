@@ -1,6 +1,5 @@
 """Reads the keys of a scenario file from the classes that validate it."""
 
-import inspect
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pydantic.fields import FieldInfo
 from backbench.backends.catalog import installed
 from backbench.scenario.loading import scenario_type
 from backbench.scenario.schema import Gate
+from backbench.validation import StrictTable
 from manual.fields import UndescribedError, kind_of
 
 _PLACEHOLDERS = {"target": '"TARGET"', "suite": "TAG"}
@@ -42,7 +42,11 @@ def _keys(table: type) -> Iterator[Key]:
         kind, nested = kind_of(info.annotation)
         if nested is Gate:  # one for each precision, which the page describes together
             continue
-        text = info.description or (inspect.getdoc(nested) if nested else None)
+        # A key that `loading` declares again keeps its description in the base class.
+        bases = (base for base in table.__mro__ if issubclass(base, StrictTable))
+        declared = (base.model_fields.get(name) for base in bases)
+        texts = [one.description for one in declared if one] + [nested.__doc__ if nested else None]
+        text = next(filter(None, texts), None)
         if not text:
             raise UndescribedError(f"the key {table.__name__}.{name} needs a docstring below it")
         header = _header(name, kind) if nested else None

@@ -1,52 +1,30 @@
 """Tries the commands, scenarios and links that the README and docs/ show."""
 
+import json
 import os
 import re
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import profiled  # noqa: F401 - makes profiles brief
-import reviews
 import small_models as models
+import stand_ins
 from backbench.jobs.pair_rule import PairRule
+from manual import guide_format, guides
+from manual.fields import undescribed
+from manual.json_documents import document_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
-ENCODER = """encoder (int64[batch, seq] input_ids, int64[batch, seq] attention_mask)
-    => (float[batch, seq, 32] y) {
-    rows = Gather(table, input_ids)
-    mask = Cast<to = 1>(attention_mask)
-    column = Unsqueeze(mask, last)
-    masked = Mul(rows, column)
-    y = MatMul(masked, w)
-}"""
 REFINE = """refine (float[1, seq, 32] h, float[1] t) => (float[1, seq, 32] out) {
     product = MatMul(h, w)
     out = Mul(product, t)
 }"""
-RANGE = """shape_range_info {{ name: "{}" min_shape: [1, 8] opt_shape: [1, 16] max_shape: [1, 32] }}
-"""
-SMALL = """model = "model.onnx"
-dims.seq = 16
-targets = "onnxruntime:cpu"
-"""
-# Large models give way to a small one, and other environments to this one.
-STAND_INS = dict.fromkeys(("minilm", "text-encoder", "embeddings"), "small.toml") | {
-    "hf://distilbert/distilbert-base-uncased-finetuned-sst-2-english": "classifier",
-    "builtin:decoder": "builtin:decoder?width=256&depth=1&vocab=256",
-}
-INTERPRETERS = r"[\w-]+/bin/python"
-SHORTER = {
-    "run": ["--quick", "--threads=1"],
-    "ab": ["--budget=0.5", "--threshold=900%", "--threads=1", "-t", "ort:cpu", "-p", "fp32"],
-    "optimize": ["--budget=0.1", "--threads=1", "-t", "ort:cpu"],
-    "profile": ["--quick", "--no-roofline", "--threads=1", "-t", "ort:cpu"],
-}
 # These need a second machine, or take long; other tests run them.
 ELSEWHERE = ("--cluster", "--check", "--artifacts", "onnxruntime:cuda", "optimize my-scenario")
 
@@ -60,48 +38,69 @@ def commands(page):
     return [line for line in lines if line.startswith("backbench ")]
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def project(git):
-    """Writes the files that the manual supposes its reader to have."""
-    weights = {"table": models.normal(50, 32), "w": models.normal(32, 32), "last": np.array([2])}
-    Path("scenarios").mkdir()
-    models.save("batched.onnx", ENCODER, **weights)
-    reviews.classifier(), reviews.table(20)
-    for name in (
-        "model",
-        "model_fp16",
-        "model_quantized",
-        "encoder",
-        "old",
-        "new",
-        "scenarios/model",
-    ):
-        models.save(f"{name}.onnx", ENCODER.replace("batch", "1"), **weights)
-    for name in "m", "my-scenario", "scenarios/m":
-        Path(f"{name}.toml").write_text(SMALL + 'precisions = "fp32"')
-    Path("small.toml").write_text(SMALL)
-    Path("shape_range.pbtxt").write_text(
-        "".join(map(RANGE.format, ["input_ids", "attention_mask"]))
-    )
-    ids = np.random.default_rng(0).integers(50, size=(4, 1, 32))
-    models.samples("samples", input_ids=ids, attention_mask=np.ones_like(ids))
+    stand_ins.write_project()
     git("init", "--initial-branch=main")
     git("add", ".")
     git("commit", "-m", "A project")
 
 
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)))
-def test_the_commands_run(cli, page, monkeypatch):
+@pytest.fixture
+def backbench(cli, monkeypatch):
+    """Runs a command briefly, and checks that the reference has every key that it prints."""
     monkeypatch.setattr(PairRule, "max_rounds", 3)
-    for line in commands(page):
-        _, *words = shlex.split(line, comments=True)
-        words = [STAND_INS.get(word, re.sub(INTERPRETERS, sys.executable, word)) for word in words]
-        parsed_only = any(sign in line for sign in ELSEWHERE)
-        outcome = cli(*words, *(["--help"] if parsed_only else SHORTER.get(words[0], [])))
+
+    def invoke(words, exit_codes=(0,)):
+        outcome = cli(*stand_ins.cheap(words), "--json")
+        assert outcome.code in exit_codes, f"{words}\n{outcome.stderr}"
+        assert list(undescribed(json.loads(outcome.stdout), document_of(words).table)) == []
+
+    return invoke
+
+
+@pytest.mark.parametrize("page", sorted(guides.GUIDES.glob("*.md")), ids=lambda page: page.stem)
+def test_a_guide_works_in_an_empty_folder(page, backbench):
+    stand_ins.write_shipped()
+    run, is_timed = guides.in_environment(Path(sys.executable).parent), False
+    for step in guide_format.steps(page.read_text("utf-8")):
+        if isinstance(step, guide_format.File):
+            guides.save(replace(step, text=stand_ins.smaller(step.text)), Path())
+        elif isinstance(step, guide_format.Picture):
+            assert is_timed or len(list(Path().glob(step.source))) == 1, step.source
+        else:
+            is_timed = 0 not in step.exit_codes  # a regression, which no test waits for
+            for program, *words in map(guide_format.words, step.commands):
+                if program == "backbench":
+                    backbench(words, (0, *step.exit_codes))
+                else:
+                    finished = run([program, *words], Path.cwd())
+                    assert finished.returncode == 0, finished.stderr
+
+
+def test_every_command_parses(cli):
+    lines = [line for page in PAGES for line in commands(page)]
+    assert len(lines) > 30
+    for line in lines:
+        outcome = cli(*shlex.split(line, comments=True)[1:], "--help")
         assert outcome.code == 0, f"{line}\n{outcome.stderr}"
+    assert cli("run", "--no-such-flag", "--help").code == 2
 
 
-def test_the_scenarios_plan(plan):
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[] if page == "README.md" else pytest.mark.exhaustive)
+        for page in filter(commands, PAGES)
+    ],
+)
+def test_the_commands_for_the_readers_own_files_run(page, project, backbench):
+    for line in commands(page):
+        if not any(sign in line for sign in ELSEWHERE):
+            backbench(shlex.split(line, comments=True)[1:])
+
+
+def test_the_scenarios_plan(plan, project):
     Path("quant_config.json").write_text("{}")
     models.save("refine.onnx", REFINE, w=models.normal(32, 32))
     Path("device.toml").write_bytes((ROOT / "scenarios/npu/device.toml").read_bytes())
@@ -109,12 +108,12 @@ def test_the_scenarios_plan(plan):
         for text in blocks(page, "toml"):
             if "entry-points" in text or ".engine" in text:  # no scenario; files of a vendor's
                 continue
-            head = "" if re.search("^model", text, re.M) else SMALL
+            head = "" if re.search("^model", text, re.M) else stand_ins.SMALL
             head = head.replace("model.onnx", "batched.onnx") if "batch" in text else head
             assert plan(head + text).cases, page
 
 
-def test_the_full_scenario_runs_and_python_reads_it(cli):
+def test_the_full_scenario_runs_and_python_reads_it(cli, project):
     Path("s.toml").write_text(blocks("scenarios.md", "toml")[0])
     assert cli("run", "s.toml", "--quick").code == 0
     exec(blocks("running.md", "python")[0], names := {})

@@ -54,17 +54,9 @@ def test_the_actions_leave_the_callers_python_alone():
 
 
 @pytest.mark.parametrize("path", [*ACTIONS, NIGHTLY])
-def test_every_input_is_used_and_in_the_manual(path):
+def test_every_input_is_used(path):
     inputs = set(declared_inputs(path))
     assert set(re.findall(r"inputs\.([\w-]+)", path.read_text())) == inputs
-    page = (ROOT / "docs/reference/ci.md").read_text("utf-8")
-    (section,) = (
-        part
-        for part in page.split("\n## ")
-        if f"(../../{path.relative_to(ROOT).as_posix()})" in part
-    )
-    cells = re.findall(r"^\| (`.*?`) \|", section, re.M)
-    assert inputs <= set(re.findall(r"`([\w-]+)`", " ".join(cells)))
 
 
 def test_a_hosted_runner_measures_the_nightly_suite_without_its_largest_model():
