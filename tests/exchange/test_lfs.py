@@ -48,14 +48,15 @@ def without_git_lfs(monkeypatch):
     monkeypatch.setenv("GIT_EXEC_PATH", str(folder))
 
 
-def test_only_what_a_scenario_names_is_downloaded(clone_without_objects):
+def test_only_what_a_scenario_names_is_downloaded(git, clone_without_objects):
+    git("config", "--remove-section", "filter.lfs")  # or `git status` would add objects and hooks
     with sides("m.toml") as (base, _):
         tree = model_of(base).parent
         assert (tree / "split.data").read_bytes() == clone_without_objects
         assert (tree / "samples/a.npz").read_text() == "sample"
         assert (tree / "weights.pt").read_text().startswith("version https://git-lfs")
     stored = [path.read_bytes() for path in Path(".git/lfs/objects").glob("*/*/*")]
-    assert clone_without_objects in stored and b"old" not in stored
+    assert stored == [clone_without_objects]
     assert not Path(".git/hooks").exists()
 
 
