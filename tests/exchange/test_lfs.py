@@ -22,11 +22,8 @@ def clone_without_objects(git, monkeypatch):
     remote = Path("remote").absolute().as_uri()
     monkeypatch.chdir("clone")
     git("lfs", "install", "--local"), git("remote", "add", "origin", remote)
-    write(
-        {
-            ".gitattributes": "*.onnx filter=lfs\n*.data filter=lfs\n*.pt filter=lfs\n*.npz filter=lfs"
-        }
-    )
+    suffixes = "onnx", "data", "pt", "npz"
+    write({".gitattributes": "\n".join(f"*.{suffix} filter=lfs" for suffix in suffixes)})
     models.mlp_with_external_data()
     write({"weights.pt": "old", "samples/a.npz": "sample", "plain.engine": "not in LFS"})
     write({"m.toml": "model = 'split.onnx'\ndata = 'samples'"})
@@ -48,6 +45,7 @@ def without_git_lfs(monkeypatch):
     monkeypatch.setenv("GIT_EXEC_PATH", str(folder))
 
 
+@pytest.mark.exhaustive
 def test_only_what_a_scenario_names_is_downloaded(git, clone_without_objects):
     git("config", "--remove-section", "filter.lfs")  # or `git status` would add objects and hooks
     with sides("m.toml") as (base, _):

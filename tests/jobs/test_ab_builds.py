@@ -74,6 +74,7 @@ def test_a_script_learns_its_side_from_git_and_from_variables(git, monkeypatch, 
     assert found == (f"base {commit} v1 /tools", f"head {commit} v1-dirty /tools")
 
 
+@pytest.mark.exhaustive
 def test_a_script_finds_its_sides_submodule_and_an_ignored_input(git):
     git("init", "../library"), write({"../library/name": "first", "weights.pt": "weights"})
     git("-C", "../library", "add", "-A"), git("-C", "../library", "commit", "-m", "first")
@@ -119,11 +120,12 @@ def test_a_model_from_an_earlier_build_is_refused(cli):
     assert (done.code, "head's build did not write model.onnx" in done.stderr) == (2, True)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("condition", "verdict", "reason"),
     [
         ("test $BACKBENCH_SIDE = base", "inconclusive", "the base's build did not make model.onnx"),
-        pytest.param("false", "unchanged", "identical", marks=pytest.mark.exhaustive),
+        ("false", "unchanged", "identical"),
     ],
 )
 def test_a_model_is_unchanged_only_if_both_sides_made_it(cli, condition, verdict, reason):
@@ -178,6 +180,7 @@ def test_heads_code_that_cannot_be_redirected_is_refused(packages, checkout):
         built(f'python -c "{read}" > model.onnx')
 
 
+@pytest.mark.exhaustive
 def test_a_python_that_is_out_of_reach_is_warned_of(monkeypatch, checkout):
     record = {"METADATA": "Name: net", "direct_url.json": f'{{"url": "{checkout.as_uri()}"}}'}
     write({f"../site/net-1.dist-info/{name}": text for name, text in record.items()})

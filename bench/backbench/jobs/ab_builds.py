@@ -100,7 +100,7 @@ def _advice_on_base(command: str, last_lines: list[str], tree: BaseTree) -> list
     output = "\n".join(last_lines).replace(str(tree.copy), str(tree.root))
     paths = [word.rstrip(":,.") for word in re.findall(r"\S*[./\\]\S+", output)]
     words = words_of(command) + [word for path in paths for word in words_of(path)]
-    added, ignored = [], []
+    added, ignored = list[str](), list[str]()
     for path in (Path(word).absolute() for word in words):
         if exists(path) and (old := tree.in_base(path)) and not old.exists():
             (added if tree.would_commit(path) else ignored).append(tree.name_of(path))
