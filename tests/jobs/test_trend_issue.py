@@ -43,16 +43,14 @@ def test_each_change_point_is_told_once_in_one_issue(tell, github_server, monkey
     assert "1 new change point, 1 for the worse" in first and "0909090909..1010101010" in first
     assert "```mermaid" in first and "/org/repo/actions/runs/42)" in first
     (issue,) = github_server.issues
-    issue["state"], issue["body"] = (
-        "closed",
-        issue["body"].replace("\n", "\r\n"),
-    )  # an edit does that
+    issue["state"] = "closed"
+    issue["body"] = issue["body"].replace("\n", "\r\n")  # as an edit in the browser does
     nights([13], 12)
     assert (tell(), issue["state"]) == ([], "closed")
 
     nights(range(14, 17), 10)
     (better,) = tell()
-    assert ("latency improved" in better, "latency regressed" in better) == (True, False)
+    assert re.findall(r"latency (\w+) \S+ on (\S+):", better) == [("improved", "2024-01-15")]
     assert issue["state"] == "closed"
     nights(range(17, 20), 12)
     (worse,) = tell()
