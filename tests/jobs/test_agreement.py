@@ -10,6 +10,7 @@ import chained_models
 import decoders
 import small_models as models
 from backbench.jobs.pair_rule import PairRule
+from backbench.measure import agreement
 from backbench.records.metrics import METRICS
 
 OFF = [f"--metric-threshold={name}=off" for name in {m.name for m in METRICS} - {"latency"}]
@@ -68,7 +69,7 @@ ZEROS = _to("float[8] y", "y = Sub(x, x)")
 RANDOM = _to("float[8] y, float[8] r", "y = Abs(x) r = RandomNormalLike(x)")
 LABELS = _to("int64[8] y", "y = {}<axis = 1, keepdims = 0>(x)", "float[8, 4] x").replace
 CASES = [
-    (ABS, _to("float[8] z", "z = Abs(x)"), "output 'y' is missing in head", ()),
+    (ABS, _to("float[8] z", "z = Abs(x)"), "output 'y' is missing in head", exhaustive),
     (ABS, _to("float[16] y", "y = Concat<axis = 0>(x, x)"), "has another shape", exhaustive),
     (ABS, _to("float[8] y", "y = Log(x)"), "head failed: output 'y' holds NaN", exhaustive),
     (_to("float[8] y", "y = Log(x)"), ABS, "base failed: output 'y' holds NaN", exhaustive),
@@ -152,3 +153,19 @@ def test_commands_without_both_sides_outputs_refuse_the_flag(cli):
     stored = cli("compare", "r1", "r2", "--min-agreement=0.99")
     assert (stored.code, "run records hold no outputs" in stored.stderr) == (2, True)
     assert "no base or head" in cli("ab", "--calibrate", "--min-agreement=0.99").stderr
+
+
+@pytest.mark.parametrize(
+    ("head", "base", "said"),
+    [
+        ([1, np.nan], [1, 2], "holds NaN in head"),
+        ([1, 2], [1, np.nan], "holds NaN in base"),
+        ([np.inf, 0.1], [10, 0.1], "has other infinities in head"),
+        ([1, -np.inf], [1, -np.inf], None),
+    ],
+)
+def test_values_that_have_no_cosine_are_found_even_where_no_reference_has_seen_them(
+    head, base, said
+):
+    outputs = agreement._Outputs("sample 2", {"y": np.array(head)}, {"y": np.array(base)})
+    assert agreement._not_finite(outputs, ["y"]).get("y") == said
