@@ -73,7 +73,8 @@ def places_of_facts(case: Series, track: Track) -> Iterator[tuple[int, FactRow]]
 
 def axis_span(*logs: Values | list[float]) -> tuple[float, float]:
     """Return the middle and half the length of an axis that holds these logarithms."""
-    low, high = float(np.min(logs)), float(np.max(logs))
+    every = np.concatenate(logs)
+    low, high = float(every.min()), float(every.max())
     return (low + high) / 2, max(high - low, _LEAST_SPAN) * 0.55
 
 
