@@ -79,3 +79,13 @@ def test_actionlint_accepts_an_actions_steps(path):
     YAML().dump({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"a": job}}, Path("a.yml"))
     done = subprocess.run(["actionlint", "a.yml"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="needs actionlint")
+def test_the_guides_workflow_fits_the_nightly_workflow():
+    guide = (ROOT / "docs/guides/run-nightly.md").read_text("utf-8")
+    (text,) = re.findall(r"^```yaml.*?\n(.*?)^```", guide, re.M | re.S)
+    Path("a.yml").write_text(text)
+    assert set(load("a.yml")["jobs"]["nightly"]["with"]) <= set(declared_inputs(NIGHTLY))
+    done = subprocess.run(["actionlint", "a.yml"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")

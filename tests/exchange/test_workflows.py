@@ -103,6 +103,7 @@ def test_private_lfs_models_are_compared_and_no_token_stays(runner, git, push):
     assert "newly failed" in runner.summary.read_text()
 
 
+@pytest.mark.exhaustive
 def test_only_the_way_to_the_merge_base_is_fetched(runner, git, push):
     without_backbench(runner)
     old, _ = push("main"), push("main")
