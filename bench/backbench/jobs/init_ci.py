@@ -155,11 +155,11 @@ def _models_of(names: list[str]) -> list[str]:
     models = []
     for loaded in loading.find(names, None, Path(), installed()) if names else []:
         scenario = loaded.scenario
-        for table in (scenario, *scenario.variant.values(), *scenario.stage):
-            if table.model and _is_local(table.model):
-                models.append(str(_from_here(loaded.folder / Path(table.model).expanduser())))
-            elif table.model:
-                models.append(table.model)
+        variants = (variant.model for variant in scenario.variant.values())
+        stages = (stage.model for stage in scenario.stage)
+        for model in filter(None, (scenario.model, *variants, *stages)):
+            path = loaded.folder / Path(model).expanduser()
+            models.append(str(_from_here(path)) if _is_local(model) else model)
     return models
 
 
