@@ -32,7 +32,7 @@ def test_every_format_is_written_and_users_text_stays_text():
         assert "<script>alert" not in document and "<img src=x" not in document
         assert printable(name) in html.unescape(document)
     assert (page.count("<table"), rendered.count("<table")) == (5, 4)
-    assert re.findall(r'src="([^",]*)', page) == ["data:image/svg+xml;base64"] * 3
+    assert re.findall(r'src="([^",]*)', page) == ["data:image/svg+xml;base64"] * 4
     for source in re.findall(r'src="([^"]*)', rendered):
         assert Path("out", source).read_bytes().startswith(b"\x89PNG")
     with Path("out/cases.csv").open(encoding="utf-8", newline="") as file:

@@ -23,6 +23,10 @@ class Answer:
     accuracy: str = ""
     memory: str = ""
     notes: list[str]
+    on_others: list[str] = field(default_factory=list)
+    """Those of the notes that only say how other cases fared."""
+    row: Row | None = None
+    """The recommended case."""
     has_task: bool = False
     task: list[str] = field(default_factory=list)
     """The lines on the recommended case's task, which come before all else."""
@@ -79,15 +83,19 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
         proven = all(speedup(best.record, rival.record).ratio.lo is not None for rival in close)
         lead = "Within noise of" if proven else "Too few processes to tell it from"
         notes.append(f"{lead} {listing(rival.label for rival in close)}.")
+    on_others = []
     if floats and floats[0] not in close and (gain is None or gain.baseline != floats[0].row):
         lead = speedup_text(speedup(best.record, floats[0].record))
-        notes.append(f"{lead} as fast as {floats[0].label}.")
-    notes += _passed_over([c for c in measured if c.latency_ms < best.latency_ms], ranking)
+        on_others.append(f"{lead} as fast as {floats[0].label}.")
+    on_others += _passed_over([c for c in measured if c.latency_ms < best.latency_ms], ranking)
     limit_ms = ranking.constraints.max_latency_ms
     if limit_ms and (best.row.latency_hi_ms or 0) > limit_ms:
         notes.append(f"Its interval reaches past {limit_ms:,g} ms.")
     what = "No whole pipeline" if best.record.stages else "Nothing"
-    notes += _of_estimates(estimated) if measured else [f"{what} was measured at this shape."]
+    if measured:
+        on_others += _of_estimates(estimated)
+    else:
+        notes.append(f"{what} was measured at this shape.")
     return Answer(
         scenario=scenario,
         shape=ranking.shape,
@@ -97,7 +105,9 @@ def answer(scenario: str, ranking: Ranking) -> Answer:
         baseline=_baseline_name(gain.baseline if gain else best.row),
         accuracy=_accuracy(best.row),
         memory=_memory(best.row, gain.baseline if gain else None),
-        notes=notes,
+        notes=notes + on_others,
+        on_others=on_others,
+        row=best.row,
         has_task=has_task,
         task=task_answers.lead(best.row),
         changed=changed_samples.in_question(

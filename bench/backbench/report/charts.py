@@ -17,11 +17,12 @@ from backbench.records.row import Row, caveats
 from backbench.report import (
     arrivals,
     arrivals_chart,
+    choice_chart,
     generation,
     generation_chart,
     pipeline_charts,
-    task_chart,
 )
+from backbench.report.choices import Choice
 from backbench.report.drawing import (
     GREY,
     LINES,
@@ -39,6 +40,7 @@ from backbench.wording import listing, number, short
 NAMES = (
     "precisions",
     "shapes",
+    "answer",  # speed against quality, and the same at other shapes
     "accuracy",
     "throughput",
     "arrivals",
@@ -46,9 +48,21 @@ NAMES = (
     *pipeline_charts.NAMES,
 )
 _PANELS = 3
-_LEAST_ERROR = 1e-8
 _MOST_TICKS = 12
 _MOST_LABELLED = 24
+
+
+def of_choices(choices: list[Choice], name: str) -> list[Chart]:
+    """Draw speed against quality. A caption states the answer, for those who can't see it."""
+    return [
+        render_chart(
+            f"Speed against quality. {choice.title}",
+            choice_chart.draw,
+            choice,
+            png_name=name if nth == 1 else f"{name}-{nth}",
+        )
+        for nth, choice in enumerate(choices, start=1)
+    ]
 
 
 def draw(results: ModelResults) -> list[Chart]:
@@ -66,10 +80,6 @@ def draw(results: ModelResults) -> list[Chart]:
         ]
         if len(rankings) > 1:
             wanted.append(("shapes", "Latency and peak memory against shape", _shapes, cases))
-        if task_chart.has_gate(rankings):
-            wanted.append(("accuracy", task_chart.CAPTION, task_chart.draw, rankings))
-        elif len(judged := cases.dropna(subset="cosine")) > 1:
-            wanted.append(("accuracy", "Speed against accuracy", _accuracy, judged))
         for name, caption, plot, some in wanted:
             found.append(render_chart(caption + tail, plot, some, png_name=name + suffix))
     found += pipeline_charts.draw(results.rankings)
@@ -153,11 +163,12 @@ def _precisions(figure: Figure, cases: pd.DataFrame) -> None:
         for row, bar, case in zip(rows, bars, panel.to_dict("records"), strict=True):
             text = f"  {'≥ ' if case['estimated'] else ''}{number(case['latency_ms'])} ms"
             text += f", {case['gain']:.2f}×" if pd.notna(case["gain"]) else ""
+            if case["estimated"]:
+                bar.set(facecolor="white", edgecolor=case["colour"], linestyle=":", linewidth=1.5)
+                text += " (estimated)"
             if case["status"] != "ok":
                 bar.set(facecolor="white", edgecolor=case["colour"], hatch="////")
                 text += ", misses the gate"
-            if case["estimated"]:
-                bar.set(facecolor="white", edgecolor=case["colour"], linestyle=":", linewidth=1.5)
             text += ", use this" if case["best"] else ""
             weight = "bold" if case["best"] else "normal"
             slant = "italic" if case["estimated"] else "normal"
@@ -196,10 +207,11 @@ def _shapes(figure: Figure, cases: pd.DataFrame) -> None:
         else:
             labels = [textwrap.fill(short(shape, 48), 24) for shape in shapes["shape"]]
             axes.set_xticks(shapes["x"], labels, rotation=30, ha="right")
-    latency.set(yscale="log", ylabel="latency, ms")
+    estimates = "; ▶ is an estimate" if any(cases["estimated"]) else ""
+    latency.set(yscale="log", ylabel=f"latency, ms{estimates}")
     latency.set_title(textwrap.fill(f"Latency ({_whisker_note(cases)})", 56), loc="left")
     label_log(latency.yaxis)
-    memory.set(ylabel="MiB", ylim=(0, None))
+    memory.set(ylabel=f"MiB{estimates}", ylim=(0, None))
     title = "Peak memory, loading included"
     title += ", or estimated device memory" if any(cases["estimated"]) else ""
     memory.set_title(textwrap.fill(title, 44), loc="left")
@@ -207,47 +219,14 @@ def _shapes(figure: Figure, cases: pd.DataFrame) -> None:
     _legend(figure, cases)
 
 
-def _accuracy(figure: Figure, cases: pd.DataFrame) -> None:
-    panels = _panels(cases)
-    figure.set_figheight(3.9)
-    grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)
-    for axes, panel in zip(grid[0], panels, strict=True):
-        for _, case in panel.groupby("label"):
-            error = (1 - case["cosine"]).clip(lower=_LEAST_ERROR)
-            shade, marker = case.iloc[0][["colour", "marker"]]
-            axes.errorbar(case["latency_ms"], error, xerr=_whiskers(case), color=shade, linewidth=1)
-            axes.scatter(case["latency_ms"], error, marker=marker, **_fill(case))
-        _draw_gates(axes, panel)
-        axes.set(yscale="log", xlabel="latency, ms", xlim=(0, 1.08 * panel["high_ms"].max()))
-        axes.set_title(short(panel["shape"].iloc[0], 100 // len(panels)), loc="left")
-        axes.xaxis.set_major_formatter(plain)
-        axes.xaxis.set_major_locator(ticker.MaxNLocator(12 // len(panels), steps=[1, 2, 5, 10]))
-    nines = range(9)
-    labels = ["0", *(f"0.{'9' * n}" for n in nines[1:-1]), "8 nines or more"]
-    grid[0, 0].set_yticks([10.0**-n for n in nines], labels)
-    grid[0, 0].yaxis.set_minor_locator(ticker.NullLocator())
-    title = f"cosine to {cases['baseline'].max()}\n(up and left is better)"
-    grid[0, 0].set(ylim=(2.5, _LEAST_ERROR / 3), ylabel=title)
-    _legend(figure, cases)
-
-
-def _draw_gates(axes: Axes, cases: pd.DataFrame) -> None:
-    gates = cases.groupby("min_cosine")["precision"].unique()
-    for gate, precisions in gates.items():
-        level = max(1 - float(str(gate)), _LEAST_ERROR)
-        axes.axhline(level, color=GREY, linewidth=0.8, linestyle="--")
-        text = "gate" if len(gates) == 1 else f"gate for {', '.join(precisions)}"
-        axes.text(0.01, level, text, transform=axes.get_yaxis_transform(), va="bottom", color=GREY)
-
-
 def _throughput(figure: Figure, ranking: ThroughputRanking) -> None:
     axes, rows = figure.subplots(), ranking.rows
-    markers = dict(zip(sorted({row.target for row in rows}), itertools.cycle("osD^vP")))
+    markers = dict(zip(sorted(set(map(_marked_target, rows))), itertools.cycle("osD^vP")))
     for row in rows:
         rate, colour = row.throughput_per_s or 0, colour_of(row.precision)
         ends = row.throughput_lo_per_s, row.throughput_hi_per_s
         reach = [[abs(rate - (end or rate))] for end in ends]
-        face, marker = colour if row.status == "ok" else "white", markers[row.target]
+        face, marker = colour if row.status == "ok" else "white", markers[_marked_target(row)]
         axes.errorbar(row.tail_ms, rate, reach, color=colour, mfc=face, marker=marker, lw=1)
     if len(rows) <= _MOST_LABELLED:
         _label_points(axes, rows)
@@ -267,6 +246,10 @@ def _throughput(figure: Figure, ranking: ThroughputRanking) -> None:
     label_log(axes.xaxis)
     axes.yaxis.set_major_formatter(plain)
     figure.legend(handles=handles, loc="outside right upper")
+
+
+def _marked_target(row: Row) -> str:
+    return row.target + caveats(row.timing, row.device_kind)
 
 
 def _label_points(axes: Axes, rows: list[Row]) -> None:

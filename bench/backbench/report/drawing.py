@@ -18,7 +18,7 @@ from backbench.backends.catalog import installed
 from backbench.wording import short
 
 _WIDTH_IN = 10
-GREY = "#555555"
+INK, GREY, GOOD, RED = "#222222", "#555555", "#0b6b3a", "#b3261e"
 MARKERS = "osD^vP*Xhp"
 LINES = ("-", "--", "-.")
 _STYLE: Any = {
@@ -33,11 +33,13 @@ _STYLE: Any = {
     "legend.frameon": False,
     "svg.hashsalt": "",
 }
-# On a dark page the neutral colours are swapped. A precision's stays as it is.
+# On a dark page the neutral colours, green and red are swapped. A precision's stays as it is.
 _DARK = {
     "000000": "e4e4e4",
     "222222": "dddddd",
     "555555": "aaaaaa",
+    "0b6b3a": "6fd39b",
+    "b3261e": "ff8a80",
     "e6e6e6": "383838",
     "ffffff": "17191c",
 }

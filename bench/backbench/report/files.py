@@ -23,6 +23,7 @@ from backbench.report import (
     arrivals,
     changed_samples,
     charts,
+    choices,
     content,
     generation,
     overview_tables,
@@ -30,6 +31,7 @@ from backbench.report import (
     profile_charts,
     profiles,
     tables,
+    what_to_use,
 )
 from backbench.report.drawing import Chart, colour_of, render_chart
 from backbench.report.rendering import render
@@ -52,6 +54,9 @@ class _Part:
         self.tables[1:1] = generation.tables(results)
         self.footnotes = content.footnotes(results)
         is_drawn = number <= _MOST_CHARTED
+        leading, others = choices.of_model(results) if is_drawn else ([], [])
+        self.leading = charts.of_choices(leading, "answer")
+        self.other_shapes = charts.of_choices(others, "accuracy")
         self.charts = charts.draw(results) if is_drawn else []
         self.changed = changed_samples.sections(results, f"{number}-{_SAMPLE}")
         sections = enumerate(content.backend_sections(results), start=1)
@@ -68,13 +73,15 @@ def write(report: content.Report, folder: Path, results: Path | None = None) -> 
     parts = _parts(report, list(dict.fromkeys(folders)))
     _remove_earlier_files(folder)
     for part in parts:
-        for chart in (*part.charts, *(chart for _, chart in part.sections if chart)):
+        of_sections = (chart for _, chart in part.sections if chart)
+        for chart in (*part.leading, *part.other_shapes, *part.charts, *of_sections):
             (folder / "charts" / f"{part.number}-{chart.name}.png").write_bytes(chart.png)
         for picture in (picture for section in part.changed for picture in section.pictures):
             (folder / "charts" / picture.file).write_bytes(picture.png)
     machines = overview_tables.side_by_side(report.models)
     every_case = overview_tables.every_case(report.all_models)
     values = {"report": report, "parts": parts, "machines": machines, "every_case": every_case}
+    values["summary"] = what_to_use.Summary(report)
     values["changed_title"] = changed_samples.TITLE
     for name in "report.md", "index.html":
         write_text(folder / name, render(name, most_charted=_MOST_CHARTED, **values))

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from backbench.analysis.rankings import RankedCase
 from backbench.grouping import group_by
 from backbench.records.metrics import FIRST_TOKEN, KV_CACHE, PER_TOKEN, Metric
-from backbench.records.row import Row
+from backbench.records.row import Row, caveats
 from backbench.report.drawing import LINES, MARKERS, colour_of, legend_keys, plain
 from backbench.wording import count, is_too_wide
 
@@ -38,15 +38,17 @@ def draw(figure: Figure, cases: list[RankedCase]) -> None:
     metrics = [one for one in _PANELS if any(one.value(case.row) for case in cases)]
     lengths = sorted({case.row.prompt_tokens or 1 for case in cases})
     span = max(lengths[-1] / lengths[0], 2)
-    targets = sorted({case.target for case in cases})
+    targets = sorted(set(map(_target, cases)))
     markers = dict(zip(targets, itertools.cycle(MARKERS)))
     lines = dict(zip(targets, itertools.cycle(LINES)))
+    for case in (case for case in cases if case.row.is_estimated):
+        markers[_target(case)], lines[_target(case)] = ">", ":"  # the marker says "at least"
     series = list(group_by(cases, lambda case: case.label).values())
     grid = figure.subplots(1, len(metrics), squeeze=False)[0]
     for axes, metric in zip(grid, metrics, strict=True):
         for at, own in enumerate(series):
             shift = span ** (_SPREAD * ((at + 0.5) / len(series) - 0.5))
-            style = {"marker": markers[own[0].target], "ls": lines[own[0].target]}
+            style = {"marker": markers[_target(own[0])], "ls": lines[_target(own[0])]}
             _draw_series(axes, metric, [case.row for case in own], shift, style)
         axes.set_title(_PANELS[metric], loc="left")
         axes.set(xscale="log", xlabel="tokens in the prompt", ylabel=metric.unit)
@@ -60,6 +62,10 @@ def draw(figure: Figure, cases: list[RankedCase]) -> None:
     keys = legend_keys(precisions, markers, any(case.row.status != "ok" for case in cases))
     figure.set_figheight(max(3.5, 0.5 + 0.2 * len(keys)))
     figure.legend(handles=keys, loc="outside right upper")
+
+
+def _target(case: RankedCase) -> str:
+    return case.target + caveats(case.row.timing)
 
 
 def _draw_series(

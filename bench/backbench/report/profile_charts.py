@@ -1,11 +1,13 @@
 """A profile's charts."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from backbench.analysis import layer_errors, operator_totals
 from backbench.records.profiles import Errors, Footprint, Op, OperatorProfile, Roof
@@ -61,10 +63,14 @@ def _kind(op: Op) -> str:
 def _overview(figure: Figure, profiles: Sequence[OperatorProfile]) -> None:
     figure.set_figheight(1.2 + 0.3 * len(profiles))
     axes, rows, starts = figure.subplots(), range(len(profiles)), np.zeros(len(profiles))
+    keys, are_estimated = [], [profile.timing == "estimated" for profile in profiles]
     for kind, colour in _KINDS.items():
         widths = np.array([sum(op.time_ms for op in p.ops if _kind(op) == kind) for p in profiles])
         if widths.any():
-            axes.barh(rows, widths, 0.7, left=starts, color=colour, label=kind)
+            bars = axes.barh(rows, widths, 0.7, left=starts, color=colour)
+            keys.append(Patch(color=colour, label=kind))
+            for bar in itertools.compress(bars, are_estimated):
+                bar.set(hatch="////", edgecolor=GREY, linewidth=0)
         starts = starts + widths
     for row, profile in enumerate(profiles):
         text = f"  {number(profile.total_ms)} ms{caveats(profile.timing)}"
@@ -72,7 +78,9 @@ def _overview(figure: Figure, profiles: Sequence[OperatorProfile]) -> None:
     axes.set_yticks(rows, [short(profile.label, 60) for profile in profiles])
     axes.set(xlim=(0, 1.3 * starts.max() or 1), ylim=(len(profiles) - 0.4, -0.6), xlabel="ms")
     axes.yaxis.grid(False)
-    figure.legend(loc="outside upper right", ncols=6)
+    if any(are_estimated):
+        keys.append(Patch(facecolor="white", edgecolor=GREY, hatch="////", label="estimated"))
+    figure.legend(handles=keys, loc="outside upper right", ncols=7)
 
 
 def _roofline(figure: Figure, precision: str, roof: Roof, ops: list[Op]) -> None:

@@ -72,6 +72,12 @@ def is_under_load(search: Search) -> bool:
     return bool(search.winner.screened_as)
 
 
+def screened_tokens(search: Search) -> int | None:
+    """Count the tokens that a generation's candidates were timed on, if not the real number."""
+    fewer = {one.case.row.new_tokens for one in search.tried} - {search.winner.case.row.new_tokens}
+    return min(filter(None, fewer), default=None)
+
+
 def figure_name(search: Search) -> str:
     """Name the figure that the finalists' speed-ups are of."""
     return _FIGURES[search.speedup_of][0]
@@ -178,9 +184,8 @@ class Tables:
         title = "All that was tried (provisional: one process, and the search's own samples)"
         if is_under_load(self.search):
             title += ", timed in single calls"
-        real = self.search.winner.case.row.new_tokens
-        if fewer := {one.case.row.new_tokens for one in self.search.tried} - {real, None}:
-            title += f", with speed-ups estimated from {min(filter(None, fewer))} new tokens"
+        if tokens := screened_tokens(self.search):
+            title += f", with speed-ups estimated from {tokens} new tokens"
         return Table(title, columns, self.search.tried, _row_style, is_open=True)
 
     @property

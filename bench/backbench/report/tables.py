@@ -103,7 +103,9 @@ def setting_text(row: Row) -> str:
 def _sampling(row: Row) -> str:
     if row.is_estimated:
         return "none: estimated"
-    return f"{row.samples} in {row.processes} ({row.stop_reason or 'imported'})"
+    return (
+        f"{row.samples or UNKNOWN} in {row.processes or UNKNOWN} ({row.stop_reason or 'imported'})"
+    )
 
 
 def _tail(row: Row) -> str:
