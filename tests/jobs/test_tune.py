@@ -43,4 +43,5 @@ def test_tune_is_judged_on_samples_that_it_never_saw(cli, monkeypatch):
     np.savez("data/loud.npz", x=9 * normal(8, 32), attention_mask=np.ones((1, 8), np.float32))
     done = cli("tune", scenario, "-o", "q.json")
     assert done.code == 1
-    assert "passes on the 24 calibration samples, but not on the others" in done.stdout
+    said = " ".join(done.stdout.split())
+    assert "passes on the 24 calibration samples, but not on the others" in said

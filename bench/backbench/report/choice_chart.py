@@ -43,6 +43,8 @@ class _Heights:
     scale: Scale
     gates: dict[float, list[Row]]
     has_strip: bool
+    are_all_gated: bool
+    """Whether every case on the scale has a gate on it, so that none can pass below them all."""
 
     def of(self, row: Row) -> float:
         value = self.quality.of(row)
@@ -87,7 +89,9 @@ def _heights(rows: list[Row]) -> _Heights:
     quality = quality_axes.of_cases(rows)
     scale, by_gate = quality.scale(rows), group_by(rows, quality.gate_of)
     gates = {scale.height(gate): some for gate, some in by_gate.items() if gate is not None}
-    return _Heights(quality, scale, gates, any(quality.of(row) is None for row in rows))
+    has_strip = any(quality.of(row) is None for row in rows)
+    are_all_gated = all(quality.of(row) is None for row in by_gate.get(None, []))
+    return _Heights(quality, scale, gates, has_strip, are_all_gated)
 
 
 def _draw_speed_axis(
@@ -133,7 +137,7 @@ def _draw_quality_axis(axes: Axes, heights: _Heights, is_first: bool) -> list[Li
         axes.set_ylabel(f"{heights.quality.title}\n({remarks})", size=10)
     for height in heights.gates:
         lines.append(axes.axhline(height, color=RED, lw=1.2, ls=(0, (5, 3))))
-    if heights.gates:  # below the loosest gate, every case misses
+    if heights.gates and heights.are_all_gated:
         axes.axhspan(_BOTTOM, min(heights.gates), color=RED, alpha=0.06, lw=0)
     return lines
 

@@ -28,7 +28,7 @@ def wrapped(text: str, width: int, first: str = "", rest: str = "") -> list[str]
 
     `first` starts the first line, and `rest` each further one.
     """
-    room, pieces = _room(width, first, rest), []
+    room, pieces = _room(width, first, rest), list[str]()
     for word in _WORD.findall(text):
         pieces += [word] if _TO_COPY.search(word) else _pieces(word, room)
     return _filled(pieces, width, first, rest)

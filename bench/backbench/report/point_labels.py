@@ -55,10 +55,10 @@ def place(axes: Axes, labels: Sequence[Label], lines: Sequence[Line2D], font_pt:
     The figure's layout must be final. The lines are horizontal or vertical.
     """
     pt = axes.figure.dpi / 72
-    frame = axes.bbox.extents / pt
+    frame = np.array(axes.bbox.extents) / pt
     centres = axes.transData.transform(np.reshape([(one.x, one.y) for one in labels], (-1, 2))) / pt
     markers = _boxes(centres, np.reshape([label.radius_pt for label in labels], (-1, 1)))
-    extents = (line.get_window_extent().padded(pt).extents / pt for line in lines)
+    extents = (np.array(line.get_window_extent().padded(pt).extents) / pt for line in lines)
     taken, placed = np.vstack([markers, *extents]), np.empty((0, 4))
     for at, label in enumerate(labels):
         if not label.text:
@@ -137,4 +137,4 @@ def _boxes(centres: _Array, half_size: _Array | float) -> _Array:
 def _overlapping(boxes: _Array, others: _Array) -> int:
     """Count the boxes that overlap any of the others."""
     meet = (boxes[:, None, :2] < others[:, 2:]) & (boxes[:, None, 2:] > others[:, :2])
-    return int(meet.all(axis=2).any(axis=1).sum())
+    return int(np.count_nonzero(np.any(np.all(meet, axis=2), axis=1)))

@@ -22,6 +22,8 @@ _NARROWEST_TEXT = 24
 """Text is wrapped to less than this only when nothing else makes room."""
 _LONGEST_TITLE_WORD = 20
 _MOST_LIFTED = 4
+_COST_OF_LIFTING = 1.15
+"""A plain grid is easier to read, so it may take this many times the lines of another layout."""
 _NARROWEST_LIFTED = 18
 """A column of shorter texts, such as verdicts, always stays among the others."""
 
@@ -97,7 +99,7 @@ def lay_out(columns: Sequence[Column[_T]], items: Iterable[_T], width: int) -> L
     fitting = [layout for layout in (plain, *lifted) if layout]
     if not fitting:
         return _listed(every, len(rows), width)
-    return min(fitting, key=lambda layout: len(layout.lines))
+    return min(fitting, key=lambda one: len(one.lines) * (1 if one is plain else _COST_OF_LIFTING))
 
 
 def _halves(cell: str) -> list[str]:

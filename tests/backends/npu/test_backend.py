@@ -82,7 +82,7 @@ def test_the_report_points_at_the_mask_and_never_prefers_an_estimate(cli, monkey
         done.stdout,
         *(Path("out", name).read_text() for name in ("index.html", "report.md")),
     ):
-        text = text.replace("\\_", "_")
+        text = " ".join(text.replace("\\_", "_").split())
         assert "/offsets, which follows from attention_mask alone, stretches the range" in text
         assert "In float, with no integer kernel: 1 CumSum (/summed)" in text
         assert "No node matches 1 name in the config" in text

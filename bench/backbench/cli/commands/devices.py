@@ -15,15 +15,17 @@ if TYPE_CHECKING:
     from backbench.records.conformance import Conformance, Device
 
 _VERDICTS = {True: "pass", False: "FAIL", None: "n/a "}
+
+
+def _description(device: "Device") -> str:
+    text = device.reason or f"{device.name} (version {device.runtime_version})"
+    return f"{text}; precisions: {' '.join(device.precisions)}" if device.precisions else text
+
+
 _COLUMNS: tuple[Column["Device"], ...] = (
     Column("target", lambda device: device.target, numeric=False),
     Column("usable", lambda device: "yes" if device.usable else "no", numeric=False),
-    Column("precisions", lambda device: " ".join(device.precisions or []), numeric=False),
-    Column(
-        "device, or why not",
-        lambda device: device.reason or f"{device.name} (version {device.runtime_version})",
-        numeric=False,
-    ),
+    Column("device, or why not", _description, numeric=False),
 )
 
 

@@ -7,7 +7,7 @@ import typer
 
 from backbench.cli import flags
 from backbench.cli.flags import argument, option, switch
-from backbench.cli.output import print_result
+from backbench.cli.output import paragraph, print_result
 from backbench.errors import BackbenchError
 from backbench.files import require_writable
 from backbench.wording import printable
@@ -85,7 +85,8 @@ def init(
 
         setup = set_up(file, Draft(inputs or [], model, output), action, build, overwrite, _say)
         wrote = [f"Wrote {path}" for path in setup.written] or ["The workflows are up to date."]
-        print_result(as_json, asdict(setup) | {"complete": not setup.todo}, wrote + setup.todo)
+        todo = [line for step in setup.todo for line in paragraph(step)]
+        print_result(as_json, asdict(setup) | {"complete": not setup.todo}, wrote + todo)
     elif action or build or overwrite:
         raise BackbenchError("--action, --build and --overwrite are for the workflows of --ci")
     elif not file:
