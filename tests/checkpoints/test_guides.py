@@ -12,11 +12,9 @@ from manual import guide_format, guides
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("page", sorted(guides.GUIDES.glob("*.md")), ids=lambda page: page.stem)
 def test_a_guide_works_as_it_is_written(page, tmp_path):
-    text = page.read_text("utf-8")
+    text, run = page.read_text("utf-8"), guides.in_environment(Path(sys.executable).parent)
     try:
-        new, pictures = guides.follow(
-            text, tmp_path, guides.in_environment(Path(sys.executable).parent)
-        )
+        new, pictures = guides.follow(text, tmp_path, run)
     except guide_format.GuideError as error:
         if "can't be reached" not in str(error):
             raise

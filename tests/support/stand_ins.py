@@ -53,7 +53,8 @@ def cheap(words):
 
 
 def smaller(text):
-    """Swap the built-in models in a file that a guide shows."""
+    """Swap the built-in models in a file that a guide shows, and shrink its pictures."""
+    text = text.replace("side = 16", "side = 4")
     return re.sub(r'(?<=")builtin:[^"]+', lambda found: MODELS.get(found[0], found[0]), text)
 
 
