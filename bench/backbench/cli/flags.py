@@ -127,7 +127,7 @@ def gate(metavar: str, most: float, verb: str = "Recommend") -> Any:
     return option(metavar, text, min=-most, max=most, callback=_not_nan)
 
 
-_LIST = "It replaces the scenario's. Repeatable, or separated by commas."
+_LIST = "Repeat it, or separate several by commas, to use these in place of the scenario's."
 _mib = _amount({"MiB": 1, "GiB": 1024, "MB": 1e6 / 2**20, "GB": 1e9 / 2**20})
 milliseconds = _amount({"ms": 1, "s": 1000, "us": 0.001, "µs": 0.001})
 
@@ -185,8 +185,8 @@ def _with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 @dataclass(frozen=True, kw_only=True)
 class SelectionFlags:
-    targets: Texts = option("TARGET", f"Run here, such as openvino:cpu. {_LIST}", "--target", "-t")
-    precisions: Texts = option("PRECISION", f"Use this, such as int8. {_LIST}", "--precision", "-p")
+    targets: Texts = option("TARGET", f"Such as openvino:cpu. {_LIST}", "--target", "-t")
+    precisions: Texts = option("PRECISION", f"Such as fp32 or int8. {_LIST}", "--precision", "-p")
     dims: Texts = option("NAME=N", "A dimension's size. Repeatable.", "--dim")
     shapes: Texts = option("INPUT=1x3x224x224", "An input's shape. Repeatable.", "--shape")
     prompt_tokens: Texts = option("N", "Generate from a prompt of this length. Repeatable.")
