@@ -117,6 +117,7 @@ def undescribed(document: Any, table: Table, path: str = "") -> Iterator[str]:
 def _stored(cls: type) -> dict[str, Any]:
     if issubclass(cls, BaseModel):
         return {name: f.annotation for name, f in cls.model_fields.items() if not f.exclude}
+    assert dataclasses.is_dataclass(cls)
     hints = get_type_hints(cls)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
 

@@ -87,13 +87,8 @@ def test_every_command_parses(cli):
     assert cli("run", "--no-such-flag", "--help").code == 2
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        pytest.param(page, marks=[] if page == "README.md" else pytest.mark.exhaustive)
-        for page in filter(commands, PAGES)
-    ],
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)))
 def test_the_commands_for_the_readers_own_files_run(page, project, backbench):
     for line in commands(page):
         if not any(sign in line for sign in ELSEWHERE):

@@ -1,4 +1,4 @@
-"""Builds the case table as a pandas DataFrame. docs/reference/results.md describes its columns."""
+"""Builds the case table as a pandas DataFrame. docs/reference/fields.md describes its columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple

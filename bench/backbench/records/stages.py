@@ -9,7 +9,7 @@ HAND_OVERS = "hand-overs"
 
 
 class Stage(Record):
-    """One stage of one case. docs/reference/results.md explains the fields."""
+    """One stage of one case. docs/reference/json.md explains the fields."""
 
     stage: str
     """The stage's name."""

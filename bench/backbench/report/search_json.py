@@ -1,4 +1,4 @@
-"""A search's result as JSON. docs/reference/results.md describes its fields."""
+"""A search's result as JSON. docs/reference/json.md describes its fields."""
 
 from pathlib import Path
 from typing import Any
