@@ -58,11 +58,17 @@ def test_the_base_is_the_merge_base_and_the_checkout_is_untouched(cli, git, repo
     assert {(found["verdict"], found["ratio"]) for found in shared} == {("inconclusive", None)}
 
 
-def test_a_model_that_the_base_lacks_is_added(cli, repository):
-    done = cli("ab", models.mlp("fresh.onnx"), "model.onnx", "--base-ref", "main", *BRIEF)
+def test_a_model_that_the_base_lacks_is_added_only_once_git_holds_it(cli, git, repository):
+    arguments = "ab", models.mlp("fresh.onnx"), "model.onnx", "--base-ref", "main", *BRIEF
+    found = cli(*arguments).json
+    assert (found["verdict"], found["added"]) == ("inconclusive", [])
+    reasons = {row["reason"] for row in found["comparisons"] if row["scenario"] == "fresh"}
+    assert {reason.split(",")[0] for reason in reasons} == {"git doesn't hold fresh.onnx"}
+    git("add", "fresh.onnx")
+    done = cli(*arguments)
     assert done.json["added"] == ["fresh/onnxruntime:cpu/fp32/x=1x8x64"]
     assert {found["scenario"] for found in done.json["comparisons"]} == {"model"}
-    assert "git doesn't hold fresh.onnx" in done.stderr
+    assert (done.json["verdict"], done.json["warnings"]) == ("unchanged", [])
 
 
 def stop_reasons(outcome):

@@ -83,6 +83,24 @@ def test_a_built_in_model_stays_unchanged(cli, git):
     assert done.json["verdict"] == "unchanged"
 
 
+@pytest.mark.parametrize(
+    ("named", "staged", "is_added"),
+    [
+        ("new.toml", [], False),
+        ("new.toml", ["new.toml"], True),
+        ("new.toml", ["new/model.onnx"], True),
+        ("new", ["new/config.json"], False),
+        ("new", ["new/model.onnx"], True),
+    ],
+)
+def test_what_a_script_may_have_written_does_not_count_as_added(git, named, staged, is_added):
+    git("add", "-A"), git("commit", "-m", "base")
+    write({"new.toml": "model = 'new/model.onnx'", "new/config.json": "{}", "new/model.onnx": ""})
+    git("add", "--", *staged)
+    with sides(named) as (base, _):
+        assert len(base.scenarios) == (0 if is_added else 1)
+
+
 def test_the_bases_graph_is_never_joined_to_heads_weights(git):
     write({"ir.xml": "old", "ir.bin": "weights"})
     git("add", "-A"), git("commit", "-m", "base"), write({"ir.xml": "new"})

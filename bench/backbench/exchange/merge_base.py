@@ -19,7 +19,7 @@ from backbench.records.schema import Selection
 from backbench.scenario import loading, overrides
 from backbench.scenario.loading import LoadedScenario
 
-MODEL_KEYS = ("model", "own_model")
+_MODEL_KEYS = ("model", "own_model")
 
 
 def find(ref: str) -> tuple[Path, str]:
@@ -43,6 +43,19 @@ def matches(argument: str, folder: Path = Path()) -> list[str]:
     if sources.is_builtin(argument) or sources.is_on_hub(argument) or Path(argument).exists():
         return []
     return sorted(glob.glob(argument, root_dir=folder, recursive=True))  # noqa: PTH207
+
+
+def local_models(loaded: LoadedScenario) -> list[Path]:
+    """List the files and folders that a scenario names as models."""
+    found = []
+
+    def note(key: str, path: Path) -> str:
+        if key in _MODEL_KEYS:
+            found.append(path)
+        return str(path)
+
+    loaded.moved(note, installed())
+    return found
 
 
 class BaseScenarios:
@@ -101,32 +114,33 @@ class BaseScenarios:
                 yield path, heads[path]
             elif old.is_file() and path.suffix.casefold() == ".toml":
                 yield path, self._read_file(old, path)
-            elif not self._tree.is_added(path):
+            elif not self._is_added(path, heads[path]):
                 yield path, heads[path]
-            elif path.suffix.casefold() != ".toml":
-                self._warn_if_untracked(path)
 
     def _read_file(self, old: Path, path: Path) -> LoadedScenario:
         self._tree.restore([old])
         return replace(loading.read(old, installed()), folder=path.parent)
 
-    def _warn_if_untracked(self, model: Path) -> None:
-        """Explain why a model that was named by itself has nothing to be compared with."""
-        files = model_files.main_files(model, installed().formats, generates=False)
-        if all(map(self._tree.head_holds, files)):
-            return
-        name = self._tree.name_of(model)
-        if self._is_built:
-            self._warnings[f"the base's build left no {name}, so it counts as added"] = None
-        else:
-            advice = "if a script makes it, run that on each side with --build COMMAND"
-            self._warnings[f"git doesn't hold {name}, so it counts as added; {advice}"] = None
+    def _is_added(self, path: Path, loaded: LoadedScenario) -> bool:
+        """Say whether head adds a scenario, or a model that was named by itself.
+
+        What git doesn't hold may be a script's output, which the base would have had too. So it
+        is added only if it is a scenario whose models git holds.
+        """
+        tree, formats = self._tree, installed().formats
+        if not tree.is_added(path):
+            return False
+        if loading.is_scenario(path) and tree.head_holds(path):
+            return True
+        generates = bool(loaded.scenario.generate)
+        models = (model_files.main_files(one, formats, generates) for one in local_models(loaded))
+        return all(any(map(tree.head_holds, files)) for files in models if files)
 
     def _move(self, key: str, path: Path, generates: bool = False) -> str:
         """Choose between the base's version of a file and, where it has none, head's."""
         old = self._tree.in_base(path)
         if old and old.exists():
-            if key in MODEL_KEYS:
+            if key in _MODEL_KEYS:
                 is_usable = self._restore_model(old, path, generates)
             else:
                 is_usable = self._restore_other(key, old)
@@ -134,7 +148,7 @@ class BaseScenarios:
                 return str(old)
         if not path.exists():
             return str(old or path)
-        if old or key in MODEL_KEYS:
+        if old or key in _MODEL_KEYS:
             name = self._tree.name_of(old or path)
             text = f"{name} is not in git at the base, so both sides use the same copy of it"
             self._warnings[text] = None

@@ -121,15 +121,9 @@ def _advice_on_base(command: str, last_lines: list[str], tree: BaseTree) -> list
 def _named_models(arguments: list[str]) -> list[Path]:
     """List the local models that the arguments name, as far as they can be read yet."""
     found = []
-
-    def note(key: str, path: Path) -> str:
-        if key in merge_base.MODEL_KEYS:
-            found.append(path)
-        return str(path)
-
     for argument in arguments:
         for one in merge_base.matches(argument) or [argument]:
             with contextlib.suppress(BackbenchError):  # head's build may be what makes it
                 for loaded in loading.resolve(one, Path(), installed()):
-                    loaded.moved(note, installed())
+                    found += merge_base.local_models(loaded)
     return found
