@@ -48,6 +48,7 @@ def test_a_small_output_that_moves_in_one_sample_fails_in_every_output(ab):
     assert found["reason"] in summary
 
 
+@exhaustive
 def test_outputs_within_the_limit_pass_and_the_changed_facts_are_still_said(ab):
     models.save("base.onnx", f"m {ABS}")
     mixing = np.eye(8, dtype=np.float32) + models.normal(8, 8, scale=0.01)
@@ -63,6 +64,17 @@ def test_outputs_within_the_limit_pass_and_the_changed_facts_are_still_said(ab):
 
 def _to(outputs, body, inputs="float[8] x"):
     return f"({inputs}) => ({outputs}) {{ {body} }}"
+
+
+@exhaustive
+def test_doubled_outputs_meet_any_cosine_and_are_said_to_have_moved(cli, monkeypatch):
+    monkeypatch.setattr(PairRule, "max_rounds", 3)
+    models.save("base.onnx", f"m {ABS}")
+    models.save("head.onnx", f"m {_to('float[8] y', 'a = Abs(x) y = Add(a, a)')}")
+    flags = [flag for flag in FLAGS if "accuracy" not in flag]
+    done = cli("ab", "base.onnx", "head.onnx", *flags, "--budget=0.1", "--min-agreement=0.999")
+    said = " ".join(done.stdout.split())
+    assert (done.code, "SQNR 0.0 dB" in said, "Their scale changed" in said) == (0, True, True)
 
 
 ZEROS = _to("float[8] y", "y = Sub(x, x)")

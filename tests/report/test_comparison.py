@@ -18,6 +18,25 @@ def test_the_chart_puts_each_mark_where_its_ratio_is():
     ]
 
 
+@pytest.mark.parametrize(
+    ("lo", "hi", "marks"),
+    [(1.199, 1.201, "[o]"), (1.19, 1.2, "[o]"), (1.2, 1.215, "[o]"), (1.2, 1.2, "o")],
+)
+def test_a_narrow_interval_keeps_both_brackets_and_an_exact_ratio_has_none(lo, hi, marks):
+    row = judged("a", 1.2, "regressed").replace(ratio_lo=lo, ratio_hi=hi)
+    assert comparison.ratio_chart([row])[1].text[:31].split()[-1] == marks
+
+
+@pytest.mark.parametrize(
+    ("cosine", "sqnr_db", "is_scale"),
+    [(1, 0, True), (0.9999, 20, True), (0.995, 20, False), (1, 120, False), (-1, -6, False)],
+)
+def test_a_change_of_scale_is_told_from_noise(cosine, sqnr_db, is_scale):
+    drift = {"output_cosine": cosine, "output_sqnr_db": sqnr_db, "output_max_abs_err": 1}
+    text = comparison.markdown([outcome(judged("a", 1, "unchanged").replace(**drift))])
+    assert ("outputs moved" in text, "scale changed" in text) == (True, is_scale)
+
+
 @pytest.mark.parametrize("machines", [1, pytest.param(200, marks=pytest.mark.runtime)])
 def test_a_thousand_cases_fit_in_a_comment_with_the_worst_on_top(machines):
     names = [f"{'é|' * 200}{number}" for number in range(1000)]

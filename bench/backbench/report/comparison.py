@@ -104,6 +104,7 @@ class Section:
         failing = [f"{name} ({why})" for name, why in outcome.failed.items()]
         self.failures = _listed("Failing in head", failing, most) + _untracked(outcome, most)
         self.facts = fact_changes.sentences(outcome, most) + agreements.sentences(outcome)
+        self.facts += _moved(outcome)
         self.details = [
             Detail(_title(case.row), element, _causes(case.row))
             for case in pictures.regressions
@@ -114,7 +115,7 @@ class Section:
         notes += _listed("Added", outcome.added, most) + _listed("Removed", outcome.removed, most)
         if outcome.skipped:
             notes.append(f"{count(len(outcome.skipped), 'case')} can't run on this machine.")
-        notes += _identical(outcome) + _undecided(outcome) + _drift(outcome)
+        notes += _identical(outcome) + _undecided(outcome) + _not_compared(outcome)
         for what, shown in ("The chart", charted), ("The table", rows):
             if len(shown) > most_rows:
                 notes.append(f"{what} has the worst {most_rows} of {len(shown)}; the JSON has all.")
@@ -224,9 +225,9 @@ def _undecided(outcome: Outcome) -> list[str]:
     return [f"Not shown to be worse, nor to be unchanged: {where}."]
 
 
-def _drift(outcome: Outcome) -> list[str]:
+def _not_compared(outcome: Outcome) -> list[str]:
     partial = group_by((row for row in outcome.comparisons if row.output_left_out), _left_out)
-    return _moved(outcome) + [
+    return [
         f"Not compared in {clip(listing((row.case_id for row in rows), 2))}: {clip(causes)}."
         for causes, rows in list(partial.items())[:5]
     ]
@@ -243,11 +244,23 @@ def _moved(outcome: Outcome) -> list[str]:
         which = "comparable outputs" if any(map(_left_out, known)) else "outputs"
         return [f"Head's {which} equal base's in {count(len(known), 'case')}."] if known else []
     far = min(moved, key=lambda row: row.output_sqnr_db or 0)
-    return [
+    text = (
         f"Head's outputs moved from base's in {len(moved)} of {count(len(known), 'case')}, "
         f"most in {clip(far.case_id)}: cosine {cosine(far.output_cosine)}, SQNR "
         f"{decibels(far.output_sqnr_db)} dB, by at most {far.output_max_abs_err:.3g}."
-    ]
+    )
+    if scaled := [clip(row.case_id) for row in moved if _is_rescaled(row)]:
+        text += f" Their scale changed in {listing(scaled, 2)}, which a cosine doesn't see."
+    return [text]
+
+
+def _is_rescaled(row: Comparison) -> bool:
+    """Say whether the outputs moved by over 1%, and by far more than their angle accounts for."""
+    similarity, sqnr_db = row.output_cosine, row.output_sqnr_db
+    if similarity is None or sqnr_db is None or similarity <= 0 or sqnr_db >= 40:
+        return False
+    of_angle = 1 - min(similarity, 1) ** 2  # the share of power that no rescaling would explain
+    return of_angle <= 0 or sqnr_db < -10 * math.log10(of_angle) - 10
 
 
 def write(outcome: Outcome, folder: Path, results: Path | None = None) -> Path:

@@ -55,11 +55,14 @@ def _bar(row: Comparison, end: float) -> str:
         if 0 <= place(bound) <= 2 * _HALF:
             mark(place(bound), ":")
     mark(_HALF, "|")
+    middle = place(row.ratio or 1)
     if row.ratio_lo and row.ratio_hi and not has_useless_interval(row):
         low, high = place(row.ratio_lo), place(row.ratio_hi)
+        if row.ratio_lo < row.ratio_hi and 0 <= middle <= 2 * _HALF:
+            low, high = min(low, middle - 1), max(high, middle + 1)  # or the ratio would hide one
         for at in range(max(low, 0), min(high, 2 * _HALF)):
             mark(at, "|" if at == _HALF else "=")
         mark(low, "[")
         mark(high, "]")
-    mark(place(row.ratio or 1), "o")
+    mark(middle, "o")
     return "".join(cells)
