@@ -20,7 +20,9 @@ done
 
 # With -I, a venv.py or pip.py in the checkout is not imported.
 scratch=$(new_folder)
-"$python" -I -m venv "$scratch/venv"
+# Outside GitHub's own images, setup-python's build may need the library path that we don't set.
+"$python" -I -m venv "$scratch/venv" ||
+  fail "This Python can't make a virtual environment. On a self-hosted runner or in a container, put actions/setup-python before this step, and set the input 'python-version' to ''."
 INPUT_BIN=$scratch/venv/bin
 [ -d "$INPUT_BIN" ] || INPUT_BIN=$scratch/venv/Scripts
 split packages "$INPUT_PACKAGES"

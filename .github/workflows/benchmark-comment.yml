@@ -8,7 +8,9 @@ permissions:
   actions: read
   contents: write
   pull-requests: write
-concurrency: comment-${{ github.event.workflow_run.head_repository.id }}-${{ github.event.workflow_run.head_branch }}
+concurrency: >-
+  comment-${{ github.event.workflow.name }}-${{ github.event.workflow_run.event }}
+  ${{ github.event.workflow_run.head_repository.id }}-${{ github.event.workflow_run.head_branch }}
 jobs:
   comment:
     if: github.event.workflow_run.event == 'pull_request'

@@ -51,6 +51,7 @@ def test_the_commands_work_from_a_branch_to_its_comment(git, clone, github_serve
     assert Path("summary.md").read_text(encoding="utf-8").strip() in body
 
 
+@pytest.mark.exhaustive
 def test_the_nightly_commands_keep_a_history(git, clone, play):
     for _ in range(2):
         git("clean", "-fdx")

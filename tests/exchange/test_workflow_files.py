@@ -1,5 +1,6 @@
 """What the workflows and the actions must say, read without running them."""
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from backbench.exchange import callers
 from workflows.expressions import expand
 from workflows.runner import ROOT, load
 
@@ -40,6 +42,19 @@ def test_a_pull_requests_code_never_runs_with_a_write_token():
         if step.get("uses", "").startswith("actions/checkout@"):
             assert step["with"]["persist-credentials"] is False
             assert step["with"].get("ref", "workflow_sha }}").endswith("workflow_sha }}")
+
+
+def test_a_waiting_comment_is_displaced_only_by_one_for_its_own_workflow_and_branch():
+    Path("c.yml").write_text(callers.render(callers.PLACEHOLDER, ["m"], None, [])[callers.FILES[1]])
+    own = load(ROOT / ".github/workflows/benchmark-comment.yml")["concurrency"]
+    assert load("c.yml")["concurrency"] == own
+    runs = list(itertools.product(("cpu", "gpu"), ("push", "pull_request"), (1, 2), "ab"))
+    groups = set()
+    for name, trigger, fork, branch in runs:
+        run = {"event": trigger, "head_repository": {"id": fork}, "head_branch": branch}
+        event = {"workflow": {"name": name}, "workflow_run": run}
+        groups.add(expand(own, {"github": {"event": event}}))
+    assert len(groups) == len(runs)
 
 
 def test_no_value_is_put_into_a_scripts_text():

@@ -159,6 +159,13 @@ def test_a_bad_input_is_named(runner, push, inputs, cause):
 
 
 @pytest.mark.exhaustive
+def test_a_python_that_does_not_start_gets_advice(runner, push):
+    runner.python = Path(shutil.which("false"))
+    assert runner.run(GATE, push("main"), PULL) == "failure"
+    assert "set the input 'python-version' to ''" in runner.log
+
+
+@pytest.mark.exhaustive
 def test_a_stored_token_and_a_missing_git_lfs_are_warned_of(runner, push, tmp_path):
     without_backbench(runner)
     Path(".gitattributes").write_text("*.bin filter=lfs")

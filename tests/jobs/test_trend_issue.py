@@ -139,6 +139,7 @@ def test_users_text_mentions_nobody_and_hides_nothing(tell):
     assert (page.count("<!--"), tell()) == (2, [])  # the marker and the marks
 
 
+@pytest.mark.exhaustive
 def test_a_flood_fits_and_what_cannot_be_recorded_is_told_next_time(tell, monkeypatch):
     monkeypatch.setattr(trend_issue, "_MOST_BYTES_OF_MARKS", 400)
     for number in range(6):
