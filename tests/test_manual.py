@@ -25,8 +25,15 @@ REFINE = """refine (float[1, seq, 32] h, float[1] t) => (float[1, seq, 32] out) 
     product = MatMul(h, w)
     out = Mul(product, t)
 }"""
-# These need a second machine, or take long; other tests run them.
-ELSEWHERE = ("--cluster", "--check", "--artifacts", "onnxruntime:cuda", "optimize my-scenario")
+# These need a second machine or the reader's own script, or take long; other tests run them.
+ELSEWHERE = (
+    "--build",
+    "--cluster",
+    "--check",
+    "--artifacts",
+    "onnxruntime:cuda",
+    "optimize my-scenario",
+)
 
 
 def blocks(page, language):
