@@ -1,1 +1,1 @@
-"""The integer NPU emulator. docs/concepts/npu.md states its arithmetic."""
+"""The integer NPU emulator. docs/concepts/npu-arithmetic.md states its arithmetic."""

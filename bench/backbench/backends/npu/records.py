@@ -14,7 +14,7 @@ WEIGHT_BYTES = {"int8": 1, "int16": 1, DUAL: 2, "int32": 4, "float16": 2, "float
 
 
 class NodeRecord(Record):
-    """One node, on the first judged sample. docs/concepts/npu.md explains the fields."""
+    """One node, on the first judged sample. docs/concepts/npu.md explains the node report."""
 
     node: str
     """The node's name. A node without one is `Op_index`."""
