@@ -13,7 +13,7 @@ from backbench.analysis.regating import regated
 from backbench.records.store import find_runs
 from backbench.scenario.schema import Gate
 
-MANUAL = Path(__file__).parents[3] / "docs/concepts/tasks.md"
+MANUAL = Path(__file__).parents[3] / "docs/concepts/task-results.md"
 NOISE = 0.6
 
 
