@@ -1,7 +1,7 @@
 """Quantizes a calibrated graph to int8, in ONNX's QuantizeLinear/DequantizeLinear form.
 
 Layers with weights are quantized: masks, softmax and a transformer's residual stream stay in float.
-docs/reference/backends.md says why this is not `onnxruntime.quantization`.
+docs/concepts/precisions.md says why this is not `onnxruntime.quantization`.
 """
 
 from collections.abc import Collection

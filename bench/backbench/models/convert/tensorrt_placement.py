@@ -2,7 +2,7 @@
 
 TensorRT runs a group of nodes in 8 bits only if every tensor that enters it is quantized, and none
 within it. The rules follow TensorRT's guide to explicit quantization and NVIDIA's Model Optimizer;
-docs/reference/accelerators.md lists them.
+docs/concepts/tensorrt-quantization.md lists them.
 """
 
 import math
