@@ -127,7 +127,7 @@ def test_the_full_scenario_runs_and_python_reads_it(cli, project):
 @pytest.mark.runtime
 def test_the_pytest_example_passes():
     models.embedding("model.onnx")
-    Path("test_speed.py").write_text(blocks("ci.md", "python")[0])
+    Path("test_speed.py").write_text(blocks("other-tools.md", "python")[0])
     env = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     subprocess.run([sys.executable, "-m", "pytest", "--backbench-quick"], check=True, env=env)
 
