@@ -205,3 +205,14 @@ def test_a_long_name_keeps_its_short_parts():
 def test_any_text_is_one_line_that_fits(text):
     shown = fitted(text, 150)
     assert shown.isprintable() and width_of(shown) <= 150
+
+
+@pytest.mark.parametrize(
+    ("layers", "ending"),
+    [(5, "+0.500 ms)."), (12, "+0.500 ms). The JSON lists 7 more (Conv, +3.50 ms in all).")],
+)
+def test_operators_past_the_fifth_are_summed_up_and_not_dropped(layers, ending):
+    operators = [slower(f"/layer.{layer}") for layer in range(layers)]
+    row = judged("a", 1.5, "regressed").replace(operators=operators)
+    (note,) = comparison.Section(outcome(row), most_rows=10).remarks
+    assert note.endswith(f"/layer.4 (Conv, {ending}")

@@ -41,7 +41,8 @@ from backbench_runners.protocol import LoadSpec
 FOLDER = "ab"
 """Its folder within the results. These records are no part of the history."""
 _SIDES = "base", "head"
-_MOST_OPERATORS = 5
+_MOST_OPERATORS = 50
+"""A change to one layer of a transformer shows once in each of its layers."""
 
 
 def ab(

@@ -19,7 +19,7 @@ from backbench.report.comparison_pictures import (
     NO_PICTURES,
     Pictures,
     failing_first,
-    operator_text,
+    operators_text,
     plan,
 )
 from backbench.report.comparison_rows import caveats_of, change_text, rank, sides_text
@@ -196,8 +196,8 @@ def _causes(row: Comparison) -> list[str]:
     found = []
     if stages := pipelines.behind_change(row):
         found.append(f"The change in {clip(row.case_id)} {clip(stages)}.")
-    if operators := ", ".join(map(operator_text, row.operators[:5])):
-        found.append(f"Slower in {clip(row.case_id)}{caveats(row.timing)}: {operators}.")
+    if row.operators:
+        found.append(f"Slower in {clip(row.case_id)}{caveats(row.timing)}: {operators_text(row)}.")
     return found
 
 

@@ -15,7 +15,7 @@ from backbench.records.metrics import LATENCY, THROUGHPUT
 from backbench.records.profiles import Difference
 from backbench.report.comparison_history import History, RecentRuns, recent_runs
 from backbench.report.comparison_rows import caveats_of, change_text, clip, priority, rank
-from backbench.wording import number, printable, short
+from backbench.wording import listing, number, printable, short
 
 WIDTH = 830
 """The width of a picture on a page, in CSS pixels. A comment on GitHub is about as wide."""
@@ -127,6 +127,16 @@ def operator_text(operator: Difference) -> str:
     new = "new, " if operator.base_ms is None else ""
     rise = f"{operator.op_type}, {new}+{number(operator.delta_ms)} ms"
     return clip(f"{operator_name(operator)} ({rise})")
+
+
+def operators_text(row: Comparison) -> str:
+    """Name the operators that slowed down most, and sum up the others that the row lists."""
+    named = ", ".join(map(operator_text, row.operators[:_MOST_OPERATORS]))
+    if not (others := row.operators[_MOST_OPERATORS:]):
+        return named
+    kinds = clip(listing(operator.op_type for operator in others))
+    added = number(sum(operator.delta_ms for operator in others))
+    return f"{named}. The JSON lists {len(others)} more ({kinds}, +{added} ms in all)"
 
 
 def _pictures(stem: str, outcome: Outcome, history: History) -> Pictures:
