@@ -27,6 +27,11 @@ def lines(titles, rows, width):
 def test_any_table_fits_and_keeps_every_figure_whole_and_every_letter(kinds, width, data):
     row = st.tuples(*(FIGURES if is_numeric else NAMES for is_numeric in kinds))
     rows = data.draw(st.lists(row, min_size=1, max_size=3))
+    # A name that the row before has too may be printed once, so no two rows get the same one.
+    rows = [
+        [cell if is_numeric else cell + ending for cell, is_numeric in zip(row, kinds, strict=True)]
+        for row, ending in zip(rows, "xyz", strict=False)
+    ]
     found = lines(["X Y" if is_numeric else "x y" for is_numeric in kinds], rows, width)
     assert max(map(cell_len, found)) <= width
     shown, given = "\n".join(found), " ".join(cell for row in rows for cell in row)
@@ -81,3 +86,15 @@ def test_prose_keeps_commands_paths_and_figures_whole():
 
 def test_a_name_that_no_line_holds_breaks_after_a_separator():
     assert folded("model/cpu/batch=16,seq=1,024", 12) == ["model/cpu/", "batch=16,", "seq=1,024"]
+
+
+def test_rows_with_the_same_long_name_stand_under_it_together():
+    first, second = "model/onnxruntime:cpu/fp32/n=8", "model/onnxruntime:cpu/int8/n=8"
+    rows = [(first, "latency", "1.5"), (first, "p90", "2.5"), (second, "p90", "3.5")]
+    assert lines(["case", "metric", "Ms"], rows, 32)[2:] == [
+        first,
+        "  latency  1.5",
+        "  p90      2.5",
+        second,
+        "  p90      3.5",
+    ]

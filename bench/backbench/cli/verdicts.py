@@ -62,7 +62,8 @@ def _print_outcome(outcome: Outcome) -> None:
     if section.rows:
         out.print()
         printing.table(out, comparison.COLUMNS, section.rows)
-    out.print()
+    if section.chart:
+        out.print()
     for line in section.chart:
         printing.say_aligned(out, line.text, _STYLES.get(line.verdict or "", ""), _PAST_THE_BARS)
     out.print()

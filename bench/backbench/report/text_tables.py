@@ -127,7 +127,8 @@ def _widths(columns: list[_Cells], room: int) -> list[int] | None:
 def _grid(every: list[_Cells], lifted: Sequence[_Cells], count: int, width: int) -> Layout | None:
     """Lay out the columns side by side, except for the `lifted` ones, which get their own lines.
 
-    The first columns of text name a row, so they stand above it. The others stand below.
+    The first columns of text name a row, so they stand above it, once for rows that follow one
+    another with the same name. The others stand below.
     """
     from_first_text = itertools.dropwhile(lambda column: column.is_numeric, every[:-1])
     names = list(itertools.takewhile(lambda column: not column.is_numeric, from_first_text))
@@ -154,7 +155,8 @@ def _grid(every: list[_Cells], lifted: Sequence[_Cells], count: int, width: int)
     header += side_by_side([[""] * (height - len(title)) + title for title in titles])
     rows, remark = [], indent + _GAP
     for row in range(count):
-        lines = heading(column.cells[row] for column in above)
+        has_new_name = row == 0 or any(c.cells[row] != c.cells[row - 1] for c in above)
+        lines = heading(column.cells[row] for column in above) if has_new_name else []
         lines += side_by_side([column.lines(row, size) for column, size in sized])
         for column in (column for column in below if column.cells[row]):
             lines += folded(f"{column.title}: {column.cells[row]}", width, remark, remark + _GAP)
