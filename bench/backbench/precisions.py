@@ -29,7 +29,7 @@ SHARED_PRECISIONS = {
     "fp16-weights": Precision(("fp16_weights",), "#44AA99"),
     "bf16-weights": Precision(("bf16_weights",), "#AA4499"),
     "int8-weights": Precision(("int8_weights", "w8", "w8a16"), "#999933", (28, 55)),
-    "int4-weights": Precision(("int4_weights", "w4", "w4a16"), "#117733"),
+    "int4-weights": Precision(("int4_weights", "w4", "w4a16"), "#8C510A"),
     "compressed-weights": Precision(("compressed_weights",), "#CC6677"),
     "int8-dynamic": Precision(("int8_dynamic",), "#882255"),
     "int8": Precision(("i8",), "#E69F00", (15, 50)),

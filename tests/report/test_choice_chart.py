@@ -1,16 +1,19 @@
 """The picture that a report opens with, and estimates in the other charts."""
 
 import itertools
+import math
 import re
 from pathlib import Path
 
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 import made_up_choices as made_up
 from backbench.analysis.rankings import Constraints
+from backbench.backends.catalog import installed
 from backbench.records.profiles import Op, OperatorProfile
 from backbench.report import (
     charts,
@@ -181,3 +184,16 @@ def test_every_other_chart_marks_an_estimate_that_stands_beside_measurements():
     ):
         plot(figure := Figure(), data)
         assert "estimated" in texts(figure), plot
+
+
+def test_no_hollow_marker_has_the_colour_of_the_winners_ring():
+    for name, precision in installed().precisions.items():
+        assert math.dist(to_rgb(precision.colour), to_rgb(GOOD)) > 0.25, name
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_profile_whose_operators_take_no_time_gets_no_empty_legend():
+    ops = [Op(node="n", op_type="Conv", kernel="k", time_ms=0, share=0)]
+    profile = OperatorProfile(**made_up.timed("fp32", 9).row.model_dump(), ops=ops)
+    profile_charts._overview(figure := Figure(), [profile])
+    assert not figure.legends

@@ -80,7 +80,8 @@ def _overview(figure: Figure, profiles: Sequence[OperatorProfile]) -> None:
     axes.yaxis.grid(False)
     if any(are_estimated):
         keys.append(Patch(facecolor="white", edgecolor=GREY, hatch="////", label="estimated"))
-    figure.legend(handles=keys, loc="outside upper right", ncols=7)
+    if keys:
+        figure.legend(handles=keys, loc="outside upper right", ncols=7)
 
 
 def _roofline(figure: Figure, precision: str, roof: Roof, ops: list[Op]) -> None:
