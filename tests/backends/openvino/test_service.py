@@ -131,8 +131,25 @@ def test_static_int8_of_an_onnx_model_leaves_a_layer_in_float():
     how = Quantization(bits=7, preset="performance", float_layers=["a"])
     NncfService().quantize(model(), Path("out.xml"), sample_files(), how)
     runner, feeds = OpenVinoRunner(), inputs(9)
-    assert sqnr_db(run(runner, "out.xml", "int8", feeds), truth(feeds)) > 5
+    # With AVX-512, OpenVINO 2026.5 fuses these products at static shapes, and miscomputes them.
+    wider = {"x": [16, 64], "ids": [16]}
+    assert sqnr_db(run(runner, "out.xml", "int8", feeds, max_shapes=wider), truth(feeds)) > 5
     assert product_precisions(runner, feeds) == ["fp32", "int8", "int8", "int8"]
+
+
+@pytest.mark.parametrize("in_float", [[], ["p"], ["q"], ["y"]])
+def test_each_product_of_a_fused_chain_has_its_own_precision(in_float):
+    text = """m (float[8, 64] x) => (float[8, 64] y) {
+        p = MatMul(x, u)  q = MatMul(p, v)  y = MatMul(q, w)
+    }"""
+    weights = {name: normal(64, 64, seed=at, scale=0.1) for at, name in enumerate("uvw")}
+    np.savez("sample.npz", **(feeds := {"x": normal(8, 64)}))
+    how = Quantization(bits=7, preset="performance", float_layers=in_float)
+    source = small_models.save("m.onnx", text, **weights)
+    NncfService().quantize(source, Path("out.xml"), [Path("sample.npz")], how)
+    runner = loaded(OpenVinoRunner(), "out.xml", feeds, precision="int8")
+    found = [one.precision for one in runner.placement(feeds).kernels if one.macs]
+    assert found == ["fp32" if name in in_float else "int8" for name in "pqy"]
 
 
 def test_smoothing_changes_no_output():

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from backbench.backends.openvino.service import NncfService
 
 _NNCF: "Service[NncfService]" = Service("backbench.backends.openvino.service:NncfService")
+_FLOAT_LAYERS_REVISION = 2
+"""It rises when other operations stay in float, so that cached models are not used again."""
 WEIGHT_RECIPES = (
     *("int8-weights", "int4-weights"),
     *("int8-dynamic-asymmetric", "int8-dynamic-symmetric"),
@@ -116,6 +118,6 @@ def _planned(
         size_ratio=1 if kept else 0.6,
         convert=convert,
         file_name="model.xml",
-        depends_on=[keys, kept] if kept else keys,
+        depends_on=[keys, kept, _FLOAT_LAYERS_REVISION] if kept else keys,
     )
     return recipes.converted(case.model, conversion, workspace)

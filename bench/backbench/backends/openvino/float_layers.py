@@ -26,7 +26,9 @@ def find(model: Any, layers: Sequence[str], is_onnx: bool) -> list[Any]:
     """List the operations of some layers: ONNX nodes by their outputs, or an IR's by name."""
     operations = model.get_ordered_ops()
     if is_onnx:
-        by_name = {name: op for op in operations for name in _tensor_names(op)}
+        # A Result repeats the name of the output that it is given.
+        makers = (op for op in operations if op.get_type_name() != "Result")
+        by_name = {name: op for op in makers for name in _tensor_names(op)}
     else:
         by_name = {op.get_friendly_name(): op for op in operations}
     if unknown := [name for name in layers if name not in by_name]:
