@@ -89,6 +89,7 @@ class KernelReader:
     ) -> Iterator[Kernel]:
         dynamic = self.dynamic_layers(source, runtime) if runtime else set()
         matrix, light = _by_origin(runtime, self.device, dynamic) if runtime else ({}, {})
+        chained = _fused_with_integers(runtime) if runtime else set()
         for op in work.live(source):
             if op.get_type_name() in work.HAS_BODY:
                 for body, own in work.bodies(op, evaluate):
@@ -98,7 +99,8 @@ class KernelReader:
             if runs == 0:
                 continue
             if (macs := work.macs(op)) != 0:
-                precision = _fused_into(op, matrix) or self._unseen(op)
+                own = self._by_operands(op) if op.get_friendly_name() in chained else None
+                precision = own or _fused_into(op, matrix) or self._unseen(op)
                 yield Kernel(device=self.device, precision=precision, macs=macs, runs=runs)
             elif _has_floats(op) and not only_moves(op.get_type_name()):
                 # One that no layer names was fused or removed, unless it is in a body.
@@ -108,6 +110,15 @@ class KernelReader:
                     yield Kernel(
                         device=self.device, precision=precision, macs=0, elements=size, runs=runs
                     )
+
+    def _by_operands(self, op: Any) -> str | None:
+        """Give the precision of a product with weights, in fused code that has integer operands."""
+        weights = _before_dequantizing(op.input_value(1))
+        if weights.get_type_name() != "Constant":
+            return None
+        if weights.get_element_type().is_real():
+            return self.hint
+        return "int8" if _reads_quantized(op) else None
 
     def _compiled_body(self, body: Any) -> Any:
         """Compile a body by itself if the hint leaves a doubt. The model's graph hides bodies."""
@@ -159,6 +170,15 @@ def _by_origin(
         elif _kind(layer).lower() == "subgraph":  # fused code, which may hold an attention
             matrix = names | matrix
     return matrix, every | matrix
+
+
+def _fused_with_integers(runtime: Any) -> set[str]:
+    """Name the operations in fused code that has 8-bit operands.
+
+    With AVX-512, a chain of small products becomes one layer, which states one type for all.
+    """
+    fused = (layer for layer in runtime.get_ordered_ops() if _kind(layer).lower() == "subgraph")
+    return {name for layer in fused if "i8" in _facts(layer)["inputs"] for name in _origins(layer)}
 
 
 def _origins(layer: Any) -> list[str]:
@@ -224,13 +244,15 @@ def _has_floats(op: Any) -> bool:
 
 
 def _reads_quantized(op: Any) -> bool:
-    for _ in range(2 * _FUSION_REACH):
-        if not op.input_values():
-            return False
-        op = op.input_value(0).get_node()
-        if op.get_type_name() not in _DEQUANTIZES:
-            break
-    return bool(op.get_type_name() == "FakeQuantize")
+    sources = map(_before_dequantizing, op.input_values()[:1])
+    return any(source.get_type_name() == "FakeQuantize" for source in sources)
+
+
+def _before_dequantizing(port: Any) -> Any:
+    node = port.get_node()
+    while node.get_type_name() in _DEQUANTIZES:
+        node = node.input_value(0).get_node()
+    return node
 
 
 def _fused_into(op: Any, by_origin: dict[str, str]) -> str | None:
