@@ -99,8 +99,8 @@ class KernelReader:
             if runs == 0:
                 continue
             if (macs := work.macs(op)) != 0:
-                own = self._by_operands(op) if op.get_friendly_name() in chained else None
-                precision = own or _fused_into(op, matrix) or self._unseen(op)
+                fused = self._by_operands(op) if op.get_friendly_name() in chained else None
+                precision = fused or _fused_into(op, matrix) or self._unseen(op)
                 yield Kernel(device=self.device, precision=precision, macs=macs, runs=runs)
             elif _has_floats(op) and not only_moves(op.get_type_name()):
                 # One that no layer names was fused or removed, unless it is in a body.
